@@ -1,0 +1,73 @@
+# build, test, demo and dist need only Go. The other targets also need Python 3.11 or later.
+
+# Tools, exported models and sample sets; safe to delete.
+export QTOOL_CACHE ?= $(CURDIR)/interop/.cache
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+GOBUILD := CGO_ENABLED=0 go build -trimpath -ldflags "-X qtool/internal/cli.version=$(VERSION)"
+PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
+
+GOLANGCI_VERSION := v2.12.2
+GOLANGCI := $(QTOOL_CACHE)/bin/golangci-lint
+VENV := $(QTOOL_CACHE)/venv
+PYTHON := cd interop && $(VENV)/bin/python
+
+.PHONY: build test test-race test-tiers test-arm64 lint lint-go lint-python demo generate \
+	venv lock interop interop-full bench bench-accuracy dist
+
+build:
+	$(GOBUILD) -o bin/ ./cmd/qtool
+
+test:
+	go test ./...
+
+test-race:
+	go test -race ./...
+
+# `test` takes the best tier that the CPU has; this takes the lower ones.
+test-tiers:
+	QTOOL_KERNELS=avx2 go test -count=1 ./...
+	QTOOL_KERNELS=go go test -count=1 ./...
+
+generate:
+	go generate ./...
+
+lint: lint-go lint-python
+
+lint-go: $(GOLANGCI)
+	$(GOLANGCI) run ./...
+
+lint-python: venv
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+
+$(GOLANGCI):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+
+demo: build
+	mkdir -p out
+	bin/qtool prepare demo/fashion.onnx --data demo/calib.npz -o out/fashion.prepared.onnx
+	bin/qtool calibrate out/fashion.prepared.onnx --data demo/calib.npz -o out/fashion.stats
+	bin/qtool convert out/fashion.prepared.onnx --stats out/fashion.stats -o out/fashion.int8.onnx
+	bin/qtool compare demo/fashion.onnx out/fashion.int8.onnx --data demo/eval.npz --labels demo/labels.npy
+
+# The environment keeps a copy of the pins that it was made from, so a new checkout does not rebuild it.
+venv:
+	@cmp -s interop/requirements.txt $(VENV)/requirements.txt || { \
+		python3 -m venv $(VENV) && \
+		$(VENV)/bin/pip install --quiet $$(grep '^uv==' interop/requirements.txt) && \
+		$(VENV)/bin/uv pip sync --python $(VENV) interop/requirements.txt && \
+		cp interop/requirements.txt $(VENV)/requirements.txt; }
+
+# Without openvino-telemetry, OpenVINO and NNCF have nothing to report usage with.
+lock: venv
+	$(VENV)/bin/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
+		--no-emit-package openvino-telemetry --custom-compile-command 'make lock' \
+		interop/requirements.in -o interop/requirements.txt
+
+interop: venv
+	$(PYTHON) -m pytest -m 'not full' $(ARGS)
+
+interop-full: venv
+	$(PYTHON) -m pytest $(ARGS)
