@@ -1,0 +1,71 @@
+package ir
+
+import "fmt"
+
+// Check verifies that every value is defined once and before it is read, and that uses and producers agree.
+func (m *Model) Check() error {
+	return (&checker{visible: map[*Value]bool{}}).graph(m.Graph)
+}
+
+type checker struct{ visible map[*Value]bool }
+
+func (c *checker) graph(g *Graph) error {
+	names := map[string]bool{}
+	for v := range g.Values() {
+		if err := checkValue(g, v, names); err != nil {
+			return err
+		}
+		c.visible[v] = v.producer == nil
+	}
+	for n := range g.Nodes() {
+		if err := c.node(n); err != nil {
+			return err
+		}
+	}
+	for _, v := range g.outputs {
+		if !c.visible[v] {
+			return fmt.Errorf("nothing computes the output %q", v.Name)
+		}
+	}
+	for v := range g.Values() {
+		delete(c.visible, v)
+	}
+	return nil
+}
+
+func checkValue(g *Graph, v *Value, names map[string]bool) error {
+	switch {
+	case v.Name == "":
+		return fmt.Errorf("graph %q has a value without a name", g.Name)
+	case names[v.Name]:
+		return fmt.Errorf("the value %q is defined twice", v.Name)
+	case v.graph != g:
+		return fmt.Errorf("the value %q belongs to another graph", v.Name)
+	}
+	names[v.Name] = true
+	for _, use := range v.uses {
+		if use.Node.graph == nil || use.Node.Input(use.Index) != v {
+			return fmt.Errorf("the value %q is read by %s, which is in no graph", v.Name, use.Node)
+		}
+	}
+	return nil
+}
+
+func (c *checker) node(n *Node) error {
+	for _, v := range n.inputs {
+		if v != nil && !c.visible[v] {
+			return fmt.Errorf("%s reads %q, which is not computed before it", n, v.Name)
+		}
+	}
+	for _, sub := range n.Subgraphs() {
+		if err := c.graph(sub); err != nil {
+			return err
+		}
+	}
+	for _, v := range n.outputs {
+		if v != nil {
+			c.visible[v] = true
+		}
+	}
+	return nil
+}

@@ -1,0 +1,128 @@
+package ir
+
+import (
+	"slices"
+
+	"qtool/internal/tensor"
+)
+
+// Value is a graph input, an initializer or a node's output.
+type Value struct {
+	Name string
+	Type Type
+	// Const holds an initializer's data.
+	Const *tensor.Tensor
+	// Origin is set on a value that a rewrite rescaled.
+	Origin *Origin
+	// Extra and ConstExtra are the uninterpreted parts of its ValueInfoProto and TensorProto.
+	Extra, ConstExtra []byte
+
+	graph    *Graph
+	producer *Node
+	uses     []Use
+	// exits counts the graph outputs that are this value.
+	exits int
+}
+
+// Origin says that a value holds the user's value Name, multiplied by Scale and then shifted by Shift.
+// Each has one element, or one for each index along Axis, which counts from the end when negative. Nil means none.
+type Origin struct {
+	Name  string    `json:"name"`
+	Axis  int       `json:"axis"`
+	Scale []float32 `json:"scale,omitempty"`
+	Shift []float32 `json:"shift,omitempty"`
+}
+
+// Type is what is known of a value before it is computed. The zero Type knows nothing.
+type Type struct {
+	Elem tensor.DType
+	// Shape is nil when the rank is unknown, and empty for a scalar.
+	Shape []Dim
+	// Opaque is the encoded TypeProto of anything but a plain tensor.
+	Opaque []byte
+}
+
+// Dim is one axis: a fixed size, or Size -1 with an optional symbol.
+type Dim struct {
+	Size   int
+	Symbol string
+	Extra  []byte
+}
+
+// TypeOf describes a tensor.
+func TypeOf(t *tensor.Tensor) Type {
+	shape := make([]Dim, t.Rank())
+	for i, size := range t.Shape {
+		shape[i].Size = size
+	}
+	return Type{Elem: t.Type, Shape: shape}
+}
+
+// Rank returns the number of axes, or -1 when it is unknown.
+func (t Type) Rank() int {
+	if t.Shape == nil {
+		return -1
+	}
+	return len(t.Shape)
+}
+
+// Use is one input of one node.
+type Use struct {
+	Node  *Node
+	Index int
+}
+
+// Graph returns the graph that defines v. Nodes of its subgraphs may use v too.
+func (v *Value) Graph() *Graph { return v.graph }
+
+// Producer returns the node that computes v, or nil for an input, an initializer or a nil v.
+func (v *Value) Producer() *Node {
+	if v == nil {
+		return nil
+	}
+	return v.producer
+}
+
+// Uses returns a copy of the list of node inputs that read v, those in subgraphs included.
+func (v *Value) Uses() []Use { return slices.Clone(v.uses) }
+
+// NumUses returns the number of node inputs that read v.
+func (v *Value) NumUses() int { return len(v.uses) }
+
+// IsOutput reports whether v is an output of any graph.
+func (v *Value) IsOutput() bool { return v.exits > 0 }
+
+// IsConst reports whether v is an initializer. It is false for a nil v.
+func (v *Value) IsConst() bool { return v != nil && v.Const != nil }
+
+// Unused reports whether nothing reads v.
+func (v *Value) Unused() bool { return len(v.uses) == 0 && v.exits == 0 }
+
+// SoleReader returns the node that alone reads v, once and in v's own graph, or nil.
+func (v *Value) SoleReader() *Node {
+	if len(v.uses) != 1 || v.exits > 0 || v.uses[0].Node.graph != v.graph {
+		return nil
+	}
+	return v.uses[0].Node
+}
+
+// ReplaceUses makes every node that reads v read other. Graph outputs are left alone.
+func (v *Value) ReplaceUses(other *Value) {
+	for len(v.uses) > 0 && other != v {
+		use := v.uses[len(v.uses)-1]
+		use.Node.SetInput(use.Index, other)
+	}
+}
+
+// addUse and dropUse take constant time, because one constant may have tens of thousands of readers.
+func (v *Value) addUse(n *Node, index int) {
+	n.slots[index] = len(v.uses)
+	v.uses = append(v.uses, Use{n, index})
+}
+
+func (v *Value) dropUse(n *Node, index int) {
+	slot, last := n.slots[index], v.uses[len(v.uses)-1]
+	v.uses[slot] = last
+	last.Node.slots[last.Index] = slot
+	v.uses = v.uses[:len(v.uses)-1]
+}

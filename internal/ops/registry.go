@@ -1,0 +1,58 @@
+// Package ops implements ONNX operators, looked up by domain, type and opset.
+package ops
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"qtool/internal/ir"
+)
+
+// Kernel computes one node's outputs. Workers share it, so it keeps no state of its own between calls.
+type Kernel func(c *Call) error
+
+// Builder reads a node's attributes and constant inputs, once, and returns its kernel.
+type Builder func(s *Spec) (Kernel, error)
+
+// Entry is one implementation, valid from opset Since until the next entry for the same operator.
+type Entry struct {
+	Domain, Op string
+	Since      int
+	build      Builder
+}
+
+var registry = map[[2]string][]Entry{}
+
+func register(op string, since int, build Builder) { registerIn("", op, since, build) }
+
+func registerIn(domain, op string, since int, build Builder) {
+	key := [2]string{domain, op}
+	entries := append(registry[key], Entry{domain, op, since, build})
+	slices.SortFunc(entries, func(a, b Entry) int { return b.Since - a.Since })
+	registry[key] = entries
+}
+
+// ErrUnsupported marks an operator that has no implementation at the model's opset.
+var ErrUnsupported = errors.New("unsupported operator")
+
+// Build returns the kernel for n under the rules of opset. An attribute that the builder did not read is
+// refused, because ignoring it could give a wrong result.
+func Build(n *ir.Node, opset int) (Kernel, error) {
+	entries := registry[[2]string{n.Domain, n.Op}]
+	i := slices.IndexFunc(entries, func(e Entry) bool { return e.Since <= opset })
+	if i < 0 {
+		return nil, fmt.Errorf("%w %s (opset %d)", ErrUnsupported, n.FullOp(), opset)
+	}
+	s := &Spec{Node: n, Opset: opset, read: map[string]bool{}}
+	kernel, err := entries[i].build(s)
+	if err = errors.Join(s.err, err); err != nil {
+		return nil, err
+	}
+	for _, a := range n.Attrs {
+		if !s.read[a.Name] {
+			return nil, fmt.Errorf("unsupported attribute %q", a.Name)
+		}
+	}
+	return kernel, nil
+}
