@@ -23,6 +23,9 @@ type Call struct {
 	Memory  Memory
 	// Threads is how many cores the kernel may use; it is above 1 only when samples are fewer than cores.
 	Threads int
+
+	// shape carries a shape to Memory, so that the kernel's own stays on its stack.
+	shape []int
 }
 
 // Input returns input i, or nil when it is left out.
@@ -35,12 +38,16 @@ func (c *Call) Input(i int) *tensor.Tensor {
 
 // Output makes output i. Its contents are arbitrary, so the kernel writes every element.
 func (c *Call) Output(i int, t tensor.DType, shape ...int) *tensor.Tensor {
-	return c.set(i, c.Memory.Output(i, t, shape))
+	checkedBytes(t.Size(), shape...)
+	c.shape = append(c.shape[:0], shape...)
+	return c.set(i, c.Memory.Output(i, t, c.shape))
 }
 
 // View makes output i an alias of input src with another shape.
 func (c *Call) View(i, src int, shape ...int) *tensor.Tensor {
-	return c.set(i, c.Memory.View(i, src, shape))
+	checkedBytes(0, shape...)
+	c.shape = append(c.shape[:0], shape...)
+	return c.set(i, c.Memory.View(i, src, c.shape))
 }
 
 func (c *Call) set(i int, t *tensor.Tensor) *tensor.Tensor {
@@ -52,7 +59,7 @@ func (c *Call) set(i int, t *tensor.Tensor) *tensor.Tensor {
 
 // Scratch returns n elements of arbitrary content that live until the kernel returns.
 func Scratch[T tensor.Element](c *Call, n int) []T {
-	return tensor.Reinterpret[T](c.Memory.Scratch(n * tensor.TypeOf[T]().Size()))
+	return tensor.Reinterpret[T](c.Memory.Scratch(checkedBytes(tensor.TypeOf[T]().Size(), n)))
 }
 
 // Apply runs a kernel on ordinary garbage-collected memory, and returns its first n outputs.

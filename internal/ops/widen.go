@@ -1,8 +1,6 @@
 package ops
 
 import (
-	"fmt"
-
 	"qtool/internal/tensor"
 )
 
@@ -16,7 +14,7 @@ func inFloat32(build Builder) Builder {
 		}
 		return func(c *Call) error {
 			if t := c.In[0].Type; !t.IsFloat() || !tensor.Castable(t) {
-				return fmt.Errorf("unsupported element type %s", t)
+				return unsupportedType(t)
 			}
 			for _, in := range c.In {
 				if needsWidening(in) {
