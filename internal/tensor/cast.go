@@ -8,7 +8,7 @@ import (
 )
 
 // Cast returns t's values in another type, or t itself when it already has that type.
-// Floats become integers by truncation. The 8-bit and 4-bit floats are not covered.
+// Floats become integers by truncation. The 8-bit and 4-bit floats saturate.
 func Cast(t *Tensor, to DType) *Tensor {
 	if t.Type == to {
 		return t
@@ -35,7 +35,7 @@ func (t *Tensor) Ints() []int {
 
 // Castable reports whether Cast can read and write d.
 func Castable(d DType) bool {
-	return d.IsInteger() || d == Bool || d.IsFloat() && d.Bits() >= 16
+	return d.IsInteger() || d == Bool || d.IsFloat()
 }
 
 // CastInto writes src's values into dst, which has as many elements.
@@ -61,25 +61,30 @@ func CastInto(dst, src *Tensor) {
 		store(dst, Data[int64](src))
 	case Uint64:
 		store(dst, Data[uint64](src))
-	case Float16, BFloat16:
-		castHalves(dst, src)
+	case Float16, BFloat16, Float8E4M3FN, Float8E4M3FNUZ, Float8E5M2, Float8E5M2FNUZ, Float8E8M0, Float4E2M1:
+		castNarrowFloats(dst, src)
 	default:
 		panic(fmt.Sprintf("tensor: cannot cast from %s", src.Type))
 	}
 }
 
-func castHalves(dst, src *Tensor) {
+func castNarrowFloats(dst, src *Tensor) {
 	wide := dst
 	if dst.Type != Float32 {
 		wide = New(Float32, src.Shape...)
 	}
 	out := Data[float32](wide)
-	for i, bits := range Data[uint16](src) {
-		if src.Type == Float16 {
+	switch src.Type {
+	case Float16:
+		for i, bits := range Data[uint16](src) {
 			out[i] = float16.Frombits(bits).Float32()
-		} else {
+		}
+	case BFloat16:
+		for i, bits := range Data[uint16](src) {
 			out[i] = math.Float32frombits(uint32(bits) << 16)
 		}
+	default:
+		decodeMinifloats(out, src)
 	}
 	if wide != dst {
 		store(dst, out)
@@ -114,6 +119,8 @@ func store[From Number](dst *Tensor, src []From) {
 		each(Data[uint16](dst), src, func(v From) uint16 { return float16.Fromfloat32(float32(v)).Bits() })
 	case BFloat16:
 		each(Data[uint16](dst), src, func(v From) uint16 { return bfloat16(float32(v)) })
+	case Float8E4M3FN, Float8E4M3FNUZ, Float8E5M2, Float8E5M2FNUZ, Float8E8M0, Float4E2M1:
+		EncodeMinifloats(dst, src, Rounding{})
 	default:
 		panic(fmt.Sprintf("tensor: cannot cast to %s", dst.Type))
 	}
