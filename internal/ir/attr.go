@@ -3,13 +3,15 @@ package ir
 import "slices"
 
 // Attr is a node's attribute. Value is an int64, float32, string, *tensor.Tensor or *Graph, or a slice of
-// one of those; it is nil for a reference, and for kinds that live in Extra alone.
+// one of those, or a *Sparse; it is nil for a reference, and for kinds that live in Extra alone.
 type Attr struct {
 	Name  string
 	Value any
 	// Ref names the attribute of the enclosing function that this one stands for.
 	Ref   string
 	Extra []byte
+	// TensorExtra holds the uninterpreted parts of each tensor in Value.
+	TensorExtra [][]byte
 }
 
 // Int returns an integer attribute.

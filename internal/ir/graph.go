@@ -55,6 +55,7 @@ func (g *Graph) AddInitializer(v *Value, t *tensor.Tensor) *Value {
 	v.Const, v.graph = t, g
 	if v.Type.Elem == tensor.Undefined {
 		v.Type = TypeOf(t)
+		v.Type.Inferred = true
 	}
 	g.initializers = append(g.initializers, v)
 	return v

@@ -12,6 +12,8 @@ type Value struct {
 	Type Type
 	// Const holds an initializer's data.
 	Const *tensor.Tensor
+	// Sparse is the form in which Const was stored, if it was sparse.
+	Sparse *Sparse
 	// Origin is set on a value that a rewrite rescaled.
 	Origin *Origin
 	// Extra and ConstExtra are the uninterpreted parts of its ValueInfoProto and TensorProto.
@@ -40,6 +42,16 @@ type Type struct {
 	Shape []Dim
 	// Opaque is the encoded TypeProto of anything but a plain tensor.
 	Opaque []byte
+	// Inferred marks a type that follows from the graph. It is saved only for inputs and outputs.
+	Inferred bool
+	Extra    []byte
+}
+
+// Sparse is a tensor stored as its non-zero elements. It stands for Dense only, so it is void once a
+// value holds another tensor.
+type Sparse struct {
+	Dense, Values, Indices    *tensor.Tensor
+	ValuesExtra, IndicesExtra []byte
 }
 
 // Dim is one axis: a fixed size, or Size -1 with an optional symbol.
@@ -64,6 +76,11 @@ func (t Type) Rank() int {
 		return -1
 	}
 	return len(t.Shape)
+}
+
+// Admits reports whether a tensor of the given shape fits what is known of t's.
+func (t Type) Admits(shape []int) bool {
+	return t.Shape == nil || slices.EqualFunc(t.Shape, shape, func(d Dim, size int) bool { return d.Size < 0 || d.Size == size })
 }
 
 // Use is one input of one node.
