@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"os"
+	"strings"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"qtool/internal/dataset"
+	"qtool/internal/ir"
+)
+
+// dataFlags are the flags of every command that takes --data.
+type dataFlags struct {
+	path string
+	// samples and jobs are 0 for all the samples and all the cores.
+	samples, jobs  int
+	shard, shards  int
+	constants      []string
+	skipUnreadable bool
+}
+
+func (d *dataFlags) add(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&d.path, "data", "", "samples at `PATH`: .npy, .npz, .safetensors, a folder of those or of images, or text")
+	flags.IntVar(&d.samples, "samples", 0, "use `N` evenly spaced samples (default all)")
+	flags.IntVar(&d.jobs, "jobs", 0, "work on `N` cores (default all)")
+	flags.StringArrayVar(&d.constants, "const", nil, "`NAME=VALUE` for an input that the data lacks: a number or an .npy file (repeatable)")
+	flags.BoolVar(&d.skipUnreadable, "skip-unreadable", false, "warn of a sample that cannot be read, and go on")
+}
+
+// open returns the samples as feeds for m, or nil when --data was not given.
+func (d *dataFlags) open(cmd *cobra.Command, m *ir.Model) (*dataset.Set, error) {
+	opts, err := d.options(cmd)
+	if err != nil || d.path == "" {
+		return nil, err
+	}
+	return dataset.Open(d.path, m.Graph.Feeds(), opts)
+}
+
+func (d *dataFlags) options(cmd *cobra.Command) (dataset.Options, error) {
+	opts := dataset.Options{
+		Samples: d.samples, Shard: d.shard, Shards: d.shards, SkipUnreadable: d.skipUnreadable,
+		Constants: map[string]string{},
+		Warn:      func(message string) { warnf(cmd, "%s", message) },
+	}
+	if d.samples < 0 || d.samples == 0 && cmd.Flags().Changed("samples") {
+		return opts, usageErrorf("--samples must be at least 1")
+	}
+	if d.jobs < 0 {
+		return opts, usageErrorf("--jobs must not be negative")
+	}
+	for _, pair := range d.constants {
+		name, value, found := strings.Cut(pair, "=")
+		if _, twice := opts.Constants[name]; !found || twice {
+			return opts, usageErrorf("--const %s: want NAME=VALUE, once for each input", pair)
+		}
+		opts.Constants[name] = value
+	}
+	return opts, nil
+}
+
+// newProgress shows a bar of total steps when standard error is a terminal.
+func newProgress(cmd *cobra.Command, label string, total int) (step, done func()) {
+	stream, isFile := cmd.ErrOrStderr().(*os.File)
+	if !isFile || !term.IsTerminal(int(stream.Fd())) || total == 0 {
+		return func() {}, func() {}
+	}
+	bar := progressbar.NewOptions(total, progressbar.OptionSetWriter(stream), progressbar.OptionSetDescription(label),
+		progressbar.OptionShowCount(), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish(),
+		progressbar.OptionSetWidth(30))
+	// A bar that cannot be drawn is no reason to stop the work.
+	return func() { _ = bar.Add(1) }, func() { _ = bar.Clear() }
+}

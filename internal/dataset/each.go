@@ -1,0 +1,117 @@
+package dataset
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"sync"
+
+	"qtool/internal/tensor"
+)
+
+// Each hands every sample to one of at most jobs workers (0 means one a core). newWorker is called once a worker,
+// on the calling goroutine. A feed is valid only until the call that received it returns. progress, if not nil, is
+// called after each sample, never concurrently. The error returned is that of the earliest sample that failed.
+// Samples that cannot be read are left out if the set was opened with SkipUnreadable.
+func (s *Set) Each(ctx context.Context, jobs int, progress func(), newWorker func() func(i int, feed []*tensor.Tensor) error) error {
+	if jobs <= 0 {
+		jobs = runtime.GOMAXPROCS(0)
+	}
+	l := &loop{set: s, progress: progress, end: s.Len()}
+	workers := make([]func(int, []*tensor.Tensor) error, min(jobs, s.Len()))
+	for i := range workers {
+		workers[i] = newWorker()
+	}
+	var group sync.WaitGroup
+	for _, work := range workers {
+		group.Go(func() { l.run(ctx, work) })
+	}
+	group.Wait()
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case l.skipped > 0 && l.skipped == s.Len():
+		return fmt.Errorf("%s: none of the samples can be read", s.source.path)
+	}
+	return l.err
+}
+
+// loop is the state that the workers of one Each share.
+type loop struct {
+	set      *Set
+	progress func()
+	// turn keeps the reads of an ordered source in order.
+	turn sync.Mutex
+
+	mu sync.Mutex
+	// Samples from next up to end are still to be done. A failure lowers end to its own index.
+	next, end int
+	skipped   int
+	err       error
+}
+
+func (l *loop) run(ctx context.Context, work func(int, []*tensor.Tensor) error) {
+	var b buffers
+	for ctx.Err() == nil {
+		i, feed, err := l.take(&b)
+		switch {
+		case i < 0:
+			return
+		case err == nil:
+			err = l.call(work, i, feed)
+		case l.set.source.skip != nil:
+			l.skip(i, err)
+			err = nil
+		}
+		l.finish(i, err)
+	}
+}
+
+// take reads the next sample; its index is negative when there is none.
+func (l *loop) take(b *buffers) (int, []*tensor.Tensor, error) {
+	if l.set.source.ordered {
+		l.turn.Lock()
+		defer l.turn.Unlock()
+	}
+	l.mu.Lock()
+	i, end := l.next, l.end
+	l.next++
+	l.mu.Unlock()
+	if i >= end {
+		return -1, nil, nil
+	}
+	feed, err := l.set.read(i, b)
+	return i, feed, err
+}
+
+func (l *loop) call(work func(int, []*tensor.Tensor) error, i int, feed []*tensor.Tensor) (err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("internal error: %v", r)
+		}
+		if err != nil {
+			err = fmt.Errorf("%s: %w", l.set.Name(i), err)
+		}
+	}()
+	return work(i, feed)
+}
+
+func (l *loop) skip(i int, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.skipped++
+	if _, told := l.set.source.skipped.LoadOrStore(l.set.pick(i), true); !told {
+		l.set.source.skip("skipped " + err.Error())
+	}
+}
+
+func (l *loop) finish(i int, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err != nil && i < l.end {
+		l.end, l.err = i, err
+	}
+	if l.progress != nil {
+		l.progress()
+	}
+}

@@ -1,0 +1,49 @@
+package dataset
+
+import (
+	"errors"
+	"slices"
+
+	"qtool/internal/ir"
+	"qtool/internal/tensor"
+)
+
+func openFolder(dir string, inputs []*ir.Value) (*source, error) {
+	files, err := listFiles(dir)
+	if err != nil {
+		return nil, err
+	}
+	if sets := testSets(dir, files); len(sets) > 0 {
+		return openTestSets(sets, inputs), nil
+	}
+	if archives := only(files, isArchive); len(archives) > 0 {
+		return openFeedFiles(archives, inputs), nil
+	}
+	return nil, errors.New("holds no samples: no .npy, .npz, .safetensors, input_0.pb or image file")
+}
+
+func only(files []string, keep func(string) bool) []string {
+	return slices.DeleteFunc(slices.Clone(files), func(file string) bool { return !keep(file) })
+}
+
+// openFeedFiles takes each file as one whole feed.
+func openFeedFiles(files []string, inputs []*ir.Value) *source {
+	read := func(sample int, b *buffers) (_ []*tensor.Tensor, err error) {
+		a, err := openArchive(files[sample])
+		if err != nil {
+			return nil, err
+		}
+		defer func() { err = errors.Join(err, a.file.Close()) }()
+		arrays, err := a.arraysFor(inputs)
+		if err != nil {
+			return nil, err
+		}
+		return readEach(inputs, b, func(i int) (*tensor.Tensor, error) {
+			if !shapeFits(arrays[i].shape, inputs[i].Type) {
+				return nil, mismatch(inputs[i], arrays[i].elem, arrays[i].shape, "; each file in a folder is one whole feed")
+			}
+			return arrays[i].whole(b)
+		})
+	}
+	return &source{rows: len(files), batch: 1, files: files, read: read}
+}

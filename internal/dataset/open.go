@@ -1,0 +1,75 @@
+package dataset
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"qtool/internal/ir"
+	"qtool/internal/tensor"
+	"qtool/internal/text"
+)
+
+// Options say how to read data.
+type Options struct {
+	// Samples keeps that many evenly spaced samples; 0 keeps all.
+	Samples int
+	// Shard, counting from 1, keeps one of Shards parts of those samples. Zeros keep all.
+	Shard, Shards int
+	// Constants gives, by input name, a number or an array file for inputs that the data lacks.
+	Constants map[string]string
+	// SkipUnreadable makes Each warn of a sample that cannot be read, and go on.
+	SkipUnreadable bool
+	// Warn receives warnings; it may be nil.
+	Warn func(string)
+}
+
+// Open returns the samples at path as feeds for the given inputs.
+func Open(path string, inputs []*ir.Value, opts Options) (*Set, error) {
+	if opts.Warn == nil {
+		opts.Warn = func(string) {}
+	}
+	constants, err := parseConstants(inputs, opts.Constants)
+	if err != nil {
+		return nil, err
+	}
+	s, err := openSource(path, constants.others)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	s.path = path
+	constants.wrap(s)
+	if opts.SkipUnreadable {
+		s.skip = opts.Warn
+	}
+	if left := s.rows % s.batch; left > 0 {
+		opts.Warn(fmt.Sprintf("%s: the model takes batches of %d, which leaves out the last %s", path, s.batch, text.Count(left, "row")))
+	}
+	set := (&Set{source: s}).Spread(opts.Samples)
+	if opts.Shards > 0 {
+		set = set.Shard(opts.Shard, opts.Shards)
+	}
+	return set, nil
+}
+
+func openSource(path string, inputs []*ir.Value) (*source, error) {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return nil, withoutPath(err)
+	case len(inputs) == 0:
+		return openNothing(path), nil
+	case info.IsDir():
+		return openFolder(path, inputs)
+	case isArchive(path):
+		return openStack(path, inputs)
+	}
+	return nil, errors.New("not a kind of data that qtool reads: give an .npy, .npz or .safetensors file, a folder, or text with --tokenizer")
+}
+
+// openNothing serves a model without inputs: one empty feed, or one for each folder of ONNX's test layout.
+func openNothing(path string) *source {
+	files, _ := listFiles(path) // Anything but a readable folder has no test sets.
+	read := func(int, *buffers) ([]*tensor.Tensor, error) { return nil, nil }
+	return &source{rows: max(1, len(testSets(path, files))), batch: 1, read: read}
+}
