@@ -1,0 +1,37 @@
+"""Builds small models for tests."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike
+from onnx import numpy_helper, parser
+
+
+def parse(text: str, *, opset: int = 17, ir_version: int = 8, **constants: ArrayLike) -> onnx.ModelProto:
+    """Build a model from a graph in ONNX's text syntax, with constants as its initializers.
+
+    Python floats and float64 arrays become float32. A node is named after its first output.
+    """
+    model = parser.parse_model(f'<ir_version: {ir_version}, opset_import: ["": {opset}]> {text}')
+    for name, value in constants.items():
+        array = np.asarray(value)
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
+        model.graph.initializer.append(numpy_helper.from_array(array, name))
+    _name_nodes(model.graph.node)
+    return model
+
+
+def _name_nodes(nodes: Sequence[Any]) -> None:
+    for node in nodes:
+        node.name = node.name or node.output[0]
+        for attribute in node.attribute:
+            _name_nodes(attribute.g.node)
+
+
+def save(model: onnx.ModelProto, path: Path) -> Path:
+    """Write a model and return its path."""
+    onnx.save(model, path)
+    return path
