@@ -1,0 +1,92 @@
+package observe
+
+import (
+	"math"
+
+	"qtool/internal/kernels"
+)
+
+// minDraws is the least number of elements drawn from a tensor that is too large to count whole.
+// It is a variable for tests.
+var minDraws = 2048
+
+// random is a 64-bit linear congruential generator.
+type random uint64
+
+// below returns a number in [0, n), n < 2^32, from the generator's high bits.
+func (r *random) below(n int) int {
+	*r = *r*6364136223846793005 + 1442695040888963407
+	return int(uint64(*r) >> 32 * uint64(n) >> 32)
+}
+
+// count adds x to a histogram. A large tensor is cut into runs of equal length, and one element at a random place
+// stands for each run, which no period in the data can alias with. The few elements beyond the bulk of those
+// drawn are then all counted one by one, since a range depends most on them. n is the rows' length.
+func (o *Observer) count(h *histogram, x []float32, n int) {
+	weight, bulk := len(x)/minDraws, nothing
+	if weight > 1 {
+		bulk = bulkOf(o.draw(x, weight))
+	}
+	if bulk.empty() {
+		for _, v := range x {
+			h.add(v, 1)
+		}
+		return
+	}
+	// The two draws that bound the bulk stand for themselves alone: what lies beyond them is counted anyway.
+	for _, bound := range [...]float32{bulk.lo, bulk.hi} {
+		if bound != 0 && bulk.lo < bulk.hi {
+			h.add(bound, 1-uint64(weight))
+		}
+	}
+	addInside(h, o.draws, bulk, uint64(weight))
+	addInside(h, x[len(o.draws)*weight:], bulk, 1)
+	if n == 1 {
+		addOutside(h, x, bulk)
+		return
+	}
+	for r, lo := range o.lo {
+		if lo < bulk.lo || o.hi[r] > bulk.hi {
+			addOutside(h, x[r*n:min(r*n+n, len(x))], bulk)
+		}
+	}
+}
+
+func (o *Observer) draw(x []float32, run int) []float32 {
+	o.draws = resized(o.draws, len(x)/run)
+	r := o.random
+	for i := range o.draws {
+		o.draws[i] = x[i*run+r.below(run)]
+	}
+	o.random = r
+	return o.draws
+}
+
+// bulkOf returns the values that both the even and the odd draws span, so that no lone outlier widens it.
+func bulkOf(draws []float32) extent {
+	halves := [2]extent{nothing, nothing}
+	for i, v := range draws {
+		half := &halves[i%2]
+		if v < half.lo && v >= -math.MaxFloat32 {
+			half.lo = v
+		}
+		if v > half.hi && v <= math.MaxFloat32 {
+			half.hi = v
+		}
+	}
+	return extent{max(halves[0].lo, halves[1].lo), min(halves[0].hi, halves[1].hi)}
+}
+
+func addInside(h *histogram, x []float32, e extent, weight uint64) {
+	for _, v := range x {
+		if v >= e.lo && v <= e.hi {
+			h.add(v, weight)
+		}
+	}
+}
+
+func addOutside(h *histogram, x []float32, e extent) {
+	for i := kernels.NextOutside(x, e.lo, e.hi); i < len(x); i += 1 + kernels.NextOutside(x[i+1:], e.lo, e.hi) {
+		h.add(x[i], 1)
+	}
+}
