@@ -20,6 +20,7 @@ type dataFlags struct {
 	samples, jobs  int
 	shard, shards  int
 	constants      []string
+	mask           string
 	skipUnreadable bool
 }
 
@@ -29,6 +30,7 @@ func (d *dataFlags) add(cmd *cobra.Command) {
 	flags.IntVar(&d.samples, "samples", 0, "use `N` evenly spaced samples (default all)")
 	flags.IntVar(&d.jobs, "jobs", 0, "work on `N` cores (default all)")
 	flags.StringArrayVar(&d.constants, "const", nil, "`NAME=VALUE` for an input that the data lacks: a number or an .npy file (repeatable)")
+	flags.StringVar(&d.mask, "mask", "", "the `INPUT` whose zeros mark padded positions, or none (default: found by its name)")
 	flags.BoolVar(&d.skipUnreadable, "skip-unreadable", false, "warn of a sample that cannot be read, and go on")
 }
 
@@ -44,7 +46,7 @@ func (d *dataFlags) open(cmd *cobra.Command, m *ir.Model) (*dataset.Set, error) 
 func (d *dataFlags) options(cmd *cobra.Command) (dataset.Options, error) {
 	opts := dataset.Options{
 		Samples: d.samples, Shard: d.shard, Shards: d.shards, SkipUnreadable: d.skipUnreadable,
-		Constants: map[string]string{},
+		Constants: map[string]string{}, Mask: d.mask,
 		Warn:      func(message string) { warnf(cmd, "%s", message) },
 	}
 	if d.samples < 0 || d.samples == 0 && cmd.Flags().Changed("samples") {

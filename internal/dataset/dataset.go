@@ -14,11 +14,15 @@ type source struct {
 	rows, batch int
 	// files holds each row's path, where rows are files.
 	files []string
+	// lines holds each row's line number, where rows are lines.
+	lines []int32
 	// read returns one tensor for each input that the source was opened for.
 	read func(sample int, b *buffers) ([]*tensor.Tensor, error)
 	// ordered is set when going back to an earlier sample is slow.
 	ordered bool
 	close   func() error
+	// mask is the position of the input that marks padding, counting from 1; 0 when there is none.
+	mask int
 
 	// skip, if set, is told of each unreadable sample once; Each then goes on without it.
 	skip    func(string)
@@ -68,6 +72,8 @@ func (s *Set) pick(i int) int {
 func (s *Set) Name(i int) string {
 	first, count := s.Rows(i)
 	switch {
+	case s.source.lines != nil:
+		return fmt.Sprintf("%s:%d", s.source.path, s.source.lines[first])
 	case s.source.files == nil:
 		return fmt.Sprintf("%s[%d]", s.source.path, s.pick(i))
 	case count > 1:

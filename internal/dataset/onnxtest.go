@@ -1,12 +1,13 @@
 package dataset
 
 import (
-	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"qtool/internal/ir"
+	"qtool/internal/onnxio"
 	"qtool/internal/tensor"
 )
 
@@ -25,11 +26,23 @@ func testSets(dir string, files []string) []string {
 	return slices.Compact(sets)
 }
 
-// openTestSets reads input_J.pb in each folder as the model's input J.
+// openTestSets reads input_J.pb in each folder as the model's input J, unless the files name the inputs in another order.
 func openTestSets(sets []string, inputs []*ir.Value) *source {
+	wanted := slices.Sorted(slices.Values(inputNames(inputs)))
 	read := func(sample int, b *buffers) ([]*tensor.Tensor, error) {
-		return readEach(inputs, b, func(i int) (*tensor.Tensor, error) {
-			return nil, errors.New(".pb files cannot be read")
+		names, values := make([]string, len(inputs)), make([]*tensor.Tensor, len(inputs))
+		for j, input := range inputs {
+			var err error
+			if names[j], values[j], err = onnxio.ReadValue(filepath.Join(sets[sample], fmt.Sprintf("input_%d.pb", j)), input.Type); err != nil {
+				return nil, fmt.Errorf("input %q: %w", input.Name, err)
+			}
+		}
+		named := slices.Equal(slices.Sorted(slices.Values(names)), wanted)
+		return readEach(inputs, b, func(j int) (*tensor.Tensor, error) {
+			if named {
+				j = slices.Index(names, inputs[j].Name)
+			}
+			return values[j], nil
 		})
 	}
 	return &source{rows: len(sets), batch: 1, files: sets, read: read}

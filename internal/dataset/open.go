@@ -18,6 +18,8 @@ type Options struct {
 	Shard, Shards int
 	// Constants gives, by input name, a number or an array file for inputs that the data lacks.
 	Constants map[string]string
+	// Mask names the input that marks padded positions with 0, or is "none". By default it is found by its name.
+	Mask string
 	// SkipUnreadable makes Each warn of a sample that cannot be read, and go on.
 	SkipUnreadable bool
 	// Warn receives warnings; it may be nil.
@@ -33,11 +35,15 @@ func Open(path string, inputs []*ir.Value, opts Options) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
+	mask, err := findMask(inputs, opts.Mask)
+	if err != nil {
+		return nil, err
+	}
 	s, err := openSource(path, constants.others)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	s.path = path
+	s.path, s.mask = path, mask+1
 	constants.wrap(s)
 	if opts.SkipUnreadable {
 		s.skip = opts.Warn
