@@ -40,9 +40,27 @@ func valuesAs[T tensor.Number](c *Call, t *tensor.Tensor) []T {
 	if t.Type == tensor.TypeOf[T]() {
 		return tensor.Data[T](t)
 	}
+	if !tensor.Castable(t.Type) {
+		panic(unsupportedType(t.Type))
+	}
 	out := Scratch[T](c, t.Len())
 	tensor.CastInto(&tensor.Tensor{Type: tensor.TypeOf[T](), Shape: t.Shape, Bytes: tensor.Reinterpret[byte](out)}, t)
 	return out
+}
+
+// resultAs returns where to compute out's values as T: its own storage if it has that type, and otherwise
+// scratch. Either way, storeResult must follow.
+func resultAs[T tensor.Number](c *Call, out *tensor.Tensor) []T {
+	if out.Type == tensor.TypeOf[T]() {
+		return tensor.Data[T](out)
+	}
+	return Scratch[T](c, out.Len())
+}
+
+func storeResult[T tensor.Number](out *tensor.Tensor, values []T) {
+	if t := tensor.TypeOf[T](); out.Type != t {
+		tensor.CastInto(out, &tensor.Tensor{Type: t, Shape: out.Shape, Bytes: tensor.Reinterpret[byte](values)})
+	}
 }
 
 // scalarAs returns the one value that t must hold.

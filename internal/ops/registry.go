@@ -22,6 +22,9 @@ type Entry struct {
 	build      Builder
 }
 
+// FusedDomain holds the operators that only the engine's own fusions make. No file has them.
+const FusedDomain = "qtool.fused"
+
 var registry = map[[2]string][]Entry{}
 
 func register(op string, since int, build Builder) { registerIn("", op, since, build) }
@@ -33,26 +36,23 @@ func registerIn(domain, op string, since int, build Builder) {
 	registry[key] = entries
 }
 
+// plainKernel is the Builder of an operator that has no attributes.
+func plainKernel(k Kernel) Builder { return func(*Spec) (Kernel, error) { return k, nil } }
+
 // ErrUnsupported marks an operator that has no implementation at the model's opset.
 var ErrUnsupported = errors.New("unsupported operator")
 
-// Build returns the kernel for n under the rules of opset. An attribute that the builder did not read is
-// refused, because ignoring it could give a wrong result.
+// Build returns the kernel for n under the rules of opset.
 func Build(n *ir.Node, opset int) (Kernel, error) {
 	entries := registry[[2]string{n.Domain, n.Op}]
 	i := slices.IndexFunc(entries, func(e Entry) bool { return e.Since <= opset })
 	if i < 0 {
 		return nil, fmt.Errorf("%w %s (opset %d)", ErrUnsupported, n.FullOp(), opset)
 	}
-	s := &Spec{Node: n, Opset: opset, read: map[string]bool{}}
+	s := NewSpec(n, opset)
 	kernel, err := entries[i].build(s)
-	if err = errors.Join(s.err, err); err != nil {
+	if err = s.Finish(err); err != nil {
 		return nil, err
-	}
-	for _, a := range n.Attrs {
-		if !s.read[a.Name] {
-			return nil, fmt.Errorf("unsupported attribute %q", a.Name)
-		}
 	}
 	return kernel, nil
 }

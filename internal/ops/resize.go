@@ -126,7 +126,7 @@ func (r *resizer) plan(c *Call, roi, scales, sizes *tensor.Tensor) ([]resizeAxis
 func resizeByScales(plan []resizeAxis, axes []int, scales []float32) error {
 	for k, axis := range axes {
 		a := &plan[axis]
-		if a.scale, a.length = scales[k], scales[k]*float32(a.in); !(a.scale > 0 && a.length <= MaxTensorBytes) {
+		if a.scale, a.length = scales[k], scales[k]*float32(a.in); !(a.scale > 0 && a.length <= float32(MaxTensorBytes)) {
 			return fmt.Errorf("the scale %v is out of range", a.scale)
 		}
 		if a.scale != 1 {

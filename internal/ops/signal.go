@@ -32,7 +32,7 @@ func newSpectrum(length int64, onesided bool) (*spectrum, error) {
 		return nil, fmt.Errorf("a transform cannot have length %d", length)
 	}
 	n := int(length)
-	checkedBytes(16, n)
+	CheckedBytes(16, n)
 	s := &spectrum{fourier.NewCmplxFFT(n), make([]complex128, n), n}
 	if onesided {
 		s.bins = n/2 + 1

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -15,6 +16,25 @@ type Spec struct {
 
 	read map[string]bool
 	err  error
+}
+
+// NewSpec starts to read n's attributes under the rules of opset.
+func NewSpec(n *ir.Node, opset int) *Spec {
+	return &Spec{Node: n, Opset: opset, read: map[string]bool{}}
+}
+
+// Finish adds the faults that s noted to a builder's own error. An attribute that was not read is a fault,
+// because ignoring it could give a wrong result.
+func (s *Spec) Finish(err error) error {
+	if err = errors.Join(s.err, err); err != nil {
+		return err
+	}
+	for _, a := range s.Node.Attrs {
+		if !s.read[a.Name] {
+			return fmt.Errorf("unsupported attribute %q", a.Name)
+		}
+	}
+	return nil
 }
 
 func attr[T any](s *Spec, name string, fallback T) T {
@@ -86,4 +106,17 @@ func (s *Spec) Const(i int) *tensor.Tensor {
 		return v.Const
 	}
 	return nil
+}
+
+// intsArgument reads a list that was an attribute until the opset since, in which it became an input.
+// The function returns nil when the node has no such list.
+func (s *Spec) intsArgument(name string, input, since int) func(c *Call) []int {
+	if s.Opset >= since {
+		return func(c *Call) []int { return c.intsOf(c.Input(input)) }
+	}
+	if s.Node.Input(input) != nil {
+		s.err = fmt.Errorf("%s must be an attribute before opset %d", name, since)
+	}
+	list := s.Ints(name)
+	return func(*Call) []int { return list }
 }

@@ -3,6 +3,7 @@ package ops
 import (
 	"fmt"
 
+	"qtool/internal/kernels"
 	"qtool/internal/tensor"
 )
 
@@ -83,12 +84,43 @@ func (c *Call) copyStrided(dst, src *tensor.Tensor, shape, strides []int, offset
 	case 2:
 		copyRuns(tensor.Data[uint16](dst), tensor.Data[uint16](src), &r)
 	case 4:
-		copyRuns(tensor.Data[uint32](dst), tensor.Data[uint32](src), &r)
+		if !c.copyTransposed(tensor.Data[float32](dst), tensor.Data[float32](src), &r) {
+			copyRuns(tensor.Data[uint32](dst), tensor.Data[uint32](src), &r)
+		}
 	case 8:
 		copyRuns(tensor.Data[uint64](dst), tensor.Data[uint64](src), &r)
 	default:
 		panic(unsupportedType(src.Type))
 	}
+}
+
+// copyTransposed does the work of copyRuns a matrix at a time, if the source is contiguous along some other
+// axis than that of the runs.
+func (c *Call) copyTransposed(dst, src []float32, r *runs) bool {
+	if r.step[0] <= 1 || r.total == 0 {
+		return false
+	}
+	// The axis of the source's rows counts as 1 in the walk over matrices.
+	rank := len(r.shape)
+	shape, from, to := c.ints(rank), c.ints(rank), c.ints(rank)
+	cols, dstStride := 0, 0
+	for k, step := 0, r.n; k < rank; k++ {
+		axis := rank - 1 - k
+		shape[axis], from[axis], to[axis] = r.shape[k], r.strides[k*maxOperands], step
+		if from[axis] == 1 && cols == 0 {
+			cols, dstStride, shape[axis] = shape[axis], step, 1
+		}
+		step *= r.shape[k]
+	}
+	if cols == 0 {
+		return false
+	}
+	for m := c.runs(shape, from, to); m.more(); m.next() {
+		for i := range m.n {
+			kernels.Transpose(dst[m.at[1]+i*m.step[1]:], dstStride, src[r.at[0]+m.at[0]+i*m.step[0]:], r.step[0], r.n, cols)
+		}
+	}
+	return true
 }
 
 func copyRuns[T any](dst, src []T, r *runs) {
@@ -103,6 +135,20 @@ func copyRuns[T any](dst, src []T, r *runs) {
 			at += step
 		}
 	}
+}
+
+// permute fills dst with the elements of src, whose axis perm[i] becomes axis i.
+func (c *Call) permute(dst, src *tensor.Tensor, perm []int) {
+	c.copyStrided(dst, src, c.pick(src.Shape, perm), c.pick(c.strides(src.Shape), perm), 0)
+}
+
+// pick returns the values at the given indices.
+func (c *Call) pick(values, indices []int) []int {
+	out := c.ints(len(indices))
+	for i, index := range indices {
+		out[i] = values[index]
+	}
+	return out
 }
 
 // copyElements copies n elements of any type from position from of src to position to of dst.

@@ -1,0 +1,96 @@
+// Package engine runs models. Compile copies a graph, inlines its functions, folds its constants and fuses
+// its nodes into an immutable Plan; each Worker then runs that plan on buffers of its own. Shapes and types
+// are resolved at run time, so a model need declare neither.
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"qtool/internal/ir"
+	"qtool/internal/tensor"
+)
+
+// Options say what to compile.
+type Options struct {
+	// Taps are the values, in subgraphs too, that Run hands to its callback. Fusion never hides them.
+	Taps []*ir.Value
+	// Inputs and Outputs, when either is set, select the part of the main graph between them.
+	// Outputs default to the graph's own, and Inputs to its feeds.
+	Inputs, Outputs []*ir.Value
+	// Threads is how many cores one operator may use; 0 means 1.
+	Threads int
+}
+
+// Plan is a compiled model. Any number of workers may share it.
+type Plan struct {
+	main *block
+	// constants has an entry for every slot, which is nil unless its value is known before the run.
+	constants []*tensor.Tensor
+	threads   int
+}
+
+// Compile plans a run of m, which it does not change.
+func Compile(m *ir.Model, opts Options) (*Plan, error) {
+	p, err := lower(m, opts)
+	if err != nil {
+		return nil, err
+	}
+	p.optimize()
+	return p.schedule(opts.Threads)
+}
+
+// Check returns one error that lists everything in m that the engine cannot run. It reads no weights.
+func Check(m *ir.Model) error {
+	p, err := lower(m, Options{})
+	if err != nil {
+		return err
+	}
+	for _, v := range p.graph.Initializers() {
+		v.Const = nil
+	}
+	_, err = p.schedule(1)
+	return err
+}
+
+// Unsupported returns the findings of Check, one for each kind of fault.
+func Unsupported(m *ir.Model) []string {
+	err := Check(m)
+	if refused := new(refusals); errors.As(err, &refused) {
+		return refused.lines()
+	}
+	if err != nil {
+		return []string{err.Error()}
+	}
+	return nil
+}
+
+// Evaluate runs one node of m on the given inputs, which are nil where the node leaves one out. Nothing
+// overwrites the results, though they may share storage with the inputs.
+func Evaluate(m *ir.Model, n *ir.Node, inputs []*tensor.Tensor) ([]*tensor.Tensor, error) {
+	if len(inputs) != len(n.Inputs()) {
+		return nil, fmt.Errorf("%s has %d inputs but was given %d", n, len(n.Inputs()), len(inputs))
+	}
+	if len(n.Subgraphs()) == 0 && m.Function(n) == nil {
+		return apply(n, m.Opsets.Version(n.Domain), inputs)
+	}
+	p, err := lowerNode(m, n, inputs)
+	if err != nil {
+		return nil, err
+	}
+	plan, err := p.schedule(1)
+	if err != nil {
+		return nil, err
+	}
+	results, err := plan.NewWorker().Run(nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	for i, v := range n.Outputs() {
+		if v == nil {
+			results = slices.Insert(results, i, nil)
+		}
+	}
+	return results, nil
+}

@@ -1,0 +1,223 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+
+	"qtool/internal/ir"
+	"qtool/internal/tensor"
+)
+
+// lowering copies a model's graph into a program, inlining functions and adding tap nodes.
+type lowering struct {
+	*program
+	functions *functionTable
+	// tapped holds each value's indices in Options.Taps, and tappedConstants the constants among them.
+	tapped          map[*ir.Value][]int
+	tappedConstants map[*ir.Graph][]*ir.Value
+	// err is the first fault found; copying goes on harmlessly after it.
+	err error
+}
+
+// scope is the main graph or one call of a function.
+type scope struct {
+	// copies maps the model's values to the program's; a function's input that is left out maps to nil.
+	copies map[*ir.Value]*ir.Value
+	opsets ir.Opsets
+
+	function *ir.Function
+	call     *ir.Node
+	caller   *scope
+}
+
+func newLowering(m *ir.Model, taps []*ir.Value) (*lowering, *scope) {
+	l := &lowering{
+		program:         &program{graph: &ir.Graph{}, opsets: map[*ir.Node]int{}, taps: map[*ir.Node]int{}},
+		functions:       newFunctionTable(m),
+		tapped:          map[*ir.Value][]int{},
+		tappedConstants: map[*ir.Graph][]*ir.Value{},
+	}
+	for i, v := range taps {
+		if v.IsConst() && l.tapped[v] == nil {
+			l.tappedConstants[v.Graph()] = append(l.tappedConstants[v.Graph()], v)
+		}
+		l.tapped[v] = append(l.tapped[v], i)
+	}
+	return l, &scope{copies: map[*ir.Value]*ir.Value{}, opsets: m.Opsets}
+}
+
+func lower(m *ir.Model, opts Options) (*program, error) {
+	if slices.Contains(slices.Concat(opts.Taps, opts.Inputs, opts.Outputs), nil) {
+		return nil, fmt.Errorf("a value chosen as a tap, input or output is not in the model")
+	}
+	l, s := newLowering(m, opts.Taps)
+	if opts.Inputs == nil && opts.Outputs == nil {
+		l.copyGraph(s, l.graph, m.Graph)
+	} else {
+		l.copyPart(s, m.Graph, opts)
+	}
+	l.prune()
+	return l.program, l.err
+}
+
+// lowerNode makes a program of one node whose inputs are constants.
+func lowerNode(m *ir.Model, n *ir.Node, inputs []*tensor.Tensor) (*program, error) {
+	l, s := newLowering(m, nil)
+	for i, v := range n.Inputs() {
+		if v != nil && inputs[i] != nil {
+			s.copies[v] = l.graph.AddInitializer(&ir.Value{Name: v.Name}, inputs[i])
+		}
+	}
+	l.copyNode(s, l.graph, n)
+	l.copyOutputs(s, l.graph, slices.DeleteFunc(slices.Clone(n.Outputs()), func(v *ir.Value) bool { return v == nil }))
+	return l.program, l.err
+}
+
+func (l *lowering) fail(format string, args ...any) {
+	if l.err == nil {
+		l.err = fmt.Errorf(format, args...)
+	}
+}
+
+func (l *lowering) copyGraph(s *scope, dst, src *ir.Graph) {
+	l.copyInputs(s, dst, src, src.Feeds())
+	for n := range src.Nodes() {
+		l.copyNode(s, dst, n)
+	}
+	l.copyOutputs(s, dst, src.Outputs())
+}
+
+// copyPart copies what lies between the chosen values, in time that depends on that part alone.
+func (l *lowering) copyPart(s *scope, src *ir.Graph, opts Options) {
+	inputs, outputs := opts.Inputs, opts.Outputs
+	if inputs == nil {
+		inputs = src.Feeds()
+	}
+	if outputs == nil {
+		outputs = src.Outputs()
+	}
+	l.copyInputs(s, l.graph, src, inputs)
+	for _, v := range slices.Concat(outputs, opts.Taps) {
+		if v.Graph() == src {
+			l.demand(s, v)
+		}
+	}
+	l.copyOutputs(s, l.graph, outputs)
+}
+
+// demand copies the nodes that lead to v.
+func (l *lowering) demand(s *scope, v *ir.Value) {
+	n := v.Producer()
+	if _, have := s.copies[v]; have || n == nil || l.err != nil {
+		return
+	}
+	for _, in := range slices.Concat(n.Inputs(), n.Captures()) {
+		l.demand(s, in)
+	}
+	l.copyNode(s, l.graph, n)
+}
+
+func (l *lowering) copyInputs(s *scope, dst, src *ir.Graph, inputs []*ir.Value) {
+	copies := make([]*ir.Value, len(inputs))
+	for i, v := range inputs {
+		copies[i] = &ir.Value{Name: v.Name, Type: v.Type}
+		l.define(s, dst, v, copies[i])
+	}
+	dst.SetInputs(copies...)
+	for _, v := range l.tappedConstants[src] {
+		if !slices.Contains(inputs, v) {
+			l.addTaps(dst, v, l.lookup(s, v))
+		}
+	}
+}
+
+func (l *lowering) copyOutputs(s *scope, dst *ir.Graph, outputs []*ir.Value) {
+	copies := l.lookupAll(s, outputs)
+	if i := slices.Index(copies, nil); i >= 0 {
+		l.fail("nothing computes output %d of a graph", i)
+		return
+	}
+	dst.SetOutputs(copies...)
+}
+
+func (l *lowering) copyNode(s *scope, dst *ir.Graph, n *ir.Node) {
+	if l.err != nil {
+		return
+	}
+	if f := l.functions.lookup(n); f != nil {
+		l.inline(s, dst, n, f)
+		return
+	}
+	c := ir.NewNode(n.Name, n.Op, l.lookupAll(s, n.Inputs()), nil, l.copyAttrs(s, n)...)
+	c.Domain = n.Domain
+	l.opsets[c] = s.opsets.Version(n.Domain)
+	dst.Append(c)
+	for i, v := range n.Outputs() {
+		if v == nil {
+			c.SetOutput(i, nil)
+			continue
+		}
+		c.SetOutput(i, &ir.Value{Name: v.Name, Type: v.Type})
+		l.defineOutput(s, dst, v, c.Output(i))
+	}
+}
+
+func (l *lowering) copyAttrs(s *scope, n *ir.Node) []ir.Attr {
+	attrs := make([]ir.Attr, 0, len(n.Attrs))
+	for _, a := range n.Attrs {
+		source, home := s.resolve(&a)
+		if source == nil {
+			continue
+		}
+		value := source.Value
+		if g, ok := value.(*ir.Graph); ok {
+			sub := &ir.Graph{Name: g.Name}
+			l.copyGraph(home, sub, g)
+			value = sub
+		} else if _, ok := value.([]*ir.Graph); ok {
+			// No operator takes a list of graphs, and the copy must not reach the model's own.
+			value = nil
+		}
+		attrs = append(attrs, ir.Attr{Name: a.Name, Value: value})
+	}
+	return attrs
+}
+
+// defineOutput is define for a node's output, which gives way to a value that the caller feeds.
+func (l *lowering) defineOutput(s *scope, dst *ir.Graph, v, c *ir.Value) {
+	if old := s.copies[v]; old == nil || dst != l.graph {
+		l.define(s, dst, v, c)
+	}
+}
+
+func (l *lowering) define(s *scope, dst *ir.Graph, v, c *ir.Value) {
+	s.copies[v] = c
+	l.addTaps(dst, v, c)
+}
+
+func (l *lowering) addTaps(dst *ir.Graph, v, c *ir.Value) {
+	for _, index := range l.tapped[v] {
+		l.taps[dst.Append(ir.NewNode(v.Name, "the observer of", []*ir.Value{c}, nil))] = index
+	}
+}
+
+func (l *lowering) lookup(s *scope, v *ir.Value) *ir.Value {
+	c, ok := s.copies[v]
+	switch {
+	case ok || v == nil:
+	case v.IsConst():
+		c = l.graph.AddInitializer(&ir.Value{Name: v.Name}, v.Const)
+		s.copies[v] = c
+	default:
+		l.fail("the value %q is needed, but is neither fed nor computed", v.Name)
+	}
+	return c
+}
+
+func (l *lowering) lookupAll(s *scope, values []*ir.Value) []*ir.Value {
+	copies := make([]*ir.Value, len(values))
+	for i, v := range values {
+		copies[i] = l.lookup(s, v)
+	}
+	return copies
+}

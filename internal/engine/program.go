@@ -1,0 +1,78 @@
+package engine
+
+import (
+	"math"
+	"slices"
+
+	"qtool/internal/ir"
+)
+
+// program is the engine's private copy of a graph, which it is free to rewrite. A tap is a node that reads
+// its value, so a rewrite that respects a value's readers cannot hide it.
+type program struct {
+	graph *ir.Graph
+	// opsets holds the opset under which each copied node runs: functions import their own.
+	opsets map[*ir.Node]int
+	// taps holds each tap node's index in Options.Taps.
+	taps map[*ir.Node]int
+}
+
+// opset returns the rules that n follows. Nodes made by a fusion follow the newest.
+func (p *program) opset(n *ir.Node) int {
+	if opset, ok := p.opsets[n]; ok {
+		return opset
+	}
+	return math.MaxInt
+}
+
+// needed reports whether anything depends on n.
+func (p *program) needed(n *ir.Node) bool {
+	if _, isTap := p.taps[n]; isTap {
+		return true
+	}
+	if slices.ContainsFunc(n.Outputs(), func(v *ir.Value) bool { return v != nil && !v.Unused() }) {
+		return true
+	}
+	for _, g := range n.Subgraphs() {
+		for inner := range g.Walk() {
+			if _, isTap := p.taps[inner]; isTap {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// prune removes the nodes on which no output or tap depends.
+func (p *program) prune() {
+	for _, n := range slices.Backward(slices.Collect(p.graph.Walk())) {
+		if n.Graph() != nil && !p.needed(n) {
+			n.Graph().Remove(n)
+		}
+	}
+}
+
+// remove deletes n, then the nodes and constants that only n needed.
+func (p *program) remove(n *ir.Node) {
+	inputs := slices.Clone(n.Inputs())
+	n.Graph().Remove(n)
+	for _, v := range inputs {
+		if v == nil || !v.Unused() {
+			continue
+		}
+		v.Const = nil
+		if producer := v.Producer(); producer != nil && !p.needed(producer) {
+			p.remove(producer)
+		}
+	}
+}
+
+// replace puts a new node in the place of last, the final node of a pattern, and gives it last's first output.
+// The rest of the pattern goes with last, as far as nothing else reads it.
+func (p *program) replace(last *ir.Node, domain, op string, inputs []*ir.Value, attrs ...ir.Attr) *ir.Node {
+	fused := ir.NewNode(last.Name, op, inputs, []*ir.Value{last.Output(0)}, attrs...)
+	fused.Domain = domain
+	last.Graph().InsertBefore(last, fused)
+	p.remove(last)
+	return fused
+}
