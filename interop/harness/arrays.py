@@ -26,28 +26,30 @@ def load_feed(path: Path) -> Feed:
         return dict(archive)
 
 
-def joined(results: Sequence[Feed], name: str) -> Array:
-    """Return one output's values over all runs as a flat array."""
-    return np.concatenate([result[name].ravel() for result in results])
+def _energies(reference: ArrayLike, candidate: ArrayLike) -> Array:
+    want, got = np.asarray(reference, np.float64), np.asarray(candidate, np.float64)
+    if want.shape != got.shape:
+        raise ValueError(f"shape {got.shape}, want {want.shape}")
+    return np.array([np.square(want).sum(), np.square(want - got).sum()])
+
+
+def _decibels(signal: float, noise: float) -> float:
+    with np.errstate(divide="ignore"):
+        return np.inf if noise == 0 else float(10 * np.log10(signal / noise))
 
 
 def sqnr(reference: ArrayLike, candidate: ArrayLike) -> float:
     """Return the signal-to-noise ratio in dB: infinite for equal arrays, and NaN if either holds a NaN."""
-    want, got = np.asarray(reference, np.float64), np.asarray(candidate, np.float64)
-    if want.shape != got.shape:
-        raise ValueError(f"shape {got.shape}, want {want.shape}")
-    noise = np.square(want - got).sum()
-    with np.errstate(divide="ignore"):
-        return np.inf if noise == 0 else float(10 * np.log10(np.square(want).sum() / noise))
+    return _decibels(*_energies(reference, candidate))
 
 
 def output_sqnrs(reference: Sequence[Feed], candidate: Sequence[Feed]) -> dict[str, float]:
     """Return each output's SQNR over all runs."""
-    for want, got in zip(reference, candidate, strict=True):
-        for name in want:
-            if want[name].shape != got[name].shape:
-                raise ValueError(f"{name} has shape {got[name].shape}, want {want[name].shape}")
-    return {name: sqnr(joined(reference, name), joined(candidate, name)) for name in reference[0]}
+    runs = list(zip(reference, candidate, strict=True))
+    return {
+        name: _decibels(*np.sum([_energies(want[name], got[name]) for want, got in runs], axis=0))
+        for name in reference[0]
+    }
 
 
 def worst_sqnr(reference: Sequence[Feed], candidate: Sequence[Feed]) -> float:
@@ -58,3 +60,8 @@ def worst_sqnr(reference: Sequence[Feed], candidate: Sequence[Feed]) -> float:
 def cosine(a: Array, b: Array) -> float:
     """Return the cosine of the angle between two arrays, taken as vectors."""
     return float(np.vdot(a, b) / (np.linalg.norm(a) * np.linalg.norm(b)))
+
+
+def joined(results: Sequence[Feed], name: str) -> Array:
+    """Return one output's values over all runs as a flat array."""
+    return np.concatenate([result[name].ravel() for result in results])

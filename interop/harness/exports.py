@@ -140,7 +140,10 @@ def _whisper_step(model: Any, ids: Any, audio: Any) -> Any:
 
 
 def _whisper_decoder(path: Path) -> None:
-    example = {"input_ids": np.ones((1, 4), np.int64), "encoder_hidden_states": np.zeros((1, 1500, 384), np.float32)}
+    example: Feed = {
+        "input_ids": np.ones((1, 4), np.int64),
+        "encoder_hidden_states": np.zeros((1, 1500, 384), np.float32),
+    }
     axes = {"input_ids": _TOKEN_AXES, "encoder_hidden_states": {0: "batch"}, "logits": _TOKEN_AXES}
     _traced(_Flat(_whisper(), _whisper_step), path, example, ["logits"], axes)
 

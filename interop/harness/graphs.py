@@ -1,5 +1,6 @@
 """Builds small models for tests."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 from onnx import numpy_helper, parser
+
+from harness.arrays import Array, Feed
 
 
 def parse(text: str, *, opset: int = 17, ir_version: int = 8, **constants: ArrayLike) -> onnx.ModelProto:
@@ -35,3 +38,15 @@ def save(model: onnx.ModelProto, path: Path) -> Path:
     """Write a model and return its path."""
     onnx.save(model, path)
     return path
+
+
+def weights(rng: np.random.Generator, *shape: int) -> Array:
+    """Return random weights that keep a Conv's output about as large as its input."""
+    return rng.normal(size=shape) / math.sqrt(math.prod(shape[1:]))
+
+
+def uniform_feeds(rng: np.random.Generator, count: int = 8, **shapes: Sequence[int]) -> list[Feed]:
+    """Return feeds whose named inputs are uniform on [-1, 1]."""
+    return [
+        {name: rng.uniform(-1, 1, shape).astype(np.float32) for name, shape in shapes.items()} for _ in range(count)
+    ]

@@ -1,9 +1,11 @@
 """ONNX Runtime and the onnx checker: the judges of what qtool writes."""
 
 import functools
+import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from onnx import TensorProto, helper
 from harness.arrays import Feed
 
 Model = Path | onnx.ModelProto
+CORES = os.cpu_count() or 1
 _LEVEL = onnxruntime.GraphOptimizationLevel
 
 
@@ -46,10 +49,11 @@ def _open(model: Model, options: Any) -> Any:
 
 def run(model: Model, feeds: Iterable[Feed], *, optimize: bool = True, exact: bool = False) -> list[Feed]:
     """Return the outputs for each feed."""
-    # One thread: a pool spins while it waits, which starves everything else on a small machine.
+    # One feed a core: ONNX Runtime's own threads spin while they wait, which starves all else on a small machine.
     opened = session(model, optimize=optimize, exact=exact, threads=1)
     names = [output.name for output in opened.get_outputs()]
-    return [dict(zip(names, opened.run(names, feed), strict=True)) for feed in feeds]
+    with ThreadPoolExecutor(CORES) as pool:
+        return list(pool.map(lambda feed: dict(zip(names, opened.run(names, feed), strict=True)), feeds))
 
 
 def optimized(model: Model) -> onnx.ModelProto:

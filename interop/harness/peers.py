@@ -1,9 +1,14 @@
-"""The other quantizers, each used as its own documentation recommends."""
+"""The other quantizers, each used as its own documentation recommends.
+
+`python -m harness.peers MODEL DATA OUTPUT` runs quantize_static alone, as a process that the benchmark can time.
+"""
 
 import logging
+import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import onnx
 from onnxruntime import quantization
@@ -12,8 +17,6 @@ from onnxruntime.quantization.shape_inference import quant_pre_process
 from harness.arrays import Feed, load_feed
 
 _PER_CHANNEL_OPSET = 13
-WEIGHTED_OPS = ("Conv", "Gemm", "MatMul", "Gather")
-"""Limited to these, quantize_static leaves a transformer's masks and normalisations alone."""
 
 
 class _Reader:
@@ -57,7 +60,13 @@ def pre_process(model: Path, output: Path) -> Path:
     return output
 
 
-def quantize_static(
+def quantize_static(model: Path, data: Path, output: Path, **settings: Any) -> Path:
+    """Pre-process a model and give it to quantize_clean."""
+    with tempfile.TemporaryDirectory() as scratch:
+        return quantize_clean(pre_process(model, Path(scratch) / "clean.onnx"), data, output, **settings)
+
+
+def quantize_clean(
     model: Path,
     data: Path,
     output: Path,
@@ -65,26 +74,35 @@ def quantize_static(
     method: str = "MinMax",
     reduce_range: bool = False,
     signed: bool = False,
-    op_types: Sequence[str] | None = None,
+    weighted_only: bool = False,
 ) -> Path:
-    """Pre-process and quantize with ONNX Runtime: QDQ, per-channel int8 weights, uint8 activations unless signed."""
-    with tempfile.TemporaryDirectory() as scratch:
-        quantization.quantize_static(
-            pre_process(model, Path(scratch) / "clean.onnx"),
-            output,
-            _Reader(data),
-            per_channel=True,
-            reduce_range=reduce_range,
-            activation_type=quantization.QuantType.QInt8 if signed else quantization.QuantType.QUInt8,
-            op_types_to_quantize=op_types and list(op_types),
-            calibrate_method=quantization.CalibrationMethod[method],
-            # Histograms otherwise hold every activation of every sample, and need all samples to have one shape.
-            extra_options={} if method == "MinMax" else {"CalibStridedMinMax": 1},
-        )
+    """Quantize with ONNX Runtime: QDQ, per-channel int8 weights, and uint8 activations unless signed.
+
+    weighted_only suits transformers: it leaves masks, normalisations and the results of products in float.
+    """
+    options: dict[str, object] = {}
+    if weighted_only:
+        options["OpTypesToExcludeOutputQuantization"] = ["Gemm", "MatMul"]
+    if method != "MinMax":
+        # Histograms otherwise hold every activation of every sample, and need all samples to have one shape.
+        options["CalibStridedMinMax"] = 1
+    quantization.quantize_static(
+        model,
+        output,
+        _Reader(data),
+        per_channel=True,
+        reduce_range=reduce_range,
+        activation_type=quantization.QuantType.QInt8 if signed else quantization.QuantType.QUInt8,
+        op_types_to_quantize=["Conv", "Gather", "Gemm", "MatMul"] if weighted_only else None,
+        calibrate_method=quantization.CalibrationMethod[method],
+        extra_options=options,
+    )
     return output
 
 
-def nncf_quantize(model: Path, data: Path, output: Path, *, transformer: bool = False) -> Path:
+def nncf_quantize(
+    model: Path, data: Path, output: Path, *, transformer: bool = False, reduce_range: bool = False
+) -> Path:
     """Quantize with NNCF, with asymmetric activations and its bias correction."""
     import nncf
 
@@ -96,6 +114,13 @@ def nncf_quantize(model: Path, data: Path, output: Path, *, transformer: bool = 
             subset_size=len(files),
             preset=nncf.QuantizationPreset.MIXED,
             model_type=nncf.ModelType.TRANSFORMER if transformer else None,
+            advanced_parameters=nncf.AdvancedQuantizationParameters(
+                overflow_fix=nncf.OverflowFix.ENABLE if reduce_range else None
+            ),
         )
     onnx.save(quantized, output)
     return output
+
+
+if __name__ == "__main__":
+    quantize_clean(*map(Path, sys.argv[1:]))

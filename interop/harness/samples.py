@@ -33,7 +33,7 @@ def labels(kind: str, split: str) -> list[str]:
 
 
 def _planes(image: Image.Image, mean: Sequence[float], deviation: Sequence[float]) -> Array:
-    pixels = (np.asarray(image, np.float32) / 255 - np.float32(mean)) / np.float32(deviation)  # type: ignore[arg-type]
+    pixels = (np.asarray(image, np.float32) / 255 - np.array(mean, np.float32)) / np.array(deviation, np.float32)
     return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None])
 
 

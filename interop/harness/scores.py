@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness import samples
-from harness.arrays import Array, Feed, cosine, joined, sqnr
+from harness.arrays import Array, Feed, cosine, output_sqnrs, sqnr
 from harness.paths import corpus
 
 Results = Sequence[Feed]
@@ -30,8 +30,7 @@ def first_output(results: Results) -> list[Array]:
 
 
 def _first_output_sqnr(reference: Results, candidate: Results) -> float:
-    name = next(iter(reference[0]))
-    return sqnr(joined(reference, name), joined(candidate, name))
+    return next(iter(output_sqnrs(reference, candidate).values()))
 
 
 def _agreement(reference: Results, candidate: Results) -> float:

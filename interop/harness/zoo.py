@@ -111,6 +111,10 @@ def _voice_chunks(split: str) -> Iterator[Feed]:
 
 _IMAGENET = Samples("imagenet", partial(samples.photos, name="input"))
 _VIT_PHOTOS = Samples("vit", partial(samples.photos, name="input", norm=samples.CENTRED))
+FULL_LENGTH_TEXT = Samples(
+    "minilm-128-tokens", partial(_minilm_feeds, lambda _: samples.passages("calib") + samples.passages("eval"))
+)
+"""Feeds for MiniLM that all have 128 tokens. Only for timing: both splits are the same."""
 
 MODELS = {
     "resnet18": Model(_exported("resnet18"), _IMAGENET, scores.AGREEMENT),

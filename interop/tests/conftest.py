@@ -1,11 +1,14 @@
 """Fixtures for every test, and the rule for third-party material that is missing."""
 
+import functools
 import os
 
+import numpy as np
 import pytest
 
 from harness.binary import Qtool
 from harness.paths import Missing
+from harness.trial import Trial
 
 
 @pytest.fixture(scope="session")
@@ -21,3 +24,14 @@ def pytest_runtest_makereport(item, call):
         report.outcome = "skipped"
         report.longrepr = (str(item.path), item.location[1], f"{item.name}: {call.excinfo.value}")
     return report
+
+
+@pytest.fixture
+def trial(qtool, tmp_path):
+    """trial(model, feeds, *flags) quantizes a small model."""
+    return functools.partial(Trial, qtool, tmp_path)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
