@@ -1,11 +1,11 @@
-# build, test, demo and dist need only Go. The other targets also need Python 3.11 or later.
+# build, test, demo and dist need no Python. docs/development.md describes every target.
 
 # Tools, exported models and sample sets; safe to delete.
 export QTOOL_CACHE ?= $(CURDIR)/interop/.cache
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 GOBUILD := CGO_ENABLED=0 go build -trimpath -ldflags "-X qtool/internal/cli.version=$(VERSION)"
-PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
+PLATFORMS := linux-amd64 linux-arm64 darwin-amd64 darwin-arm64 windows-amd64 windows-arm64
 
 GOLANGCI_VERSION := v2.12.2
 GOLANGCI := $(QTOOL_CACHE)/bin/golangci-lint
@@ -13,7 +13,7 @@ VENV := $(QTOOL_CACHE)/venv
 PYTHON := cd interop && $(VENV)/bin/python
 
 .PHONY: build test test-race test-tiers test-arm64 lint lint-go lint-python demo generate \
-	venv lock interop interop-full bench bench-accuracy dist
+	venv lock interop interop-full bench bench-accuracy dist dist-check
 
 build:
 	$(GOBUILD) -o bin/ ./cmd/qtool
@@ -29,8 +29,14 @@ test-tiers:
 	QTOOL_KERNELS=avx2 go test -count=1 ./...
 	QTOOL_KERNELS=go go test -count=1 ./...
 
+# Needs qemu-aarch64, from Debian's qemu-user.
+test-arm64:
+	GOARCH=arm64 go test -exec qemu-aarch64 ./...
+
+# The assembly generators are a module of their own.
 generate:
 	go generate ./...
+	go generate -C internal/kernels/gen ./...
 
 lint: lint-go lint-python
 
@@ -71,3 +77,32 @@ interop: venv
 
 interop-full: venv
 	$(PYTHON) -m pytest $(ARGS)
+
+bench: venv
+	@$(PYTHON) -m bench.speed $(ARGS)
+
+bench-accuracy: venv
+	@$(PYTHON) -m bench.accuracy $(ARGS)
+
+dist:
+	rm -rf dist
+	$(MAKE) $(addprefix archive-,$(PLATFORMS))
+	cd dist && shasum -a 256 qtool-* > SHA256SUMS
+
+archive-%: NAME = qtool-$(VERSION)-$*
+archive-%:
+	GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*)) $(GOBUILD) -o dist/$(NAME)/ ./cmd/qtool
+	cp -R LICENSE README.md docs dist/$(NAME)/
+	cd dist && $(if $(filter windows-%,$*),zip -qr $(NAME).zip,tar -czf $(NAME).tar.gz) $(NAME)
+	rm -r dist/$(NAME)
+
+# Unpacks this machine's archive outside the checkout, and quantizes the demo there with an empty environment.
+dist-check: HOST = $(shell go env GOOS)-$(shell go env GOARCH)
+dist-check:
+	$(MAKE) archive-$(HOST)
+	scratch=$$(mktemp -d) && trap 'rm -r "$$scratch"' EXIT && \
+	tar -xzf dist/qtool-$(VERSION)-$(HOST).tar.gz -C "$$scratch" --strip-components 1 && \
+	cp demo/* "$$scratch" && cd "$$scratch" && \
+	env -i ./qtool --version | grep -F '$(VERSION)' && \
+	env -i ./qtool quantize fashion.onnx --data calib.npz -o int8.onnx && \
+	env -i ./qtool compare fashion.onnx int8.onnx --data eval.npz --min-sqnr 20

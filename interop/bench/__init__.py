@@ -1,0 +1,1 @@
+"""Benchmarks of qtool beside other quantizers. They print Markdown."""

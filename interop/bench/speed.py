@@ -1,0 +1,198 @@
+"""Time and memory of qtool's commands, beside ONNX Runtime's in the same run."""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bench.measure import Cost, Row, print_setting, print_table, process, ratio, seconds
+from harness import graphs, ort, peers, zoo
+from harness.arrays import Feed, save_feeds
+from harness.binary import Qtool
+from harness.paths import cached
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A model with a number of samples."""
+
+    name: str
+    count: int
+    split: str = "eval"
+    samples: zoo.Samples | None = None
+    """In place of the model's own."""
+
+    def __str__(self) -> str:
+        return f"{self.name}, {self.count}" + " x 128 tokens" * (self.samples is zoo.FULL_LENGTH_TEXT)
+
+    @property
+    def model(self) -> Path:
+        return zoo.MODELS[self.name].path
+
+    @property
+    def source(self) -> zoo.Samples:
+        return self.samples or zoo.MODELS[self.name].data
+
+    def data(self, count: int | None = None) -> Path:
+        folder = self.source.folder(self.split, count or self.count)
+        # Reading it checks its length, and puts it in the page cache for whichever tool runs first.
+        if sum(1 for path in folder.iterdir() if path.read_bytes()) != (count or self.count):
+            raise ValueError(f"{folder} has too few samples")
+        return folder
+
+
+RESNET18 = Workload("resnet18", 125, "calib")
+SENTENCES = Workload("minilm", 128, "calib")
+RESNET50 = Workload("resnet50", 250)
+MOBILENET = Workload("mobilenetv2_random", 250)
+PASSAGES = Workload("minilm", 128, samples=zoo.FULL_LENGTH_TEXT)
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Each public method prints one table."""
+
+    qtool: Qtool
+    scratch: Path
+    models: Sequence[str] | None
+    repeat: int
+
+    def quantize(self) -> None:
+        def row(work: Workload) -> Row:
+            # The peer's pre-processing is not charged to it.
+            clean = cached(f"peers/clean/{work.name}.onnx", lambda path: peers.pre_process(work.model, path))
+            theirs = self._best(sys.executable, "-m", "harness.peers", clean, work.data(), self.scratch / "peer.onnx")
+            ours = self._qtool("quantize", work.model, "--data", work.data(), "-o", self.scratch / "ours.onnx")
+            return work, ours, theirs, ratio(theirs.seconds, ours.seconds), ratio(ours.mebibytes, theirs.mebibytes)
+
+        headers = ["Model, samples", "qtool quantize", "quantize_static, MinMax", "Speed-up", "Memory"]
+        workloads = self._chosen(RESNET18, SENTENCES, RESNET50, MOBILENET, PASSAGES)
+        print_table("Quantizing, as whole processes", headers, map(row, workloads))
+
+    def engine(self) -> None:
+        def row(work: Workload) -> Row:
+            ours, integer = self._throughput(work.model, work), self._throughput(self._quantized(work), work)
+            feeds = work.source.feeds(work.split, work.count)
+            theirs = max(_onnxruntime_throughput(work.model, feeds) for _ in range(self.repeat))
+            return work, f"{ours:.1f}", f"{theirs:.1f}", ratio(ours, theirs), f"{integer:.1f}", ratio(integer, ours)
+
+        headers = ["Model, samples", "qtool, float", "ONNX Runtime, float", "Ratio", "qtool, int8", "int8 to float"]
+        workloads = self._chosen(Workload("resnet50", 100), MOBILENET, PASSAGES)
+        print_table("Samples a second on all cores, after start-up", headers, map(row, workloads))
+
+    def compare(self) -> None:
+        def row(work: Workload) -> Row:
+            calibrate, compare = self._calibrate_and_compare(work, work.count)
+            return work, calibrate, compare, ratio(compare.seconds, calibrate.seconds)
+
+        headers = ["Model, samples", "calibrate", "compare", "Time"]
+        print_table("Comparing, in all three views", headers, map(row, self._chosen(RESNET18, MOBILENET, PASSAGES)))
+
+    def samples(self) -> None:
+        def rows(work: Workload) -> Iterator[Row]:
+            few, many = (self._calibrate_and_compare(work, count) for count in (work.count // 10, work.count))
+            for command, small, large in zip(("calibrate", "compare"), few, many, strict=True):
+                yield work, command, *_growth(small, large)
+
+        headers = ["Model, samples", "Command", "A tenth", "All", "Time", "Memory"]
+        print_table("Ten times the samples", headers, (row for work in self._chosen(MOBILENET) for row in rows(work)))
+
+    def nodes(self) -> None:
+        few, many = self._prepare_and_convert(5000), self._prepare_and_convert(50000)
+        rows = zip(("prepare", "convert"), few, many, strict=True)
+        headers = ["Command", "5,000 nodes", "50,000 nodes", "Time", "Memory"]
+        print_table("Ten times the nodes", headers, ((name, *_growth(small, large)) for name, small, large in rows))
+
+    def _chosen(self, *workloads: Workload) -> list[Workload]:
+        return [work for work in workloads if not self.models or work.name in self.models]
+
+    def _best(self, *command: object) -> Cost:
+        return min((process(*command) for _ in range(self.repeat)), key=lambda cost: cost.seconds)
+
+    def _qtool(self, *arguments: object) -> Cost:
+        return self._best(self.qtool.path, *arguments)
+
+    def _quantized(self, work: Workload) -> Path:
+        output = self.scratch / f"{work.name}.int8.onnx"
+        if not output.exists():
+            self.qtool("quantize", work.model, "--data", work.data(8), "-o", output)
+        return output
+
+    def _throughput(self, model: Path, work: Workload) -> float:
+        """A short run's time is taken off, since loading is not in ONNX Runtime's figure either."""
+        counts = (2 * ort.CORES, work.count)
+        short, long = (self._qtool("run", model, "--data", work.data(n), "-o", self.scratch / "y.npz") for n in counts)
+        return (counts[1] - counts[0]) / (long.seconds - short.seconds)
+
+    def _calibrate_and_compare(self, work: Workload, count: int) -> tuple[Cost, Cost]:
+        prepared, data = self.scratch / "prepared.onnx", ("--data", work.data(count))
+        self.qtool("prepare", work.model, "--data", work.data(8), "-o", prepared)
+        calibrate = self._qtool("calibrate", prepared, *data, "-o", self.scratch / "stats")
+        return calibrate, self._qtool("compare", work.model, self._quantized(work), *data)
+
+    def _prepare_and_convert(self, nodes: int) -> tuple[Cost, Cost]:
+        rng = np.random.default_rng(0)
+        model = cached(f"models/residual-{nodes}.onnx", lambda path: _residual_chain(nodes, path))
+        data = save_feeds(self.scratch / f"data-{nodes}", graphs.uniform_feeds(rng, 2, x0=(1, 16, 4, 4)))
+        prepared, stats = self.scratch / "prepared.onnx", self.scratch / "stats"
+        prepare = self._qtool("prepare", model, "-o", prepared)
+        self.qtool("calibrate", prepared, "--data", data, "-o", stats)
+        return prepare, self._qtool("convert", prepared, "--stats", stats, "-o", self.scratch / "ours.onnx")
+
+
+def _growth(small: Cost, large: Cost) -> Row:
+    return small, large, ratio(large.seconds, small.seconds), ratio(large.mebibytes, small.mebibytes)
+
+
+def _onnxruntime_throughput(model: Path, feeds: Sequence[Feed]) -> float:
+    """Return the better of all cores on each sample and one sample on each core."""
+
+    def measure(threads: int) -> float:
+        session = ort.session(model, threads=threads)
+        with ThreadPoolExecutor(ort.CORES // threads) as pool:
+
+            def run(batch: Sequence[Feed]) -> None:
+                list(pool.map(lambda feed: session.run(None, feed), batch))
+
+            run(feeds[: 2 * ort.CORES])
+            return len(feeds) / seconds(lambda: run(feeds))
+
+    return max(measure(1), measure(ort.CORES))
+
+
+def _residual_chain(nodes: int, path: Path) -> None:
+    """Write blocks of Conv, BatchNormalization, Add and Relu, with weights small enough that values stay finite."""
+    rng, blocks = np.random.default_rng(0), nodes // 4
+    body = "".join(
+        f"""c{i} = Conv(x{i}, w{i}) n{i} = BatchNormalization(c{i}, ones, zeros, zeros, ones)
+            s{i} = Add(n{i}, x{i}) x{i + 1} = Relu(s{i}) """
+        for i in range(blocks)
+    )
+    constants = {f"w{i}": graphs.weights(rng, 16, 16, 1, 1) / 200 for i in range(blocks)}
+    text = f"g (float[1, 16, 4, 4] x0) => (float[1, 16, 4, 4] x{blocks}) {{ {body} }}"
+    graphs.save(graphs.parse(text, opset=17, ir_version=8, ones=np.ones(16), zeros=np.zeros(16), **constants), path)
+
+
+def main() -> None:
+    sections = ["quantize", "engine", "compare", "samples", "nodes"]
+    parser = argparse.ArgumentParser(prog="python -m bench.speed", description=__doc__)
+    parser.add_argument("--sections", nargs="+", choices=sections, default=sections)
+    parser.add_argument("--models", nargs="+", choices=["resnet18", "resnet50", "mobilenetv2_random", "minilm"])
+    parser.add_argument("--repeat", type=int, default=1, help="keep the quickest of this many runs")
+    options = parser.parse_args()
+
+    qtool = Qtool.build()
+    print_setting(qtool)
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(qtool, Path(scratch), options.models, options.repeat)
+        for section in options.sections:
+            getattr(bench, section)()
+
+
+if __name__ == "__main__":
+    main()
