@@ -1,0 +1,160 @@
+package numsuite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"qtool/internal/dataset"
+	"qtool/internal/ir"
+	"qtool/internal/kernels"
+	"qtool/internal/tensor"
+)
+
+// PoorSQNR is the SQNR under which an output is unlikely to be of use.
+const PoorSQNR = 15.0
+
+// Output compares one output of the two models.
+type Output struct {
+	Name string `json:"name"`
+	Metrics
+	Flags []Flag `json:"flags"`
+}
+
+// Poor reports whether the user should be warned of the output.
+func (o Output) Poor() bool {
+	return o.SQNR < PoorSQNR || slices.ContainsFunc(o.Flags, func(f Flag) bool { return f.Kind != SmallScale })
+}
+
+// CompareOutputs runs both models on data, which feeds ref, and measures each numeric output.
+func CompareOutputs(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, jobs int) ([]Output, error) {
+	r, err := Compare(ctx, ref, cand, data, Options{Jobs: jobs})
+	if err != nil {
+		return nil, err
+	}
+	return r.Outputs, nil
+}
+
+// counterparts returns the index in others of each value: by name, or by position when no name is shared.
+// It is -1 for a value that has none.
+func counterparts(values, others []*ir.Value) []int {
+	indices := make([]int, len(values))
+	for i, v := range values {
+		indices[i] = slices.IndexFunc(others, func(o *ir.Value) bool { return o.Name == v.Name })
+	}
+	if len(values) == len(others) && !slices.ContainsFunc(indices, func(i int) bool { return i >= 0 }) {
+		for i := range indices {
+			indices[i] = i
+		}
+	}
+	return indices
+}
+
+// ports says which of the reference's inputs and outputs are which of the candidate's.
+type ports struct {
+	ref, cand *ir.Graph
+	// feeds has the reference's index for each of the candidate's inputs.
+	feeds []int
+	// outputs has the candidate's index for each of the reference's outputs, or -1.
+	outputs []int
+}
+
+func matchPorts(ref, cand *ir.Graph) (*ports, error) {
+	p := &ports{ref, cand, counterparts(cand.Feeds(), ref.Feeds()), counterparts(ref.Outputs(), cand.Outputs())}
+	if i := slices.Index(p.feeds, -1); i >= 0 {
+		return nil, fmt.Errorf("the candidate has an input %q and the reference has not", cand.Feeds()[i].Name)
+	}
+	if !slices.ContainsFunc(p.outputs, func(i int) bool { return i >= 0 }) {
+		return nil, errors.New("the two models have no output in common")
+	}
+	return p, nil
+}
+
+// feed turns the reference's inputs into those of a model with the given ones, the candidate's first.
+func (p *ports) feed(refFeed []*tensor.Tensor, inputs []*ir.Value) []*tensor.Tensor {
+	feed := make([]*tensor.Tensor, len(p.feeds))
+	for i, from := range p.feeds {
+		feed[i] = refFeed[from]
+		if want := inputs[i].Type.Elem; want.IsFloat() && feed[i].Type.IsFloat() || want.IsInteger() && feed[i].Type.IsInteger() {
+			feed[i] = tensor.Cast(feed[i], want)
+		}
+	}
+	return feed
+}
+
+// outputTally sums one output over samples.
+type outputTally struct {
+	tally
+	parts parts
+	// misshapen counts the samples in which the output's shape differed, and example gives the first such shapes.
+	misshapen int
+	example   string
+}
+
+// manyClasses is the length beyond which most of a Softmax's probabilities are expected to round to zero.
+const manyClasses = 16
+
+// measureOutputs compares one sample's outputs, and returns the function that adds them to totals.
+func (p *ports) measureOutputs(sample int, want, got []*tensor.Tensor, totals []outputTally) func() {
+	var records []func()
+	for i, j := range p.outputs {
+		if j < 0 || !tensor.Castable(want[i].Type) || !tensor.Castable(got[j].Type) {
+			continue
+		}
+		t, shape := &totals[i], want[i].Shape
+		if !slices.Equal(shape, got[j].Shape) {
+			example := fmt.Sprintf("%v in the reference and %v in the candidate", shape, got[j].Shape)
+			records = append(records, func() {
+				if t.misshapen++; t.misshapen == 1 {
+					t.example = example
+				}
+			})
+			continue
+		}
+		a, b, axes := want[i].Floats(), got[j].Floats(), len(shape)
+		if axes > 0 && shape[axes-1] > manyClasses && p.ref.Outputs()[i].Producer().Is("Softmax") {
+			axes--
+		}
+		var d kernels.Differences
+		d.Compare(a, b)
+		split := splitParts(a, b, shape, axes)
+		records = append(records, func() {
+			t.add(sample, d)
+			t.parts.add(split)
+		})
+	}
+	return all(records)
+}
+
+func all(records []func()) func() {
+	return func() {
+		for _, record := range records {
+			record()
+		}
+	}
+}
+
+// results returns the figures of the outputs that could be compared, and a note on each of the others.
+func (p *ports) results(totals []outputTally, data *dataset.Set) (outputs []Output, notes []string, err error) {
+	for i, v := range p.ref.Outputs() {
+		t := &totals[i]
+		m := t.metrics(data)
+		switch {
+		case p.outputs[i] < 0:
+			notes = append(notes, fmt.Sprintf("the candidate has no output %q", v.Name))
+		case t.misshapen > 0:
+			notes = append(notes, fmt.Sprintf("output %q is left out of %d of the samples, where its shape differs: %s", v.Name, t.misshapen, t.example))
+		case m == nil:
+			notes = append(notes, fmt.Sprintf("output %q holds no numbers to compare", v.Name))
+		}
+		if m != nil {
+			flags := append(append([]Flag{}, nonFiniteFlags(m)...), t.parts.flags(m.SQNR)...)
+			outputs = append(outputs, Output{v.Name, *m, flags})
+		}
+	}
+	if outputs == nil {
+		return nil, nil, fmt.Errorf("no output can be compared: %s", notes[0])
+	}
+	return outputs, notes, nil
+}

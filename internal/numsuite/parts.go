@@ -1,0 +1,175 @@
+package numsuite
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+
+	"qtool/internal/text"
+)
+
+// Flag is a fault that the figures of a whole tensor can hide.
+type Flag struct {
+	Kind string `json:"kind"`
+	// Message is a clause that follows the tensor's name.
+	Message string `json:"message"`
+	// Channels are indices along Axis.
+	Axis     *int  `json:"axis,omitempty"`
+	Channels []int `json:"channels,omitempty"`
+}
+
+// The kinds of flag.
+const (
+	DeadChannels = "dead-channels"
+	SmallScale   = "small-scale"
+	NonFinite    = "non-finite"
+	Saturation   = "saturation"
+)
+
+const (
+	// longestAxis bounds the memory of the figures for each channel.
+	longestAxis = 4096
+	// fewestValues is the least that a channel must have held before it is judged.
+	fewestValues = 8
+	// A part is small when its power is this many decibels under the largest's, and harmed when its SQNR is
+	// under PoorSQNR and harmGap under the whole tensor's.
+	smallGap, harmGap = 25.0, 10.0
+)
+
+// span is the smallest and largest of some values.
+type span struct{ lo, hi float32 }
+
+func (s *span) include(v span) {
+	if v.lo < s.lo {
+		s.lo = v.lo
+	}
+	if v.hi > s.hi {
+		s.hi = v.hi
+	}
+}
+
+// part sums one channel.
+type part struct {
+	signal, noise float64
+	count         int
+	want, got     span
+}
+
+func newParts(n int) []part {
+	none := span{math.MaxFloat32, -math.MaxFloat32}
+	return slices.Repeat([]part{{want: none, got: none}}, n)
+}
+
+// parts holds an output's channels along every axis that might be its channel axis; the others are nil.
+type parts [][]part
+
+// splitParts sums one sample along each axis after the batch's, up to but not including end.
+func splitParts(want, got []float32, shape []int, end int) parts {
+	p, inner := make(parts, len(shape)), len(want)
+	for axis, size := range shape[:end] {
+		if inner == 0 {
+			break
+		}
+		if inner /= size; size > 1 && size <= longestAxis && (axis > 0 || len(shape) == 1) {
+			p[axis] = sumAlong(want, got, size, inner)
+		}
+	}
+	return p
+}
+
+func sumAlong(want, got []float32, size, inner int) []part {
+	channels := newParts(size)
+	for start, k := 0, 0; start < len(want); start += inner {
+		c := &channels[k]
+		for i, x := range want[start : start+inner] {
+			y := got[start+i]
+			if e := float64(x) - float64(y); e-e == 0 {
+				c.signal, c.noise, c.count = c.signal+float64(x)*float64(x), c.noise+e*e, c.count+1
+				c.want.include(span{x, x})
+				c.got.include(span{y, y})
+			}
+		}
+		if k++; k == size {
+			k = 0
+		}
+	}
+	return channels
+}
+
+// add includes a sample. An axis whose length varies holds positions rather than channels, and is dropped.
+func (p *parts) add(sample parts) {
+	if *p == nil {
+		*p = sample
+		return
+	}
+	for axis, channels := range *p {
+		if len(sample) != len(*p) || len(sample[axis]) != len(channels) {
+			(*p)[axis] = nil
+			continue
+		}
+		for i, s := range sample[axis] {
+			c := &channels[i]
+			c.signal, c.noise, c.count = c.signal+s.signal, c.noise+s.noise, c.count+s.count
+			c.want.include(s.want)
+			c.got.include(s.got)
+		}
+	}
+}
+
+// flags finds the channels that died and those drowned by larger ones, in a tensor of the given SQNR.
+func (p parts) flags(whole float64) []Flag {
+	var flags []Flag
+	dead := func(c part, _ float64) bool { return c.want.hi > c.want.lo && c.got.hi == c.got.lo }
+	if axis, found := p.most(dead); found != nil {
+		flags = append(flags, channelFlag(DeadChannels, axis, found, len(p[axis]), "constant in the candidate but not in the reference"))
+	}
+	drowned := func(c part, largest float64) bool {
+		return c.signal > 0 && Decibels(largest, c.signal) > smallGap && Decibels(c.signal, c.noise) < min(PoorSQNR, whole-harmGap)
+	}
+	if axis, found := p.most(drowned); found != nil {
+		var signal, noise float64
+		for _, i := range found {
+			signal, noise = signal+p[axis][i].signal, noise+p[axis][i].noise
+		}
+		state := fmt.Sprintf("on a much smaller scale than the rest, with an SQNR of %.1f dB", Decibels(signal, noise))
+		flags = append(flags, channelFlag(SmallScale, axis, found, len(p[axis]), state))
+	}
+	return flags
+}
+
+// most returns the axis with the largest share of faulty channels, and those channels.
+func (p parts) most(faulty func(c part, largestSignal float64) bool) (axis int, found []int) {
+	for a, channels := range p {
+		var largest float64
+		for _, c := range channels {
+			largest = max(largest, c.signal)
+		}
+		var here []int
+		for i, c := range channels {
+			if c.count >= fewestValues && faulty(c, largest) {
+				here = append(here, i)
+			}
+		}
+		if here != nil && (found == nil || len(here)*len(p[axis]) > len(found)*len(channels)) {
+			axis, found = a, here
+		}
+	}
+	return axis, found
+}
+
+func channelFlag(kind string, axis int, channels []int, of int, state string) Flag {
+	names := make([]string, len(channels))
+	for i, c := range channels {
+		names[i] = strconv.Itoa(c)
+	}
+	message := fmt.Sprintf("has %d of %d channels along axis %d (%s) %s", len(channels), of, axis, text.Some(names, 4), state)
+	return Flag{Kind: kind, Message: message, Axis: &axis, Channels: channels}
+}
+
+func nonFiniteFlags(m *Metrics) []Flag {
+	if m == nil || m.NonFinite == 0 {
+		return nil
+	}
+	return []Flag{{Kind: NonFinite, Message: "is NaN or infinite in one model only, in " + text.Count(int(m.NonFinite), "element")}}
+}
