@@ -17,22 +17,11 @@ func init() {
 }
 
 func buildConstant(s *Spec) (Kernel, error) {
-	if len(s.Node.Attrs) != 1 {
-		return nil, errors.New("needs exactly one attribute")
+	value := s.Node.ConstantValue()
+	if value == nil || value.Type.Size() == 0 {
+		return nil, errors.New("needs exactly one attribute, which holds numbers")
 	}
-	var value *tensor.Tensor
-	switch name := s.Node.Attrs[0].Name; name {
-	case "value":
-		value = attr[*tensor.Tensor](s, name, nil)
-	case "value_float":
-		value = tensor.Scalar(s.Float(name, 0))
-	case "value_floats":
-		value = tensor.Vector(attr[[]float32](s, name, nil)...)
-	case "value_int":
-		value = tensor.Scalar(attr[int64](s, name, 0))
-	case "value_ints":
-		value = tensor.Vector(attr[[]int64](s, name, nil)...)
-	}
+	s.Ignore(s.Node.Attrs[0].Name)
 	return func(c *Call) error {
 		c.Out[0] = value
 		return nil
