@@ -1,7 +1,11 @@
 package cli
 
 import (
+	"errors"
+	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -9,8 +13,11 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"qtool/internal/atomicfile"
+	"qtool/internal/calibrate"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
+	"qtool/internal/observe"
 )
 
 // dataFlags are the flags of every command that takes --data.
@@ -40,7 +47,38 @@ func (d *dataFlags) open(cmd *cobra.Command, m *ir.Model) (*dataset.Set, error) 
 	if err != nil || d.path == "" {
 		return nil, err
 	}
-	return dataset.Open(d.path, m.Graph.Feeds(), opts)
+	data, err := dataset.Open(d.path, m.Graph.Feeds(), opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := protectInputs(cmd, slices.Concat(data.Files(), slices.Collect(maps.Values(opts.Constants)))); err != nil {
+		return nil, errors.Join(err, data.Close())
+	}
+	return data, nil
+}
+
+// outputFlags are the flags by which any command names a file to write.
+var outputFlags = []string{"output", "json", "html", "csv"}
+
+// protectInputs refuses to let the command write over one of the files.
+func protectInputs(cmd *cobra.Command, files []string) error {
+	for _, name := range outputFlags {
+		if flag := cmd.Flags().Lookup(name); flag != nil && atomicfile.IsOneOf(flag.Value.String(), files) {
+			return fmt.Errorf("%s is an input, and is never overwritten; choose another output", flag.Value)
+		}
+	}
+	return nil
+}
+
+// calibrate gathers statistics, with a progress bar and warnings about the data.
+func (d *dataFlags) calibrate(cmd *cobra.Command, m *ir.Model, targets []observe.Target, data *dataset.Set) (*observe.Stats, error) {
+	step, done := newProgress(cmd, "calibrating", data.Len())
+	defer done()
+	warn := func(message string) {
+		done()
+		warnf(cmd, "%s", message)
+	}
+	return calibrate.Run(cmd.Context(), m, targets, data, calibrate.Options{Jobs: d.jobs, Progress: step, Warn: warn})
 }
 
 func (d *dataFlags) options(cmd *cobra.Command) (dataset.Options, error) {

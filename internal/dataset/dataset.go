@@ -101,6 +101,9 @@ func (s *Set) read(i int, b *buffers) (feed []*tensor.Tensor, err error) {
 	return s.source.read(s.pick(i), b)
 }
 
+// Files lists the files that hold the data, whether or not their samples are in this subset.
+func (s *Set) Files() []string { return append([]string{s.source.path}, s.source.files...) }
+
 // Close releases the files of s and of every subset of it.
 func (s *Set) Close() error {
 	if s == nil || s.source.close == nil {

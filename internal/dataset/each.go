@@ -14,11 +14,8 @@ import (
 // called after each sample, never concurrently. The error returned is that of the earliest sample that failed.
 // Samples that cannot be read are left out if the set was opened with SkipUnreadable.
 func (s *Set) Each(ctx context.Context, jobs int, progress func(), newWorker func() func(i int, feed []*tensor.Tensor) error) error {
-	if jobs <= 0 {
-		jobs = runtime.GOMAXPROCS(0)
-	}
 	l := &loop{set: s, progress: progress, end: s.Len()}
-	workers := make([]func(int, []*tensor.Tensor) error, min(jobs, s.Len()))
+	workers := make([]func(int, []*tensor.Tensor) error, min(cores(jobs), s.Len()))
 	for i := range workers {
 		workers[i] = newWorker()
 	}
@@ -34,6 +31,16 @@ func (s *Set) Each(ctx context.Context, jobs int, progress func(), newWorker fun
 		return fmt.Errorf("%s: none of the samples can be read", s.source.path)
 	}
 	return l.err
+}
+
+// Threads returns the number of cores that each of Each's workers has to itself: 1 unless there are few samples.
+func (s *Set) Threads(jobs int) int { return max(1, min(cores(jobs), cores(0))/max(1, s.Len())) }
+
+func cores(jobs int) int {
+	if jobs <= 0 {
+		return runtime.GOMAXPROCS(0)
+	}
+	return jobs
 }
 
 // loop is the state that the workers of one Each share.

@@ -31,6 +31,9 @@ func (r run) whole() bool { return r.First == 0 && r.End == r.Total }
 // Tensor returns a value's statistics, or nil if no sample reached it.
 func (s *Stats) Tensor(name string) *Tensor { return s.tensors[name] }
 
+// Len returns the number of values that have statistics.
+func (s *Stats) Len() int { return len(s.tensors) }
+
 // Cover records which samples s was made from, so that Merge can tell when some are given twice.
 // checksum is the sum of their hashes.
 func (s *Stats) Cover(part dataset.Part, checksum uint64) {

@@ -1,0 +1,137 @@
+package calibrate
+
+import (
+	"fmt"
+	"math"
+
+	"qtool/internal/dataset"
+	"qtool/internal/ir"
+	"qtool/internal/kernels"
+	"qtool/internal/observe"
+	"qtool/internal/tensor"
+	"qtool/internal/text"
+)
+
+// fewRows is the number of examples below which no range can be trusted.
+const fewRows = 8
+
+// Ranges are still growing when at least half of them end this much wider than at each checkpoint.
+var checkpoints = [...]struct{ share, growth float64 }{{0.5, 1.5}, {0.9, 1.05}, {1, 1}}
+
+// notes are what one worker saw of the data. They depend on order, so they never reach the statistics.
+type notes struct {
+	samples, rows int
+	firstHash     uint64
+	differ        bool
+	// nonFinite counts the samples with NaN or an infinity; the first is firstBad, in input badInput.
+	nonFinite, firstBad, badInput int
+
+	total int
+	// ranges holds the extremes of each target at each checkpoint, of which reached have been passed.
+	ranges  [][len(checkpoints)][2]float32
+	reached int
+}
+
+func newNotes(targets, total int) notes {
+	return notes{total: total, ranges: make([][len(checkpoints)][2]float32, targets)}
+}
+
+// reach records the ranges at the checkpoints that lie before sample i. A worker's samples come in rising order.
+func (n *notes) reach(i int, o *observe.Observer) {
+	for ; n.reached < len(checkpoints) && i >= int(checkpoints[n.reached].share*float64(n.total)); n.reached++ {
+		for target := range n.ranges {
+			r := &n.ranges[target][n.reached]
+			r[0], r[1] = o.Extremes(target)
+		}
+	}
+}
+
+func (n *notes) look(i int, feed []*tensor.Tensor, hash uint64, padding *dataset.Padding) {
+	if n.samples == 0 {
+		n.firstHash = hash
+	}
+	n.samples++
+	n.differ = n.differ || hash != n.firstHash
+	if n.rows++; len(feed) > 0 && feed[0].Rank() > 0 {
+		n.rows += max(feed[0].Shape[0]-1, 0)
+	}
+	for input, t := range feed {
+		if allFinite(padding.Strip(t)) {
+			continue
+		}
+		if n.nonFinite++; n.nonFinite == 1 {
+			n.firstBad, n.badInput = i, input
+		}
+		return
+	}
+}
+
+// allFinite lets -Inf pass, which is how masks are written.
+func allFinite(t *tensor.Tensor) bool {
+	if !t.Type.IsFloat() || !tensor.Castable(t.Type) {
+		return true
+	}
+	return kernels.NextOutside(t.Floats(), float32(math.Inf(-1)), math.MaxFloat32) == t.Len()
+}
+
+// review returns warnings about the data as a whole.
+func review(workers []*worker, inputs []*ir.Value, data *dataset.Set) (warnings []string) {
+	var all notes
+	for _, w := range workers {
+		w.notes.reach(data.Len(), w.observer)
+		all.merge(&w.notes)
+	}
+	if all.samples == 0 || len(inputs) == 0 {
+		return nil
+	}
+	if all.rows*data.Part().Total < fewRows*data.Len() {
+		warnings = append(warnings, fmt.Sprintf("only %s: the ranges may be too narrow for other data; about 100 are usual",
+			text.Count(all.samples*data.Part().Total/data.Len(), "sample")))
+	}
+	if all.samples > 1 && !all.differ {
+		warnings = append(warnings, fmt.Sprintf("all %d samples are equal", all.samples))
+	}
+	if all.nonFinite > 0 {
+		warnings = append(warnings, fmt.Sprintf("NaN or infinity in %s, first in input %q of %s; only finite values are observed",
+			text.Count(all.nonFinite, "sample"), inputs[all.badInput].Name, data.Name(all.firstBad)))
+	}
+	if growing := all.growing(); all.samples >= 2*fewRows && growing > 0 && 2*growing >= len(all.ranges) {
+		warnings = append(warnings, fmt.Sprintf("%d of %d ranges were still growing in the last tenth of the samples; "+
+			"use more samples, or check that the last ones are like the rest", growing, len(all.ranges)))
+	}
+	return warnings
+}
+
+func (n *notes) merge(other *notes) {
+	if other.samples == 0 {
+		return
+	}
+	if n.samples == 0 {
+		*n = *other
+		return
+	}
+	n.samples += other.samples
+	n.rows += other.rows
+	n.differ = n.differ || other.differ || n.firstHash != other.firstHash
+	if other.nonFinite > 0 && (n.nonFinite == 0 || other.firstBad < n.firstBad) {
+		n.firstBad, n.badInput = other.firstBad, other.badInput
+	}
+	n.nonFinite += other.nonFinite
+	for target := range n.ranges {
+		for c, r := range other.ranges[target] {
+			mine := &n.ranges[target][c]
+			mine[0], mine[1] = min(mine[0], r[0]), max(mine[1], r[1])
+		}
+	}
+}
+
+func (n *notes) growing() (count int) {
+	width := func(r [2]float32) float64 { return max(float64(r[1]), 0) - min(float64(r[0]), 0) }
+	for _, ranges := range n.ranges {
+		final := width(ranges[len(ranges)-1])
+		if final > checkpoints[0].growth*width(ranges[0]) && final > checkpoints[1].growth*width(ranges[1]) {
+			count++
+		}
+	}
+	return count
+}
