@@ -1,0 +1,169 @@
+package kernels
+
+// Epilogue is what is done to a result before it is stored, in the order of the fields.
+type Epilogue struct {
+	// Bias has one value for each column of a product, or each output channel of a convolution.
+	Bias []float32
+	// Residual is laid out like the result, and is added to it. It must not overlap the result.
+	Residual []float32
+	Clamp    bool
+	Lo, Hi   float32
+}
+
+// Product is C = A*B. Every element is summed in the same order whatever the number of threads.
+type Product struct {
+	A, B Matrix
+	// Packed, if set, is Pack(B), and then B.Data is not read.
+	Packed *Packed
+	C      []float32
+	// Stride is the distance between the rows of C; 0 means B.Cols.
+	Stride int
+	// Accumulate adds the product to what C holds.
+	Accumulate bool
+	Epilogue
+
+	// A convolution has its bias by row, and len(taps) rows of B for each RowStride.
+	rowBias []float32
+	taps    []int
+}
+
+// workPerThread is the number of multiplications below which waking another thread costs more than it saves.
+const workPerThread = 1 << 21
+
+// Run computes the product. On one thread it allocates nothing once warm.
+func (p Product) Run(threads int) {
+	if p.Stride == 0 {
+		p.Stride = p.B.Cols
+	}
+	if p.A.Rows == 0 || p.B.Cols == 0 {
+		return
+	}
+	p.check()
+	threads = min(threads, p.A.Rows*p.A.Cols*p.B.Cols/workPerThread)
+	if threads > 1 {
+		p.runParallel(threads)
+	} else {
+		p.runPart(0, p.A.Rows, 0, p.B.Cols)
+	}
+}
+
+func (p *Product) check() {
+	rows, cols := p.A.Rows, p.B.Cols
+	if p.A.Cols != p.B.Rows || p.Packed != nil && (p.Packed.rows != p.B.Rows || p.Packed.cols != cols) {
+		panic("kernels: the sizes of a product's operands do not match")
+	}
+	p.A.check()
+	if p.Packed == nil && p.taps == nil {
+		p.B.check()
+	}
+	Matrix{p.C, rows, cols, p.Stride, 1}.check()
+	for _, addend := range [...]Matrix{{p.Residual, rows, cols, p.Stride, 1}, Dense(p.Bias, 1, cols), Dense(p.rowBias, rows, 1)} {
+		if len(addend.Data) > 0 {
+			addend.check()
+		}
+	}
+}
+
+// runParallel shares out columns if there are enough, since then no thread repeats another's packing.
+func (p Product) runParallel(threads int) {
+	shape, rows, cols := tilings[active], p.A.Rows, p.B.Cols
+	if panels := divideUp(cols, shape.width); panels >= 4*threads || cols > rows {
+		Parallel(threads, panels, func(_, lo, hi int) { p.runPart(0, rows, lo*shape.width, min(hi*shape.width, cols)) })
+		return
+	}
+	Parallel(threads, divideUp(rows, shape.rows), func(_, lo, hi int) { p.runPart(lo*shape.rows, min(hi*shape.rows, rows), 0, cols) })
+}
+
+// runPart computes a rectangle of C, one cache-sized block of B at a time.
+func (p *Product) runPart(rowLo, rowHi, colLo, colHi int) {
+	if p.A.Cols == 0 {
+		p.finishEmpty()
+		return
+	}
+	w := acquireWorkspace()
+	defer w.release()
+	shape, total := tilings[active], p.A.Cols
+	depth := divideUp(total, divideUp(total, maxDepth))
+	panels := divideUp(colHi-colLo, shape.width)
+	span := shape.width * divideUp(panels, divideUp(panels, shape.block/max(depth, 64)/shape.width))
+	for col := colLo; col < colHi; col += span {
+		for k := 0; k < total; k += depth {
+			at := block{k, min(depth, total-k), col, min(span, colHi-col)}
+			p.multiplyBlock(w, at, p.panelsOf(w, at), rowLo, rowHi)
+		}
+	}
+}
+
+// finishEmpty handles a product without terms, which is its epilogue alone.
+func (p *Product) finishEmpty() {
+	t := tile{c: p.C, cStride: p.Stride, accumulate: p.Accumulate, rowBias: p.rowBias, colBias: p.Bias,
+		residual: p.Residual, clamp: p.Clamp, lo: p.Lo, hi: p.Hi}
+	for r := range p.A.Rows {
+		for col := range p.B.Cols {
+			t.finish(r, col, []float32{0})
+		}
+	}
+}
+
+// panelSet is a block of B in panels, and the distance from each of them to the one that is needed next.
+type panelSet struct {
+	data         []float32
+	stride, next int
+}
+
+func (p *Product) panelsOf(w *workspace, at block) panelSet {
+	width := tilings[active].width
+	count := divideUp(at.cols, width)
+	if p.Packed == nil {
+		size := count * at.depth * width
+		set := panelSet{data: aligned(sized(&w.panels, size+lineWords), size), stride: at.depth * width}
+		w.pack(set.data, set.stride, &p.B, p.taps, at)
+		return set
+	}
+	set := panelSet{data: p.Packed.panels[at.col*p.B.Rows+at.k*width:], stride: p.B.Rows * width, next: at.depth * width}
+	if at.k+at.depth == p.B.Rows {
+		set.next = count*set.stride - at.k*width
+	}
+	return set
+}
+
+// multiplyBlock takes a few rows of A at a time across all the panels of a block. Meanwhile it prefetches
+// whichever operand holds the weights, since those come from main memory.
+func (p *Product) multiplyBlock(w *workspace, at block, b panelSet, rowLo, rowHi int) {
+	shape, last := tilings[active], at.k+at.depth == p.A.Cols
+	t := tile{cStride: p.Stride, rows: shape.rows, depth: at.depth, accumulate: p.Accumulate || at.k > 0,
+		clamp: last && p.Clamp, lo: p.Lo, hi: p.Hi}
+	for row := rowLo; row < rowHi; row += t.rows {
+		for t.rows > rowHi-row {
+			t.rows /= 2
+		}
+		t.a, t.aStride = p.rowsOfA(w, row, t.rows, at)
+		for col, panel := at.col, 0; col < at.col+at.cols; col, panel = col+shape.width, panel+b.stride {
+			t.b, t.c, t.cols = b.data[panel:], p.C[row*p.Stride+col:], min(shape.width, at.col+at.cols-col)
+			if last {
+				t.rowBias, t.colBias, t.residual = rest(p.rowBias, row), rest(p.Bias, col), rest(p.Residual, row*p.Stride+col)
+			}
+			t.ahead, t.aheadStride, t.aheadStep = t.b, 0, 0
+			if share := (row - rowLo) * at.depth; b.next > 0 && row-rowLo < shape.width && b.next+share < len(t.b) {
+				t.ahead, t.aheadStride, t.aheadStep = t.b[b.next+share:], lineWords, t.rows*lineWords
+			} else if panel == 0 && t.rows*t.aStride < len(t.a) {
+				t.ahead, t.aheadStride, t.aheadStep = t.a[t.rows*t.aStride:], t.aStride, lineWords
+			}
+			floatTile(&t)
+		}
+	}
+}
+
+// rowsOfA returns contiguous rows and their stride. A is read where it lies unless it is transposed.
+func (p *Product) rowsOfA(w *workspace, row, rows int, at block) ([]float32, int) {
+	data := p.A.Data[row*p.A.RowStride+at.k*p.A.ColStride:]
+	if p.A.ColStride == 1 {
+		return data, p.A.RowStride
+	}
+	copied := sized(&w.rows, rows*at.depth)
+	gather(copied, at.depth, Matrix{data, rows, at.depth, p.A.RowStride, p.A.ColStride})
+	return copied, at.depth
+}
+
+// rest skips n elements of an optional slice.
+func rest(optional []float32, n int) []float32 { return optional[min(n, len(optional)):] }

@@ -1,0 +1,80 @@
+package simd
+
+import (
+	"github.com/mmcloughlin/avo/attr"
+	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+var laneNumbers *operand.Mem
+
+// LaneNumbers returns the address of the 32-bit integers from 0 to 15.
+func LaneNumbers() operand.Mem {
+	if laneNumbers == nil {
+		table := build.GLOBL("laneNumbers", attr.RODATA|attr.NOPTR)
+		for i := range AVX512.Lanes() {
+			build.DATA(4*i, operand.U32(i))
+		}
+		laneNumbers = &table
+	}
+	return *laneNumbers
+}
+
+// Lanes is a choice of the 32-bit lanes that loads and stores touch.
+type Lanes struct {
+	isa  ISA
+	mask reg.Register
+}
+
+// Whole chooses every lane.
+func (s ISA) Whole() Lanes { return Lanes{isa: s} }
+
+// First chooses the first count-skip lanes: none if that is negative, and all if it is more than there are.
+func (s ISA) First(count operand.Op, skip int) Lanes {
+	n, low, counts := Copy(count), build.XMM(), s.Vector()
+	if skip != 0 {
+		build.SUBQ(operand.U32(skip), n)
+	}
+	build.VMOVQ(n, low)
+	build.VPBROADCASTD(low, counts)
+	var mask reg.Register = counts
+	if s == AVX512 {
+		mask = build.K()
+	}
+	build.VPCMPGTD(LaneNumbers(), counts, mask)
+	return Lanes{s, mask}
+}
+
+// Load returns a new register with the chosen lanes from memory, and zero in the others.
+func (l Lanes) Load(from operand.Mem) reg.VecVirtual {
+	v := l.isa.Vector()
+	switch {
+	case l.mask == nil:
+		build.VMOVUPS(from, v)
+	case l.isa == AVX512:
+		build.VMOVUPS_Z(from, l.mask, v)
+	default:
+		build.VMASKMOVPS(from, l.mask, v)
+	}
+	return v
+}
+
+// Store writes the chosen lanes.
+func (l Lanes) Store(v reg.Register, to operand.Mem) {
+	switch {
+	case l.mask == nil:
+		build.VMOVUPS(v, to)
+	case l.isa == AVX512:
+		build.VMOVUPS(v, l.mask, to)
+	default:
+		build.VMASKMOVPS(v, l.mask, to)
+	}
+}
+
+// Splat returns a new register with one 32-bit value in every lane.
+func (s ISA) Splat(from operand.Mem) reg.VecVirtual {
+	v := s.Vector()
+	build.VBROADCASTSS(from, v)
+	return v
+}

@@ -1,0 +1,9 @@
+//go:build !amd64
+
+package kernels
+
+func floatTile(t *tile)      { floatTileGo(t, tilings[active].width) }
+func packRows(p *rowPacking) { packRowsGo(p, tilings[active].width) }
+func copyBox(b *box)         { copyBoxGo(b) }
+func weighTaps(s *stencil)   { weighTapsGo(s) }
+func maxTaps(s *stencil)     { maxTapsGo(s) }

@@ -1,0 +1,78 @@
+package kernels
+
+// tile is a product of a few rows of A with one panel of B, whose rows are a panel's width apart.
+// The rest is its epilogue, applied in the order of the fields; an empty slice is left out.
+type tile struct {
+	a, b, c           []float32
+	aStride, cStride  int
+	rows, cols, depth int
+
+	accumulate                 bool
+	rowBias, colBias, residual []float32
+	clamp                      bool
+	lo, hi                     float32
+
+	// For every lineWords of depth, the tile prefetches one line for each of its rows, aheadStride apart,
+	// and then moves on by aheadStep. These may lie outside ahead.
+	ahead                  []float32
+	aheadStride, aheadStep int
+}
+
+func floatTileGo(t *tile, width int) {
+	for r := range t.rows {
+		a := t.a[r*t.aStride:][:t.depth]
+		for col := 0; col < t.cols; col += 4 {
+			var s0, s1, s2, s3 float32
+			at := col
+			for _, factor := range a {
+				b := t.b[at : at+4 : at+4]
+				s0, s1, s2, s3 = s0+factor*b[0], s1+factor*b[1], s2+factor*b[2], s3+factor*b[3]
+				at += width
+			}
+			sums := [...]float32{s0, s1, s2, s3}
+			t.finish(r, col, sums[:min(4, t.cols-col)])
+		}
+	}
+}
+
+// finish applies the epilogue to sums that start at a column of row r, and stores them.
+func (t *tile) finish(r, col int, sums []float32) {
+	at := r*t.cStride + col
+	for i, sum := range sums {
+		if t.accumulate {
+			sum += t.c[at+i]
+		}
+		if len(t.rowBias) > 0 {
+			sum += t.rowBias[r]
+		}
+		if len(t.colBias) > 0 {
+			sum += t.colBias[col+i]
+		}
+		if len(t.residual) > 0 {
+			sum += t.residual[at+i]
+		}
+		if t.clamp {
+			sum = min(max(sum, t.lo), t.hi)
+		}
+		t.c[at+i] = sum
+	}
+}
+
+// rowPacking copies depth rows, each found at an offset into src, into panels. It fills up the last panel
+// with zeros. Offsets has packLookahead more entries than are used, of any value.
+type rowPacking struct {
+	dst, src                 []float32
+	offsets                  []int
+	depth, cols, panelStride int
+}
+
+func packRowsGo(p *rowPacking, width int) {
+	for k, offset := range p.offsets[:p.depth] {
+		row := p.src[offset:][:p.cols]
+		for to := k * width; len(row) > 0; to += p.panelStride {
+			n := copy(p.dst[to:to+width], row)
+			clear(p.dst[to+n : to+width])
+			row = row[n:]
+		}
+	}
+}

@@ -1,0 +1,27 @@
+package kernels
+
+// tiling is the size of the blocks in which a tier multiplies.
+type tiling struct {
+	// rows is the height of a full tile, a power of two. Tiles of half that height and so on exist too.
+	rows int
+	// width is the number of columns in a panel of B, which is three vectors.
+	width int
+	// block is the number of elements of B that stay in the second-level cache while A goes past.
+	block int
+}
+
+var tilings = [...]tiling{
+	Go:     {rows: 4, width: 12, block: 32 << 10},
+	NEON:   {rows: 8, width: 12, block: 32 << 10},
+	AVX2:   {rows: 4, width: 24, block: 32 << 10},
+	AVX512: {rows: 8, width: 48, block: 64 << 10},
+}
+
+const (
+	// maxDepth bounds the number of terms that a tile sums in one go.
+	maxDepth = 256
+	// lineWords is the number of 32-bit elements in a cache line.
+	lineWords = 16
+	// packLookahead is the number of rows by which packing reads ahead.
+	packLookahead = 4
+)
