@@ -38,7 +38,7 @@ func (s Scheme) Fit(lo, hi float32) Params {
 	low, high := min(float64(lo), 0), max(float64(hi), 0)
 	var zero, scale float64
 	if s.Symmetric {
-		zero = math.Ceil((float64(s.Min) + float64(s.Max)) / 2)
+		zero = float64(s.middle())
 		scale = max(-low, high) / (float64(s.Max) - zero)
 	} else {
 		scale = (high - low) / (float64(s.Max) - float64(s.Min))
@@ -49,6 +49,8 @@ func (s Scheme) Fit(lo, hi float32) Params {
 	}
 	return Params{Scale: float32(scale), Zero: int32(zero)}
 }
+
+func (s Scheme) middle() int32 { return int32((int64(s.Min) + int64(s.Max) + 1) >> 1) }
 
 // Range returns the smallest and largest value that p can represent.
 func (s Scheme) Range(p Params) (lo, hi float32) { return p.Value(s.Min), p.Value(s.Max) }

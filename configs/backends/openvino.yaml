@@ -1,0 +1,37 @@
+format: 1
+name: openvino
+description: OpenVINO's CPU plugin, which runs an operator in int8 when its inputs are quantized
+formats: [qdq, fakequant]
+
+types:
+  # Like ONNX Runtime, it adds products in pairs in 16 bits on x86 without VNNI.
+  - name: u8s8
+    activation: {type: uint8, symmetric: [false, true]}
+    weight: &int8 {type: int8, min: -127, max: 127, pair_sum: 128}
+    bias: float32
+  - name: s8s8
+    activation: {type: int8, symmetric: [true, false]}
+    weight: *int8
+    bias: float32
+
+patterns:
+  - &weighted
+    name: conv
+    match: [Conv|ConvTranspose|Gemm, {op: BatchNormalization, optional: true}, &activation {op: Relu|Clip|LeakyRelu|PRelu|HardSwish|Gelu|Sigmoid, optional: true}]
+    operands: [activation, weight, bias]
+    fuse: [batchnorm]
+    output: none
+  - {<<: *weighted, name: conv-swish, match: [Conv, Sigmoid, {op: Mul, inputs: [inner]}]}
+  - {<<: *weighted, name: linear, match: [MatMul, {op: Add, inputs: [bias], optional: true}, *activation]}
+  - name: embedding
+    match: [Gather]
+    when: {attributes: {axis: [0]}, rank: {min: 2, max: 2}, weights: {min: 4096}}
+    operands: [weight]
+    output: none
+  - {name: add, match: [Add, {op: Relu|Clip, optional: true}], constants: float, quantize: between, output: none}
+  - {name: concat, match: [Concat], quantize: between, output: shared}
+  - name: movement
+    match: [MaxPool|ReduceMax|Reshape|Transpose|Flatten|Squeeze|Unsqueeze|Slice|Split]
+    operands: [activation]
+    quantize: between
+    output: shared

@@ -1,0 +1,23 @@
+format: 1
+name: tensorrt
+description: TensorRT's explicit quantization, with Q/DQ on the inputs of weighted layers and on residual skips
+formats: [fakequant, qdq]
+
+types:
+  - name: s8s8
+    activation: {type: int8, symmetric: [true]}
+    weight: {type: int8, min: -127, max: 127}
+    bias: float32
+
+patterns:
+  - &conv
+    name: conv
+    match: [Conv|ConvTranspose, {op: BatchNormalization, optional: true}, {op: Relu|Clip|LeakyRelu, optional: true}]
+    operands: [activation, weight, bias]
+    fuse: [batchnorm]
+    output: none
+  # Only the skip input is quantized, so that the convolution, the Add and the activation fuse.
+  - {<<: *conv, name: conv-residual, match: [{op: Add, inputs: [Conv, "*"]}, {op: Relu|Clip, optional: true}]}
+  - {<<: *conv, name: conv-swish, match: [Conv, Sigmoid, {op: Mul, inputs: [inner]}]}
+  - {<<: *conv, name: gemm, match: [Gemm], when: {channels: {min: 16}}}
+  - {<<: *conv, name: linear, match: [MatMul, {op: Add, inputs: [bias], optional: true}], when: {channels: {min: 16}}}

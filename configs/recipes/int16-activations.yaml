@@ -1,0 +1,4 @@
+format: 1
+description: 8-bit weights and 16-bit activations
+default:
+  activations: {bits: 16}

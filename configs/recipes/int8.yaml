@@ -1,0 +1,2 @@
+format: 1
+description: 8-bit weights, and activations in the backend's default type with ranges from calibration

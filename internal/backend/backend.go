@@ -1,0 +1,82 @@
+// Package backend describes what a target can run (Backend) and what the user wants of it (Recipe).
+package backend
+
+import (
+	"cmp"
+	"slices"
+
+	"qtool/internal/config"
+	"qtool/internal/plan"
+	"qtool/internal/text"
+)
+
+// Backends is the kind of file that describes a target.
+var Backends = config.Kind{Noun: "backend", Format: 1}
+
+// Default names the backend used when none is given.
+const Default = "onnxruntime"
+
+// Backend is what one target can run. Go code never asks which target it is.
+type Backend struct {
+	Place       config.Place  `yaml:"-"`
+	Format      int           `yaml:"format" doc:"Version of this file's format."`
+	Extends     string        `yaml:"extends" doc:"A shipped backend, or a file relative to this one, to start from."`
+	Name        string        `yaml:"name"`
+	Description string        `yaml:"description"`
+	Formats     []plan.Format `yaml:"formats" enum:"qdq,qoperator,fakequant" doc:"Output formats that the target loads. The first is the default."`
+	Rewrites    []string      `yaml:"rewrites" enum:"expand-hardswish" doc:"Rewrites into forms that this target runs better."`
+	ShieldFloat bool          `yaml:"shield_float" doc:"The target quantizes a float layer that it finds between a DequantizeLinear and a QuantizeLinear, unless a copy stands in the way."`
+	Types       []Types       `yaml:"types" doc:"Named combinations of types."`
+	Patterns    []Pattern     `yaml:"patterns" doc:"Groups of nodes that the target runs as one quantized unit."`
+	Runtime     Runtime       `yaml:"runtime" doc:"How the target treats a model that is already quantized, for qtool inspect."`
+}
+
+// Load reads a shipped backend or a file.
+func Load(nameOrFile string) (*Backend, error) {
+	b := &Backend{}
+	if err := Backends.Load(nameOrFile, b); err != nil {
+		return nil, err
+	}
+	b.Name = cmp.Or(b.Name, "custom")
+	if len(b.Formats) == 0 {
+		b.Formats = []plan.Format{plan.QDQ, plan.FakeQuant}
+	}
+	b.Patterns = slices.DeleteFunc(b.Patterns, func(p Pattern) bool { return p.Disabled })
+	if len(b.Patterns) == 0 {
+		return nil, b.Place.Errorf("the backend has no patterns")
+	}
+	for i := range b.Types {
+		if err := b.Types[i].complete(); err != nil {
+			return nil, err
+		}
+	}
+	for i := range b.Patterns {
+		if err := b.complete(&b.Patterns[i]); err != nil {
+			return nil, err
+		}
+	}
+	return b, nil
+}
+
+// Fuses reports whether any pattern names the fuser.
+func (b *Backend) Fuses(f Fuser) bool {
+	return slices.ContainsFunc(b.Patterns, func(p Pattern) bool { return slices.Contains(p.Fuse, f) })
+}
+
+func (b *Backend) complete(p *Pattern) error {
+	var names []string
+	for _, t := range b.Types {
+		names = append(names, t.Name)
+	}
+	if len(p.Types) == 0 {
+		p.Types = names
+	}
+	for _, name := range p.Types {
+		i := slices.Index(names, name)
+		if i < 0 {
+			return p.Place.Errorf("pattern %q: no types are named %q%s", p.Name, name, text.Suggest(name, names))
+		}
+		p.Combinations = append(p.Combinations, &b.Types[i])
+	}
+	return p.complete(b.Fuses(FoldBatchNorm))
+}

@@ -1,0 +1,135 @@
+package backend
+
+import (
+	"bytes"
+	"errors"
+
+	"gopkg.in/yaml.v3"
+
+	"qtool/internal/config"
+	"qtool/internal/plan"
+	"qtool/internal/tensor"
+)
+
+// Recipes is the kind of file that says what the user wants.
+var Recipes = config.Kind{Noun: "recipe", Format: 1}
+
+// DefaultRecipe names the recipe used when none is given.
+const DefaultRecipe = "int8"
+
+// Recipe is what the user wants. Whatever it leaves open, the backend's first choice settles.
+type Recipe struct {
+	Format      int      `yaml:"format" doc:"Version of this file's format."`
+	Extends     string   `yaml:"extends,omitempty" doc:"A shipped recipe, or a file relative to this one, to start from."`
+	Description string   `yaml:"description,omitempty"`
+	Default     Settings `yaml:"default,omitempty" doc:"Settings for every layer."`
+	Rules       []Rule   `yaml:"rules,omitempty" doc:"Settings for some layers. Name beats pattern, pattern beats op, and a later rule beats an earlier one."`
+	Keep        []string `yaml:"keep,omitempty" doc:"Local functions or name scopes to leave whole and float."`
+	IO          IO       `yaml:"io,omitempty" doc:"Integer types for the model's float inputs and outputs."`
+	Steps       Steps    `yaml:"steps,omitempty" doc:"Switches for the steps that are on by default."`
+}
+
+// IO asks for integer inputs and outputs.
+type IO struct {
+	Inputs  tensor.DType `yaml:"inputs,omitempty" enum:"uint8,int8,uint16,int16"`
+	Outputs tensor.DType `yaml:"outputs,omitempty" enum:"uint8,int8,uint16,int16"`
+}
+
+// Steps switches accuracy and speed steps. Nil means on.
+type Steps struct {
+	FoldAffine *bool `yaml:"fold_affine,omitempty" doc:"Fold constant Mul, Add and Div into their neighbours."`
+	Reform     *bool `yaml:"reform,omitempty" doc:"Write activations and normalisations in the form that the backend runs best."`
+	Equalize   *bool `yaml:"equalize,omitempty" doc:"Even out channel ranges between neighbouring layers."`
+	Smooth     *bool `yaml:"smooth,omitempty" doc:"Move outlier channels of a MatMul's input into its weights."`
+	Fragile    *bool `yaml:"fragile,omitempty" doc:"Keep masks, decoding tails and inputs of Exp and ArgMax in float."`
+}
+
+// On reports whether a switch that is on by default is on.
+func On(option *bool) bool { return option == nil || *option }
+
+// Settings are the choices for a layer. A zero field leaves the choice open.
+type Settings struct {
+	Float          *bool            `yaml:"float,omitempty" doc:"Leave the layer in float."`
+	Mode           plan.Mode        `yaml:"mode,omitempty" enum:"static,dynamic,weight-only"`
+	Activations    IntegerChoice    `yaml:"activations,omitempty,flow"`
+	Weights        WeightChoice     `yaml:"weights,omitempty,flow"`
+	Observer       string           `yaml:"observer,omitempty" enum:"minmax,percentile,entropy,mse,moving-average" doc:"How a range is chosen from the statistics."`
+	Percentile     float64          `yaml:"percentile,omitempty" doc:"Share of values, in percent, that the percentile observer keeps."`
+	Rounding       plan.RoundingWay `yaml:"rounding,omitempty" enum:"nearest,gptq" doc:"gptq compensates each weight's rounding error in the others, and needs data."`
+	BiasCorrection *bool            `yaml:"bias_correction,omitempty" doc:"Cancel the mean error of weight rounding in the bias. On by default."`
+	Smoothing      *float64         `yaml:"smoothing,omitempty" doc:"Strength of smoothing, from 0 to 1."`
+}
+
+// IntegerChoice picks among a backend's types.
+type IntegerChoice struct {
+	Type      tensor.DType `yaml:"type,omitempty" enum:"uint4,int4,uint8,int8,uint16,int16"`
+	Bits      int          `yaml:"bits,omitempty" enum:"4,8,16" doc:"Any type of this width."`
+	Symmetric *bool        `yaml:"symmetric,omitempty"`
+}
+
+// WeightChoice picks among a backend's weight types.
+type WeightChoice struct {
+	IntegerChoice `yaml:",inline"`
+	Granularity   Granularity `yaml:"granularity,omitempty" enum:"tensor,channel,block"`
+	BlockSize     int         `yaml:"block_size,omitempty"`
+}
+
+// Rule gives settings to the layers that its one selector picks.
+type Rule struct {
+	Place    config.Place `yaml:"-"`
+	Op       string       `yaml:"op,omitempty" doc:"Operator type of the layer's root."`
+	Pattern  string       `yaml:"pattern,omitempty" doc:"Node names, in which * matches any text and ? any one character."`
+	Name     string       `yaml:"name,omitempty" doc:"One node's name."`
+	Settings `yaml:",inline"`
+}
+
+// LoadRecipe reads a shipped recipe or a file.
+func LoadRecipe(nameOrFile string) (*Recipe, error) {
+	r := &Recipe{}
+	if err := Recipes.Load(nameOrFile, r); err != nil {
+		return nil, err
+	}
+	// What it extends is merged in, so the recipe now stands alone.
+	r.Format, r.Extends = Recipes.Format, ""
+	if err := r.Default.check(); err != nil {
+		return nil, errors.New(nameOrFile + ": default: " + err.Error())
+	}
+	for _, rule := range r.Rules {
+		if err := rule.check(); err != nil {
+			return nil, rule.Place.Errorf("%w", err)
+		}
+	}
+	return r, nil
+}
+
+func (r *Rule) check() error {
+	selectors := 0
+	for _, s := range []string{r.Op, r.Pattern, r.Name} {
+		if s != "" {
+			selectors++
+		}
+	}
+	if selectors != 1 {
+		return errors.New("a rule needs exactly one of op, pattern and name")
+	}
+	return r.Settings.check()
+}
+
+func (s *Settings) check() error {
+	if s.Percentile != 0 && !(s.Percentile > 50 && s.Percentile <= 100) {
+		return errors.New("percentile must be above 50 and at most 100")
+	}
+	if s.Smoothing != nil && !(*s.Smoothing >= 0 && *s.Smoothing <= 1) {
+		return errors.New("smoothing must be between 0 and 1")
+	}
+	return nil
+}
+
+// YAML writes the recipe as a file that LoadRecipe reads.
+func (r *Recipe) YAML() ([]byte, error) {
+	var out bytes.Buffer
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(2)
+	err := errors.Join(encoder.Encode(r), encoder.Close())
+	return out.Bytes(), err
+}

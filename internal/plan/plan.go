@@ -1,0 +1,115 @@
+// Package plan holds what prepare decided for every node, and stores it in the prepared model.
+package plan
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"qtool/internal/ir"
+	"qtool/internal/observe"
+)
+
+// Version is the format version of a stored plan.
+const Version = 1
+
+const metadataKey = "qtool.plan"
+
+// Format is a way of writing a quantized model.
+type Format string
+
+// The formats.
+const (
+	QDQ       Format = "qdq"
+	QOperator Format = "qoperator"
+	FakeQuant Format = "fakequant"
+)
+
+// Plan says how each node of a prepared model is to be quantized, or why it is not.
+type Plan struct {
+	Version int    `json:"format"`
+	Backend string `json:"backend"`
+	// Formats are those that the target loads, its default first.
+	Formats []Format `json:"formats"`
+	// ShieldFloat is set when the target would quantize a float layer that directly follows a DequantizeLinear.
+	ShieldFloat bool `json:"shield_float,omitempty"`
+	// Layers are in graph order, and every node is in exactly one.
+	Layers []Layer `json:"layers"`
+	// Boundary lists the model's inputs and outputs that become integers.
+	Boundary []Boundary `json:"boundary,omitempty"`
+	// Observed lists the values that calibration must record.
+	Observed []observe.Target `json:"observed"`
+	// Warnings name the choices of the recipe that the backend cannot honour.
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Boundary is a model input or output that is wanted as integers.
+type Boundary struct {
+	Name       string     `json:"name"`
+	Activation Activation `json:"activation"`
+}
+
+// IsPrepared reports whether m carries a plan.
+func IsPrepared(m *ir.Model) bool {
+	_, ok := m.Meta(metadataKey)
+	return ok
+}
+
+// Read returns the plan stored in m.
+func Read(m *ir.Model) (*Plan, error) {
+	stored, ok := m.Meta(metadataKey)
+	if !ok {
+		return nil, errors.New("this is not a prepared model; run qtool prepare on it first")
+	}
+	p := &Plan{}
+	err := json.Unmarshal([]byte(stored), p)
+	if p.Version > Version {
+		return nil, fmt.Errorf("the model was prepared in format %d, and this qtool reads format %d; use a newer qtool", p.Version, Version)
+	}
+	if err == nil {
+		err = p.check(m)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the plan does not fit the model, so prepare it again: %w", err)
+	}
+	return p, nil
+}
+
+// check catches a graph that was edited after prepare.
+func (p *Plan) check(m *ir.Model) error {
+	if len(p.Formats) == 0 {
+		return errors.New("it names no format")
+	}
+	nodes := m.NodesByName()
+	for i := range p.Layers {
+		l := &p.Layers[i]
+		if !slices.Contains(l.Nodes, l.Root) {
+			return fmt.Errorf("the layer %q has no root", l.Name)
+		}
+		for _, name := range l.Nodes {
+			if nodes[name] == nil {
+				return fmt.Errorf("the node %q is gone", name)
+			}
+		}
+		for _, o := range l.operands() {
+			if nodes[o.Node] == nil || nodes[o.Node].Input(o.Index) == nil {
+				return fmt.Errorf("input %d of %q is gone", o.Index, o.Node)
+			}
+		}
+	}
+	return nil
+}
+
+// Store writes the plan into m's metadata.
+func (p *Plan) Store(m *ir.Model) error {
+	data, err := json.Marshal(p)
+	if err != nil {
+		return err
+	}
+	m.SetMeta(metadataKey, string(data))
+	return nil
+}
+
+// Remove takes the plan out of m's metadata.
+func Remove(m *ir.Model) { m.DeleteMeta(metadataKey) }
