@@ -145,6 +145,12 @@ func (f *Facts) Count(v *ir.Value) (int, bool) {
 	return count, ok && x.shape != nil
 }
 
+// Sizes returns the shape of a value whose Count is fixed.
+func (f *Facts) Sizes(v *ir.Value) []int {
+	sizes, _ := numbers(f.of(v).shape)
+	return sizes
+}
+
 // SameShape reports whether a and b have the same shape on every run.
 func (f *Facts) SameShape(a, b *ir.Value) bool {
 	x, y := f.of(a), f.of(b)
@@ -158,8 +164,7 @@ func (f *Facts) Constant(v *ir.Value) *tensor.Tensor {
 	if !ok || !isIndexType(x.elem) {
 		return nil
 	}
-	shape, _ := numbers(x.shape)
-	return tensor.Cast(tensor.Of(int64s(values), shape...), x.elem)
+	return tensor.Cast(tensor.Of(int64s(values), f.Sizes(v)...), x.elem)
 }
 
 // ReshapeTarget returns constants that can replace the computed second input of a Reshape, or nil.

@@ -117,6 +117,14 @@ func (n *Node) SetOutput(i int, v *Value) {
 	n.outputs[i], v.producer, v.graph = v, n, n.graph
 }
 
+// TrimOutputs drops the outputs after the first count.
+func (n *Node) TrimOutputs(count int) {
+	for i := count; i < len(n.outputs); i++ {
+		n.SetOutput(i, nil)
+	}
+	n.outputs = n.outputs[:min(count, len(n.outputs))]
+}
+
 // Absorb records that n now also does the work of others.
 func (n *Node) Absorb(others ...*Node) {
 	for _, other := range others {
