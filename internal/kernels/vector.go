@@ -22,14 +22,18 @@ type vectorRoutines struct {
 	// normalize writes (x - centre) * factor * gamma + beta.
 	normalize func(dst, src, gamma, beta []float32, centre, factor float32)
 
-	// The bounds of these are relative to the zero point.
-	quantize     func(dst []byte, src []float32, scale, lo, hi float32, zero int32)
+	quantize     quantizeRoutine
 	fakeQuantize func(dst, src []float32, scale, lo, hi float32)
-	// dequantize takes the bytes as unsigned, once it has flipped the given bits.
-	dequantize func(dst []float32, src []byte, scale float32, zero, flip int32)
+	dequantize   dequantizeRoutine
 
 	transpose func(dst []float32, dstStride int, src []float32, srcStride, rows, cols int)
 }
+
+// quantizeRoutine, like fakeQuantize, takes bounds that are relative to the zero point.
+type quantizeRoutine func(dst []byte, src []float32, scale, lo, hi float32, zero int32)
+
+// dequantizeRoutine takes the bytes as unsigned, once it has flipped the given bits.
+type dequantizeRoutine func(dst []float32, src []byte, scale float32, zero, flip int32)
 
 // vectorTiers starts as Go throughout; an architecture with assembly replaces its own tiers.
 var vectorTiers = [...]*vectorRoutines{Go: &vectorTwins, NEON: &vectorTwins, AVX2: &vectorTwins, AVX512: &vectorTwins}
