@@ -4,14 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"qtool/internal/atomicfile"
 	"qtool/internal/calibrate"
@@ -29,6 +25,11 @@ type dataFlags struct {
 	constants      []string
 	mask           string
 	skipUnreadable bool
+	text           dataset.Text
+	images         dataset.Preprocess
+	padValue       float64
+	// recipePreprocess is what the image flags change, when the command has a recipe.
+	recipePreprocess *dataset.Preprocess
 }
 
 func (d *dataFlags) add(cmd *cobra.Command) {
@@ -39,6 +40,28 @@ func (d *dataFlags) add(cmd *cobra.Command) {
 	flags.StringArrayVar(&d.constants, "const", nil, "`NAME=VALUE` for an input that the data lacks: a number or an .npy file (repeatable)")
 	flags.StringVar(&d.mask, "mask", "", "the `INPUT` whose zeros mark padded positions, or none (default: found by its name)")
 	flags.BoolVar(&d.skipUnreadable, "skip-unreadable", false, "warn of a sample that cannot be read, and go on")
+
+	flags.StringVar(&d.text.Tokenizer, "tokenizer", "", "text: the tokenizer.json `FILE`")
+	flags.IntVar(&d.text.MaxLength, "max-length", 0, "text: cut lines to `N` tokens (default: the model's length, the tokenizer's, or 512)")
+	flags.BoolVar(&d.text.Pad, "pad-to-max-length", false, "text: pad every line to the maximum length")
+	flags.StringSliceVar(&d.text.Keys, "text-key", nil, "text: the `KEY` of a JSON line to read, or two for a pair (default text)")
+
+	images := &d.images
+	flags.StringVar(&images.Preset, "preprocess", "", "images: a `PRESET`, imagenet or yolo, or a preprocessor_config.json")
+	flags.TextVar(&images.Size, "image-size", dataset.Size{}, "images: `HxW`, where the model does not state it")
+	flags.StringVar(&images.Resize, "resize", "", "images: `MODE` stretch, crop, letterbox or pad (default stretch)")
+	flags.StringVar(&images.Filter, "resize-filter", "", "images: `FILTER` nearest, bilinear, bicubic or lanczos (default bilinear)")
+	flags.Float64Var(&images.CropRatio, "crop-ratio", 0, "images: the `SHARE` of the shorter side that crop keeps (default 1)")
+	flags.Float64Var(&d.padValue, "pad-value", 0, "images: the grey `LEVEL` of borders, from 0 to 255")
+	flags.StringVar(&images.Channels, "channels", "", "images: `ORDER` rgb, bgr or grey (default rgb, or grey for one channel)")
+	flags.StringVar(&images.Layout, "layout", "", "images: `LAYOUT` nchw or nhwc, where the model does not show it")
+	flags.TextVar(&images.Scale, "pixel-scale", dataset.Fraction(0), "images: the `FACTOR` for pixels from 0 to 255, such as 1/255")
+	flags.Float64SliceVar(&images.Mean, "mean", nil, "images: subtract `VALUES`, one or one a channel, after scaling")
+	flags.Float64SliceVar(&images.Std, "std", nil, "images: then divide by `VALUES`")
+	flags.BoolVar(&images.IgnoreEXIF, "ignore-exif", false, "images: do not turn photographs upright")
+	for _, name := range []string{"mean", "std"} {
+		flags.Lookup(name).DefValue = ""
+	}
 }
 
 // open returns the samples as feeds for m, or nil when --data was not given.
@@ -51,7 +74,7 @@ func (d *dataFlags) open(cmd *cobra.Command, m *ir.Model) (*dataset.Set, error) 
 	if err != nil {
 		return nil, err
 	}
-	if err := protectInputs(cmd, slices.Concat(data.Files(), slices.Collect(maps.Values(opts.Constants)))); err != nil {
+	if err := protectInputs(cmd, slices.AppendSeq(append(data.Files(), d.text.Tokenizer, opts.Images.Preset), maps.Values(opts.Constants))); err != nil {
 		return nil, errors.Join(err, data.Close())
 	}
 	return data, nil
@@ -85,13 +108,16 @@ func (d *dataFlags) options(cmd *cobra.Command) (dataset.Options, error) {
 	opts := dataset.Options{
 		Samples: d.samples, Shard: d.shard, Shards: d.shards, SkipUnreadable: d.skipUnreadable,
 		Constants: map[string]string{}, Mask: d.mask,
-		Warn:      func(message string) { warnf(cmd, "%s", message) },
+		Warn: func(message string) { warnf(cmd, "%s", message) },
 	}
-	if d.samples < 0 || d.samples == 0 && cmd.Flags().Changed("samples") {
-		return opts, usageErrorf("--samples must be at least 1")
+	if cmd.Flags().Changed("pad-value") {
+		d.images.PadValue = &d.padValue
 	}
-	if d.jobs < 0 {
-		return opts, usageErrorf("--jobs must not be negative")
+	if err := d.check(cmd); err != nil {
+		return opts, usageErrorf("%w", err)
+	}
+	if opts.Text, opts.Images = d.text, d.images; d.recipePreprocess != nil {
+		opts.Images = d.images.Over(*d.recipePreprocess)
 	}
 	for _, pair := range d.constants {
 		name, value, found := strings.Cut(pair, "=")
@@ -103,15 +129,18 @@ func (d *dataFlags) options(cmd *cobra.Command) (dataset.Options, error) {
 	return opts, nil
 }
 
-// newProgress shows a bar of total steps when standard error is a terminal.
-func newProgress(cmd *cobra.Command, label string, total int) (step, done func()) {
-	stream, isFile := cmd.ErrOrStderr().(*os.File)
-	if !isFile || !term.IsTerminal(int(stream.Fd())) || total == 0 {
-		return func() {}, func() {}
+func (d *dataFlags) check(cmd *cobra.Command) error {
+	switch changed := cmd.Flags().Changed; {
+	case d.samples < 1 && changed("samples"):
+		return errors.New("--samples must be at least 1")
+	case d.jobs < 0:
+		return errors.New("--jobs must not be negative")
+	case d.text.MaxLength < 1 && changed("max-length"):
+		return errors.New("--max-length must be at least 1")
+	case len(d.text.Keys) > 2 || len(d.text.Keys) == 0 && changed("text-key"):
+		return errors.New("--text-key takes one key, or two for a pair")
+	case d.text.Tokenizer == "" && (changed("max-length") || d.text.Pad || d.text.Keys != nil):
+		return errors.New("--max-length, --pad-to-max-length and --text-key need --tokenizer")
 	}
-	bar := progressbar.NewOptions(total, progressbar.OptionSetWriter(stream), progressbar.OptionSetDescription(label),
-		progressbar.OptionShowCount(), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish(),
-		progressbar.OptionSetWidth(30))
-	// A bar that cannot be drawn is no reason to stop the work.
-	return func() { _ = bar.Add(1) }, func() { _ = bar.Clear() }
+	return d.images.Check()
 }

@@ -2,13 +2,15 @@ package dataset
 
 import (
 	"errors"
+	"reflect"
 	"slices"
 
 	"qtool/internal/ir"
 	"qtool/internal/tensor"
+	"qtool/internal/text"
 )
 
-func openFolder(dir string, inputs []*ir.Value) (*source, error) {
+func openFolder(dir string, inputs []*ir.Value, opts Options) (*source, error) {
 	files, err := listFiles(dir)
 	if err != nil {
 		return nil, err
@@ -16,10 +18,18 @@ func openFolder(dir string, inputs []*ir.Value) (*source, error) {
 	if sets := testSets(dir, files); len(sets) > 0 {
 		return openTestSets(sets, inputs), nil
 	}
-	if archives := only(files, isArchive); len(archives) > 0 {
+	archives, images := only(files, isArchive), only(files, isImage)
+	// Among both kinds, preprocessing says that the images are meant, and else a few may illustrate a README.
+	if len(images) > 0 && (len(images) > len(archives) || !reflect.ValueOf(opts.Images).IsZero()) {
+		if others := only(files, isOtherImage); len(others) > 0 {
+			opts.Warn("passed over images in formats that are not supported: " + text.Some(others, 3))
+		}
+		return openImages(images, inputs, opts.Images)
+	}
+	if len(archives) > 0 {
 		return openFeedFiles(archives, inputs), nil
 	}
-	return nil, errors.New("holds no samples: no .npy, .npz, .safetensors, input_0.pb or image file")
+	return nil, errors.New("holds no samples: no .npy, .npz, .safetensors, input_0.pb, JPEG, PNG, WebP, BMP or TIFF file")
 }
 
 func only(files []string, keep func(string) bool) []string {

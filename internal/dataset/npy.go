@@ -12,7 +12,14 @@ import (
 	"qtool/internal/tensor"
 )
 
-const npyMagic = "\x93NUMPY"
+const (
+	npyMagic = "\x93NUMPY"
+	// pickleOpcode starts what ndarray.dump writes.
+	pickleOpcode = 0x80
+)
+
+var errPickled = errors.New("holds pickled Python objects, which are never loaded; save plain arrays with " +
+	"numpy.savez(file, input_name=array), one file a sample if their shapes differ")
 
 // npyTypes maps NumPy's type codes, without their byte order, to element types.
 var npyTypes = map[string]tensor.DType{
@@ -33,6 +40,9 @@ func openNPY(r io.ReaderAt, size int64) (*array, error) {
 	prefix := make([]byte, 12)
 	if err := readFull(r, prefix, 0); err != nil {
 		return nil, err
+	}
+	if prefix[0] == pickleOpcode {
+		return nil, errPickled
 	}
 	if !strings.HasPrefix(string(prefix), npyMagic) {
 		return nil, errors.New("not a NumPy array; write it with numpy.save")
@@ -68,8 +78,7 @@ func parseNPYHeader(header string) (*array, error) {
 	elem, known := npyTypes[descr[2]]
 	switch {
 	case strings.HasPrefix(descr[2], "O"):
-		return nil, errors.New("holds pickled Python objects, which are never loaded; save plain arrays with " +
-			"numpy.savez(file, input_name=array), one file a sample if their shapes differ")
+		return nil, errPickled
 	case descr[2] == "":
 		return nil, errors.New("holds records; save each field as an array of its own")
 	case !known:

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"qtool/internal/ir"
 	"qtool/internal/tensor"
@@ -16,6 +17,9 @@ type Options struct {
 	Samples int
 	// Shard, counting from 1, keeps one of Shards parts of those samples. Zeros keep all.
 	Shard, Shards int
+	// Images and Text apply to data of those kinds.
+	Images Preprocess
+	Text   Text
 	// Constants gives, by input name, a number or an array file for inputs that the data lacks.
 	Constants map[string]string
 	// Mask names the input that marks padded positions with 0, or is "none". By default it is found by its name.
@@ -39,7 +43,7 @@ func Open(path string, inputs []*ir.Value, opts Options) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := openSource(path, constants.others)
+	s, err := openSource(path, constants.others, opts)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -58,15 +62,24 @@ func Open(path string, inputs []*ir.Value, opts Options) (*Set, error) {
 	return set, nil
 }
 
-func openSource(path string, inputs []*ir.Value) (*source, error) {
+func openSource(path string, inputs []*ir.Value, opts Options) (*source, error) {
 	info, err := os.Stat(path)
 	switch {
 	case err != nil:
 		return nil, withoutPath(err)
 	case len(inputs) == 0:
 		return openNothing(path), nil
+	case opts.Text.Tokenizer != "":
+		if info.IsDir() || isArchive(path) {
+			return nil, errors.New("--tokenizer is for a file of text or JSON Lines")
+		}
+		return openText(path, inputs, opts.Text)
 	case info.IsDir():
-		return openFolder(path, inputs)
+		return openFolder(path, inputs, opts)
+	case isImage(path):
+		return openImages([]string{path}, inputs, opts.Images)
+	case slices.Contains([]string{".pkl", ".pickle", ".pt", ".pth"}, extension(path)):
+		return nil, errPickled
 	case isArchive(path):
 		return openStack(path, inputs)
 	}

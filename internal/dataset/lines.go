@@ -1,0 +1,59 @@
+package dataset
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"strings"
+	"sync"
+)
+
+const maxLineBytes = 16 << 20
+
+// lineFile reads the lines of a text file by number. It only moves forward, so going back starts it again.
+type lineFile struct {
+	content *io.SectionReader
+
+	mu      sync.Mutex
+	scanner *bufio.Scanner
+	// current is the number of the line that the scanner holds.
+	current int32
+}
+
+func (f *lineFile) restart() {
+	f.scanner, f.current = bufio.NewScanner(plainText(io.NewSectionReader(f.content, 0, f.content.Size()))), 0
+	f.scanner.Buffer(nil, maxLineBytes)
+}
+
+// index returns the numbers of the lines that are not blank.
+func (f *lineFile) index() (numbers []int32, err error) {
+	for f.restart(); f.scanner.Scan(); {
+		if f.current++; f.current == math.MaxInt32 {
+			return nil, fmt.Errorf("over the limit of %d lines", f.current)
+		}
+		if strings.TrimSpace(f.scanner.Text()) != "" {
+			numbers = append(numbers, f.current)
+		}
+	}
+	if errors.Is(f.scanner.Err(), bufio.ErrTooLong) {
+		return nil, fmt.Errorf("line %d is over the limit of %d MiB", f.current+1, maxLineBytes>>20)
+	}
+	defer f.restart()
+	return numbers, f.scanner.Err()
+}
+
+func (f *lineFile) line(number int32) (string, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if number < f.current {
+		f.restart()
+	}
+	for ; f.current < number; f.current++ {
+		if !f.scanner.Scan() {
+			return "", errors.Join(errors.New("the file changed while it was read"), f.scanner.Err())
+		}
+	}
+	return f.scanner.Text(), nil
+}

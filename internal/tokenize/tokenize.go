@@ -1,0 +1,116 @@
+// Package tokenize turns text into token ids as a Hugging Face tokenizer.json describes, for WordPiece and
+// byte-level BPE. Any part of such a file that would change the ids and is not implemented is refused by name.
+package tokenize
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+)
+
+// Tokenizer may be used from many goroutines.
+type Tokenizer struct {
+	// MaxLength is the length that the file truncates to, or 0.
+	MaxLength int
+	PadID     int32
+
+	// raw tokens are found before normalising, and normalized ones after.
+	raw, normalized addedTokens
+	normalize       func(string) string
+	split           splitter
+	model           model
+	single, pair    template
+}
+
+// model appends the ids of one word.
+type model func(ids []int32, word string) []int32
+
+// Encoding is the ids of a text, and for each the number of the segment that it is in.
+type Encoding struct{ IDs, Types []int32 }
+
+// file is the top level of tokenizer.json.
+type file struct {
+	Added         []addedToken   `json:"added_tokens"`
+	Normalizer    *normalizer    `json:"normalizer"`
+	PreTokenizer  *preTokenizer  `json:"pre_tokenizer"`
+	PostProcessor *postProcessor `json:"post_processor"`
+	Model         *modelConfig   `json:"model"`
+	Truncation    struct {
+		MaxLength int `json:"max_length"`
+	} `json:"truncation"`
+	Padding struct {
+		ID *int32 `json:"pad_id"`
+	} `json:"padding"`
+}
+
+func unsupported(part, name string) error {
+	return fmt.Errorf("the %s %q is not supported; tokenize in Python and save the ids as .npz", part, name)
+}
+
+// Parse reads the content of a tokenizer.json.
+func Parse(content []byte) (*Tokenizer, error) {
+	var f file
+	if err := json.Unmarshal(content, &f); err != nil {
+		return nil, fmt.Errorf("not a tokenizer.json: %w", err)
+	}
+	if f.Model == nil {
+		return nil, errors.New("not a tokenizer.json: it has no model")
+	}
+	t := &Tokenizer{MaxLength: max(f.Truncation.MaxLength, 0)}
+	var errs [4]error
+	t.model, errs[0] = f.Model.build()
+	t.normalize, errs[1] = f.Normalizer.build()
+	t.split, errs[2] = f.PreTokenizer.build()
+	t.single, t.pair, errs[3] = f.PostProcessor.build()
+	if err := errors.Join(errs[:]...); err != nil {
+		return nil, err
+	}
+	for _, token := range f.Added {
+		if token.Content == "[PAD]" || token.Content == "<pad>" {
+			t.PadID = token.ID
+		}
+		if token.Normalized {
+			token.Content = t.normalize(token.Content)
+			t.normalized.add(token)
+		} else {
+			t.raw.add(token)
+		}
+	}
+	if f.Padding.ID != nil {
+		t.PadID = *f.Padding.ID
+	}
+	return t, nil
+}
+
+// Encode tokenizes one text or a pair, adds the special tokens, and keeps at most limit ids.
+func (t *Tokenizer) Encode(limit int, texts ...string) (Encoding, error) {
+	layout := t.single
+	if len(texts) > 1 {
+		layout = t.pair
+	}
+	room := limit - layout.specials()
+	if room < len(texts) {
+		return Encoding{}, fmt.Errorf("a length of %d leaves no room beside the %d special tokens", limit, layout.specials())
+	}
+	var ids [2][]int32
+	for i, s := range texts {
+		ids[i] = t.ids(s)
+	}
+	// The longer text is cut first, and gets the odd token when both are cut.
+	short, long := &ids[0], &ids[1]
+	if len(*short) > len(*long) {
+		short, long = long, short
+	}
+	*short = (*short)[:min(len(*short), max(room/2, room-len(*long)))]
+	*long = (*long)[:min(len(*long), room-len(*short))]
+	return layout.fill(ids), nil
+}
+
+func (t *Tokenizer) ids(s string) (ids []int32) {
+	token := func(id int32) { ids = append(ids, id) }
+	word := func(w string) { ids = t.model(ids, w) }
+	t.raw.split(s, token, func(s string) {
+		t.normalized.split(t.normalize(s), token, func(s string) { t.split(s, word) })
+	})
+	return ids
+}
