@@ -86,7 +86,7 @@ func (o *runOptions) openData(cmd *cobra.Command, m *ir.Model) (*dataset.Set, er
 }
 
 func (o *runOptions) runSamples(cmd *cobra.Command, m *ir.Model, data *dataset.Set, store outputStore) error {
-	plan, err := engine.Compile(m, engine.Options{})
+	plan, err := engine.Compile(m, engine.Options{Threads: data.Threads(o.data.jobs)})
 	if err != nil {
 		return err
 	}

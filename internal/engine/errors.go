@@ -22,6 +22,9 @@ func panicError(r any) error {
 
 // nodeError names the node that failed, and the types and shapes that it was given.
 func nodeError(n *ir.Node, inputs []*tensor.Tensor, err error) error {
+	if n.Domain == ops.FusedDomain {
+		n = &ir.Node{Name: n.Name, Op: "fused " + n.Op}
+	}
 	const most = 8
 	var given []string
 	for _, t := range inputs {

@@ -11,6 +11,9 @@ var passes = []pass{
 	foldAllButDequantize,
 	// Fusions that need to see quantized weights go here.
 	foldAll,
+	atEachNode(fuseFakeQuantize),
+	atEachNode(fuseSwish),
+	atEachNode(fuseEpilogue),
 }
 
 func (p *program) optimize() {

@@ -1,7 +1,6 @@
 package ops
 
 import (
-	"fmt"
 	"slices"
 
 	"qtool/internal/ir"
@@ -80,16 +79,13 @@ func (f *finishing) complete(c *Call, result []float32) error {
 		}
 	}
 	sums := tensor.Data[float32](c.Output(0, tensor.Float32, shape...))
-	copy(sums, stretchedValues(c, result, f.shape, shape))
+	left, leftShape := result, f.shape
 	for _, t := range f.others {
-		for i, v := range stretchedValues(c, valuesAs[float32](c, t), t.Shape, shape) {
-			sums[i] += v
-		}
+		binaryBroadcast(c, kernels.Add, sums, shape, left, leftShape, valuesAs[float32](c, t), t.Shape)
+		left, leftShape = sums, shape
 	}
 	if f.asked.Clamp {
-		for i, v := range sums {
-			sums[i] = min(max(v, f.Lo), f.Hi)
-		}
+		kernels.Clamp(sums, sums, f.Lo, f.Hi)
 	}
 	return nil
 }
@@ -97,13 +93,16 @@ func (f *finishing) complete(c *Call, result []float32) error {
 // fusable lists the operators that take an epilogue.
 var fusable = map[string]func(Epilogue) Builder{"Conv": buildConv, "Gemm": buildGemm, "MatMul": buildMatMul}
 
-// TakesEpilogue reports whether BuildFused accepts n.
-func TakesEpilogue(n *ir.Node) bool { return n.Domain == "" && fusable[n.Op] != nil }
-
-// BuildFused is Build for a node whose result is known to be float32, with an epilogue.
-func BuildFused(n *ir.Node, opset int, e Epilogue) (Kernel, error) {
-	if !TakesEpilogue(n) {
-		return nil, fmt.Errorf("%s takes no epilogue", n.FullOp())
+// Each has a twin in FusedDomain, whose epilogue is given by the attributes addends, lo and hi.
+func init() {
+	for op, build := range fusable {
+		registerIn(FusedDomain, op, 1, func(s *Spec) (Kernel, error) {
+			return build(Epilogue{Addends: s.Int("addends", 0), Clamp: s.Has("lo"), Lo: s.Float("lo", 0), Hi: s.Float("hi", 0)})(s)
+		})
 	}
-	return fusable[n.Op](e)(&Spec{Node: n, Opset: opset, read: map[string]bool{}})
+}
+
+// TakesEpilogue reports whether n's operator has a twin in FusedDomain, or is one. The twin works in float32 only.
+func TakesEpilogue(n *ir.Node) bool {
+	return (n.Domain == "" || n.Domain == FusedDomain) && fusable[n.Op] != nil
 }
