@@ -64,7 +64,7 @@ const (
 	typeSequence   = 4
 	typeDenotation = 6
 	typeOptional   = 9
-	typeElem       = 1 // in the tensor, sequence and optional types alike
+	typeElem       = 1
 	typeShape      = 2
 	shapeDim       = 1
 	dimValue       = 1
