@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -63,4 +64,22 @@ func (c *Conditions) Unmet(n *ir.Node, opset int, weightShape []int) string {
 		}
 	}
 	return ""
+}
+
+// String lists the conditions that are set.
+func (c *Conditions) String() string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(c.Attributes)) {
+		parts = append(parts, name+" "+cmp.Or(strings.Join(c.Attributes[name], "/"), "absent"))
+	}
+	names := []string{"opset", "rank", "channels", "weights"}
+	for i, b := range []Bounds{c.Opset, c.Rank, c.Channels, c.Weights} {
+		if b.Min > 0 {
+			parts = append(parts, fmt.Sprintf("%s>=%d", names[i], b.Min))
+		}
+		if b.Max > 0 {
+			parts = append(parts, fmt.Sprintf("%s<=%d", names[i], b.Max))
+		}
+	}
+	return strings.Join(parts, ", ")
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"qtool/internal/kernels"
 	"qtool/internal/text"
 )
 
@@ -101,6 +102,9 @@ func guarded(cmd *cobra.Command) *cobra.Command {
 				err = exitError{exitFailed, err}
 			}
 		}()
+		if err := kernels.CheckTier(); err != nil {
+			return exitError{exitUsage, err}
+		}
 		return run(cmd, args)
 	}
 	return cmd

@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"qtool/internal/ir"
+	"qtool/internal/numsuite"
+	"qtool/internal/observe"
+	"qtool/internal/onnxio"
+	"qtool/internal/prepare"
+	"qtool/internal/text"
+)
+
+func init() { commands = append(commands, newQuantizeCommand) }
+
+// checkedSamples is how many samples the check after quantizing runs.
+const checkedSamples = 4
+
+type quantizeOptions struct {
+	floatJob
+	convert convertFlags
+}
+
+func newQuantizeCommand() *cobra.Command {
+	var o quantizeOptions
+	cmd := &cobra.Command{
+		Use:   "quantize MODEL [--data PATH] -o OUT",
+		Short: "Prepare, calibrate and convert in one go, and check the result",
+		Example: `  qtool quantize model.onnx --data samples.npz -o model.int8.onnx
+  qtool quantize resnet18.onnx --data photos/ --preprocess imagenet -o resnet18.int8.onnx
+  qtool quantize model.onnx --recipe dynamic -o model.int8.onnx`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args[0]) },
+	}
+	o.add(cmd)
+	o.convert.add(cmd)
+	return cmd
+}
+
+func (o *quantizeOptions) run(cmd *cobra.Command, path string) error {
+	convertOpts, err := o.convert.options()
+	if err != nil {
+		return err
+	}
+	convertOpts.Jobs = o.data.jobs
+	return o.floatJob.run(cmd, path, func(file *onnxio.File, opts prepare.Options) error {
+		m := file.Model.Clone()
+		p, err := prepareModel(cmd, m, path, opts)
+		if err != nil {
+			return err
+		}
+		var stats *observe.Stats
+		if len(p.Observed) > 0 {
+			if opts.Data == nil {
+				return usageErrorf("this recipe needs --data to find activation ranges; --recipe dynamic needs none")
+			}
+			if stats, err = o.data.calibrate(cmd, m, p.Observed, opts.Data); err != nil {
+				return err
+			}
+		}
+		if err := o.save.convertAndSave(cmd, m, file, p, stats, convertOpts); err != nil || opts.Data == nil {
+			return err
+		}
+		if len(p.Boundary) > 0 {
+			printLines(cmd.OutOrStdout(), "The result was not checked, because its inputs or outputs are integers")
+			return nil
+		}
+		return check(cmd, file.Model, m, opts)
+	})
+}
+
+// check runs both models on a few samples, so that a ruined model is never handed over in silence.
+func check(cmd *cobra.Command, float, quantized *ir.Model, opts prepare.Options) error {
+	samples := opts.Data.Spread(checkedSamples)
+	outputs, err := numsuite.CompareOutputs(cmd.Context(), float, quantized, samples, opts.Jobs)
+	if err != nil {
+		return fmt.Errorf("the model was written, but checking it failed: %w", err)
+	}
+	const shown = 8
+	for i, out := range outputs {
+		if i < shown {
+			printLines(cmd.OutOrStdout(), fmt.Sprintf("Output %q: SQNR %.1f dB on %s", out.Name, out.SQNR, text.Count(samples.Len(), "calibration sample")))
+		}
+		if !out.Poor() {
+			continue
+		}
+		warnf(cmd, "POOR RESULT: output %q has an SQNR of %.1f dB; run qtool compare to find the layers at fault", out.Name, out.SQNR)
+		for _, flag := range out.Flags {
+			warnf(cmd, "output %q %s", out.Name, flag.Message)
+		}
+	}
+	return nil
+}

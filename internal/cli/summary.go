@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"qtool/internal/convert"
+	"qtool/internal/plan"
+	"qtool/internal/text"
+)
+
+// printLayers says what is quantized, and what stays float and why.
+func printLayers(w io.Writer, heading string, layers []plan.Layer) {
+	quantized, float := map[string][]plan.Layer{}, map[string][]plan.Layer{}
+	for _, l := range layers {
+		if l.Mode == plan.Float {
+			float[l.Reason] = append(float[l.Reason], l)
+		} else {
+			quantized[describeTypes(l)] = append(quantized[describeTypes(l)], l)
+		}
+	}
+	if len(quantized) == 0 {
+		printLines(w, heading+": nothing")
+	}
+	printGroups(w, heading, quantized)
+	printGroups(w, "In float", float)
+}
+
+func describeTypes(l plan.Layer) string {
+	var parts []string
+	if l.Mode != plan.WeightOnly {
+		parts = append(parts, fmt.Sprintf("%s %s activations", l.Mode, l.Activation.Scheme.Type))
+	}
+	switch w := l.Weight; {
+	case w == nil:
+	case w.Block > 0:
+		parts = append(parts, fmt.Sprintf("%s weights in blocks of %d", w.Scheme.Type, w.Block))
+	case w.PerChannel:
+		parts = append(parts, fmt.Sprintf("%s weights per channel", w.Scheme.Type))
+	default:
+		parts = append(parts, fmt.Sprintf("%s weights per tensor", w.Scheme.Type))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func printGroups(w io.Writer, heading string, groups map[string][]plan.Layer) {
+	if len(groups) > 0 {
+		printLines(w, heading+":")
+	}
+	for _, key := range largestFirst(groups) {
+		byOp := map[string][]plan.Layer{}
+		for _, l := range groups[key] {
+			byOp[l.Op] = append(byOp[l.Op], l)
+		}
+		var counts []string
+		for _, op := range largestFirst(byOp) {
+			counts = append(counts, fmt.Sprintf("%d %s", len(byOp[op]), text.Printable(op)))
+		}
+		printLines(w, fmt.Sprintf("  %s: %s", text.Some(counts, 6), text.Printable(key)))
+	}
+}
+
+func largestFirst(groups map[string][]plan.Layer) []string {
+	return slices.SortedFunc(maps.Keys(groups), func(a, b string) int {
+		return cmp.Or(len(groups[b])-len(groups[a]), cmp.Compare(a, b))
+	})
+}
+
+func printSummary(w io.Writer, s *convert.Summary, path string, before, after int64) {
+	printLayers(w, "Quantized", s.Layers)
+	for _, port := range s.Boundary {
+		side := map[bool]string{true: "Input", false: "Output"}[port.Input]
+		printLines(w, fmt.Sprintf("%s %q is %s, with scale %v and zero point %d", side, port.Name, port.Type, port.Scale, port.Zero))
+	}
+	printLines(w, fmt.Sprintf("Wrote %s (%s): %s, from %s (%.3f)",
+		path, s.Format, humanize.Bytes(uint64(after)), humanize.Bytes(uint64(before)), float64(after)/float64(before)))
+}

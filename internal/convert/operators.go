@@ -1,0 +1,106 @@
+package convert
+
+import (
+	"slices"
+
+	"qtool/internal/ir"
+	"qtool/internal/plan"
+)
+
+// lowerToOperators merges each layer's root with the DQ nodes before it and the Q after it into one integer operator.
+// A layer that is not in that shape stays as QDQ, which is still right.
+func (c *converter) lowerToOperators() error {
+	if c.Format != plan.QOperator {
+		return nil
+	}
+	for _, l := range c.layersIn(plan.Static) {
+		switch l.Lower {
+		case "", plan.IntegerGather:
+		case plan.Same:
+			c.lowerToSame(l.root)
+		default:
+			c.lowerToOperator(l)
+		}
+	}
+	return nil
+}
+
+// integerOperands returns the integers, scale and zero point behind each of values, or nil if one has none.
+func integerOperands(values ...*ir.Value) []*ir.Value {
+	var operands []*ir.Value
+	for _, v := range values {
+		dq := plan.Dequantizer(v)
+		if dq == nil || dq.Input(2) == nil {
+			return nil
+		}
+		operands = append(operands, dq.Inputs()...)
+	}
+	return operands
+}
+
+func (c *converter) lowerToOperator(l *layer) {
+	n, op := l.root, string(l.Lower)
+	if op != "QLinear"+n.Op && op != "Q"+n.Op {
+		return
+	}
+	data, q := n.Inputs(), soleQuantizer(n.Output(0))
+	var bias, output []*ir.Value
+	if n.Is("Conv", "Gemm") {
+		data, bias = data[:2], []*ir.Value{nil}
+		if dq := plan.Dequantizer(n.Input(2)); dq != nil {
+			bias[0] = dq.Input(0)
+		} else if n.Input(2) != nil {
+			return
+		}
+	}
+	in := integerOperands(data...)
+	if in == nil {
+		return
+	}
+	if q != nil && q.Input(2) != nil && q.Input(2).Type.Elem == in[2].Type.Elem {
+		output = q.Inputs()[1:]
+	}
+	switch {
+	case n.Is("Gemm"):
+		n.DeleteAttrs("beta")
+		c.become(n, ir.MicrosoftDomain, op, slices.Concat(in, bias, output), n.Attrs...)
+	case n.Is("MatMul") && output == nil:
+		c.become(n, ir.MicrosoftDomain, "MatMulIntegerToFloat", []*ir.Value{in[0], in[3], in[1], in[4], in[2], in[5]})
+	case output == nil:
+	case n.Is("Conv", "MatMul"):
+		c.become(n, "", op, slices.Concat(in, output, slices.DeleteFunc(bias, func(v *ir.Value) bool { return v == nil })), n.Attrs...)
+	case n.Is("Concat"):
+		c.become(n, ir.MicrosoftDomain, op, slices.Concat(output, in), n.Attrs...)
+	default:
+		c.become(n, ir.MicrosoftDomain, op, slices.Concat(in, output), n.Attrs...)
+	}
+	if output != nil {
+		takeOver(n, 0, q)
+	}
+}
+
+// lowerToSame runs an operator that only moves values on the integers themselves.
+func (c *converter) lowerToSame(n *ir.Node) {
+	in := integerOperands(n.Input(0))
+	if in == nil || slices.ContainsFunc(n.Outputs(), func(v *ir.Value) bool {
+		return v == nil || soleQuantizer(v) == nil || !slices.EqualFunc(soleQuantizer(v).Inputs()[1:], in[1:], sameScalar)
+	}) {
+		return
+	}
+	n.SetInput(0, in[0])
+	for i, v := range slices.Clone(n.Outputs()) {
+		takeOver(n, i, soleQuantizer(v))
+	}
+}
+
+func sameScalar(a, b *ir.Value) bool {
+	return a.IsConst() && b.IsConst() && a.Const.Type == b.Const.Type &&
+		slices.Equal(a.Const.Floats(), b.Const.Floats())
+}
+
+// takeOver removes q, and makes its result output i of n.
+func takeOver(n *ir.Node, i int, q *ir.Node) {
+	result := q.Output(0)
+	q.Graph().Remove(q)
+	n.SetOutput(i, result)
+}

@@ -1,0 +1,135 @@
+package convert
+
+import (
+	"fmt"
+	"slices"
+
+	"qtool/internal/ir"
+	"qtool/internal/onnxio"
+	"qtool/internal/plan"
+	"qtool/internal/quant"
+	"qtool/internal/tensor"
+)
+
+// roundedWeight is a layer's weight as integers.
+type roundedWeight struct {
+	layout plan.Layout
+	// integers is nil when the model came with its weight quantized.
+	integers *tensor.Tensor
+	// params has one entry, or one for each output channel.
+	params []quant.Params
+	// drift is the mean error that rounding adds to each output channel, or nil when it is not corrected.
+	drift []float64
+}
+
+func (w *roundedWeight) channel(i int) quant.Params { return w.params[i%len(w.params)] }
+
+func (c *converter) roundWeights() error {
+	weighted := slices.DeleteFunc(slices.Clone(c.layers), func(l *layer) bool { return l.Weight == nil })
+	return inParallel(c, weighted, func(l *layer) (err error) {
+		v := c.read(l.Weight.Operand)
+		if plan.Stored(v) == nil {
+			return fmt.Errorf("the weight %q of %s is not a constant; prepare the model again", v.Name, l)
+		}
+		l.rounded = &roundedWeight{layout: plan.LayoutOf(l.root, plan.Stored(v).Shape)}
+		if dq := plan.Dequantizer(v); dq != nil {
+			for _, scale := range dq.Input(1).Const.Floats() {
+				l.rounded.params = append(l.rounded.params, quant.Params{Scale: scale})
+			}
+			return nil
+		}
+		defer onnxio.Release(v.Const)
+		return c.roundWeight(l, v)
+	})
+}
+
+func (c *converter) roundWeight(l *layer, v *ir.Value) error {
+	w, scheme, values := l.rounded, l.Weight.Scheme, v.Const.Floats()
+	matrix := quant.NewMatrix(v.Const.Shape, w.layout.Axis, w.layout.Taps)
+	if w.params = fitWeight(l.Weight, w.layout, matrix, values); w.params == nil {
+		return fmt.Errorf("the weight %q of %s holds NaN or infinity", v.Name, l)
+	}
+	c.holdBias(l)
+
+	means := c.inputMeans(l)
+	if means != nil {
+		w.drift = make([]float64, matrix.Rows)
+	}
+	integers := make([]int32, len(values))
+	matrix.EachRow(values, func(row int, weights []float32) {
+		p := w.channel(row)
+		for k, weight := range weights {
+			q := scheme.Quantize(weight, p)
+			integers[matrix.Index(row, k)], weights[k] = q, p.Value(q)-weight
+		}
+		if means != nil {
+			w.drift[row] = drift(weights, means, w.layout, row)
+		}
+	})
+	w.integers = scheme.Tensor(integers, v.Const.Shape...)
+	return nil
+}
+
+// fitWeight returns the parameters of each channel or of the whole tensor, or nil if a value is not finite.
+func fitWeight(w *plan.Weight, layout plan.Layout, matrix quant.Matrix, values []float32) []quant.Params {
+	extents := make([]quant.Extent, matrix.Rows)
+	var whole quant.Extent
+	// With an odd number of inputs to a tap, targets differ in where they start a pair.
+	anyStart := layout.Taps > 1 && matrix.Columns()/layout.Taps%2 == 1
+	matrix.EachRow(values, func(row int, weights []float32) {
+		if extents[row] = quant.ExtentOf(weights); w.PairSum > 0 {
+			extents[row] = extents[row].Union(w.Scheme.PairExtent(weights, w.PairSum, anyStart))
+		}
+		whole = whole.Union(extents[row])
+	})
+	if !whole.Finite() {
+		return nil
+	}
+	if !w.PerChannel {
+		extents = []quant.Extent{whole}
+	}
+	params := make([]quant.Params, len(extents))
+	for i, e := range extents {
+		if e == (quant.Extent{}) {
+			// Any scale suits zeros, and a small one keeps the channel's bias precise.
+			e.Hi = whole.Hi / 1024
+		}
+		params[i] = w.Scheme.Fit(e.Lo, e.Hi)
+	}
+	return params
+}
+
+// holdBias widens the scales of channels whose bias would overflow int32.
+func (c *converter) holdBias(l *layer) {
+	if l.Bias == nil || !l.Bias.Integer || l.inputs[0] == nil || !c.read(l.Bias.Operand).IsConst() {
+		return
+	}
+	params := l.rounded.params
+	for i, bias := range c.read(l.Bias.Operand).Const.Floats() {
+		params[i%len(params)] = params[i%len(params)].HoldBias(bias, l.inputs[0].params.Scale)
+	}
+}
+
+// inputMeans returns the mean of each channel of the layer's input, or nil when its bias is not to be corrected.
+func (c *converter) inputMeans(l *layer) []float64 {
+	if l.Bias == nil || !l.Bias.Correct || l.inputs[0] == nil || !l.root.Is("Conv", "Gemm", "MatMul") || l.rounded.layout.Axis < 0 {
+		return nil
+	}
+	seen, layout := c.stats.Tensor(l.inputs[0].name), l.rounded.layout
+	if seen == nil || len(seen.ChannelMeans()) != layout.Inputs {
+		return nil
+	}
+	return seen.ChannelMeans()
+}
+
+// drift returns the mean that a row's rounding errors add to its output.
+func drift(errors []float32, means []float64, layout plan.Layout, row int) (sum float64) {
+	width := layout.Inputs / layout.Groups
+	means = means[row/(layout.Outputs/layout.Groups)*width:][:width]
+	for tap := range slices.Chunk(errors, width) {
+		for i, e := range tap {
+			sum += float64(e) * means[i]
+		}
+	}
+	return sum
+}

@@ -1,0 +1,159 @@
+package prepare
+
+import (
+	"math"
+	"slices"
+
+	"qtool/internal/engine"
+	"qtool/internal/ir"
+	"qtool/internal/plan"
+	"qtool/internal/tensor"
+)
+
+// adoptTrained tidies the Q/DQ nodes that quantization-aware training left, without changing what they compute,
+// so that each weight is integers behind one DQ and each activation has the backend's signedness.
+func (p *preparer) adoptTrained() error {
+	for n := range p.Model.Nodes() {
+		var err error
+		switch {
+		case p.Keep(n):
+		case n.Is("QuantizeLinear") && allConstant(n.Inputs()):
+			err = p.foldQuantizer(n)
+		case n.Is("QuantizeLinear"):
+			p.matchSignedness(n)
+		case n.Is("Transpose") && quantizedWeight(n.Input(0)) != nil:
+			err = p.foldTranspose(n)
+		case n.Is("BatchNormalization"):
+			p.foldBatchNormIntoScales(n)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func allConstant(values []*ir.Value) bool {
+	return !slices.ContainsFunc(values, func(v *ir.Value) bool { return v != nil && !v.IsConst() })
+}
+
+// quantizedWeight returns the DQ that computes v from constants, per tensor or per axis, for one reader.
+func quantizedWeight(v *ir.Value) *ir.Node {
+	dq := plan.Dequantizer(v)
+	if dq == nil || v.SoleReader() == nil || !allConstant(dq.Inputs()) || dq.Input(1).Const.Rank() > 1 || dq.Int("block_size", 0) != 0 {
+		return nil
+	}
+	return dq
+}
+
+func (p *preparer) replaceConstant(n *ir.Node, i int, role string, t *tensor.Tensor) {
+	n.SetInput(i, n.Graph().AddInitializer(p.Names.Value(n.Name+"_"+role), t))
+}
+
+func (p *preparer) foldQuantizer(q *ir.Node) error {
+	inputs := make([]*tensor.Tensor, len(q.Inputs()))
+	for i, v := range q.Inputs() {
+		if v != nil {
+			inputs[i] = v.Const
+		}
+	}
+	results, err := engine.Evaluate(p.Model, q, inputs)
+	if err == nil {
+		q.Graph().AddInitializer(q.Output(0), results[0])
+	}
+	return err
+}
+
+// matchSignedness moves an 8-bit pair to the backend's 8-bit type by shifting its zero point.
+func (p *preparer) matchSignedness(q *ir.Node) {
+	wanted, zero := p.Backend.Types[0].Activation.Type, q.Input(2)
+	if !zero.IsConst() || wanted.Bits() != 8 || zero.Const.Type.Bits() != 8 || !zero.Const.Type.IsInteger() ||
+		zero.Const.Type == wanted || q.Attr("output_dtype") != nil || q.Output(0).IsOutput() {
+		return
+	}
+	pair := []*ir.Node{q}
+	for _, use := range q.Output(0).Uses() {
+		if !use.Node.Is("DequantizeLinear") || !use.Node.Input(2).IsConst() {
+			return
+		}
+		pair = append(pair, use.Node)
+	}
+	for _, n := range pair {
+		shifted := n.Input(2).Const.Clone()
+		for i := range shifted.Bytes {
+			shifted.Bytes[i] ^= 0x80
+		}
+		shifted.Type = wanted
+		p.replaceConstant(n, 2, "zero_point", shifted)
+	}
+	q.Output(0).Type.Elem = wanted
+}
+
+// foldTranspose moves a Transpose from after a weight's DQ into its integers.
+func (p *preparer) foldTranspose(n *ir.Node) error {
+	dq, out := quantizedWeight(n.Input(0)), n.Output(0)
+	integers := dq.Input(0).Const
+	results, err := engine.Evaluate(p.Model, n, []*tensor.Tensor{integers})
+	if err != nil {
+		return err
+	}
+	if dq.Input(1).Const.Len() > 1 {
+		axis := (dq.Int("axis", 1) + integers.Rank()) % integers.Rank()
+		moved := integers.Rank() - 1 - axis
+		if perm := n.Ints("perm"); perm != nil {
+			moved = slices.Index(perm, axis)
+		}
+		dq.SetAttr(ir.Int("axis", moved))
+	}
+	p.replaceConstant(dq, 0, "transposed", results[0])
+	n.Graph().Remove(n)
+	dq.SetOutput(0, out)
+	return nil
+}
+
+// foldBatchNormIntoScales folds a BatchNormalization into a Conv with symmetric int8 weights: each channel's
+// factor goes into its scale, and the factor's sign into its integers.
+func (p *preparer) foldBatchNormIntoScales(bn *ir.Node) {
+	conv := bn.Input(0).Producer()
+	if !conv.Is("Conv") || bn.Input(0).SoleReader() != bn || len(bn.Inputs()) != 5 || len(bn.Outputs()) != 1 ||
+		!allConstant(bn.Inputs()[1:]) || !allConstant(conv.Inputs()[2:]) {
+		return
+	}
+	dq := quantizedWeight(conv.Input(1))
+	if dq == nil || !symmetricByChannel(dq) {
+		return
+	}
+	integers, old := dq.Input(0).Const.Clone(), dq.Input(1).Const.Floats()
+	channels, statistic := integers.Shape[0], func(i int) []float32 { return bn.Input(i).Const.Floats() }
+	scales, bias := make([]float32, channels), make([]float32, channels)
+	if conv.Input(2) != nil {
+		copy(bias, conv.Input(2).Const.Floats())
+	}
+	rows := slices.Collect(slices.Chunk(tensor.Data[int8](integers), integers.Len()/channels))
+	for c, row := range rows {
+		factor := statistic(1)[c] / float32(math.Sqrt(float64(statistic(4)[c]+bn.Float("epsilon", 1e-5))))
+		if factor == 0 || factor < 0 && slices.Contains(row, math.MinInt8) {
+			return
+		}
+		bias[c] = (bias[c]-statistic(3)[c])*factor + statistic(2)[c]
+		scales[c] = old[c%len(old)] * max(factor, -factor)
+		for i := 0; factor < 0 && i < len(row); i++ {
+			row[i] = -row[i]
+		}
+	}
+	p.replaceConstant(dq, 0, "folded", integers)
+	p.replaceConstant(dq, 1, "scale", tensor.Vector(scales...))
+	p.replaceConstant(dq, 2, "zero_point", tensor.New(tensor.Int8, channels))
+	dq.SetAttr(ir.Int("axis", 0))
+	p.replaceConstant(conv, 2, "bias", tensor.Vector(bias...))
+	out := bn.Output(0)
+	conv.Absorb(bn)
+	bn.Graph().Remove(bn)
+	conv.SetOutput(0, out)
+}
+
+func symmetricByChannel(dq *ir.Node) bool {
+	weight, scale, zero := dq.Input(0).Const, dq.Input(1).Const, dq.Input(2)
+	return weight.Type == tensor.Int8 && weight.Len() > 0 && scale.Type == tensor.Float32 && (scale.Len() == 1 || dq.Int("axis", 1) == 0) &&
+		(zero == nil || !slices.ContainsFunc(zero.Const.Bytes, func(b byte) bool { return b != 0 }))
+}
