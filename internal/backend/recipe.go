@@ -7,6 +7,7 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"qtool/internal/config"
+	"qtool/internal/dataset"
 	"qtool/internal/plan"
 	"qtool/internal/tensor"
 )
@@ -27,6 +28,8 @@ type Recipe struct {
 	Keep        []string `yaml:"keep,omitempty" doc:"Local functions or name scopes to leave whole and float."`
 	IO          IO       `yaml:"io,omitempty" doc:"Integer types for the model's float inputs and outputs."`
 	Steps       Steps    `yaml:"steps,omitempty" doc:"Switches for the steps that are on by default."`
+
+	Preprocess *dataset.Preprocess `yaml:"preprocess,omitempty" doc:"How images become inputs."`
 }
 
 // IO asks for integer inputs and outputs.

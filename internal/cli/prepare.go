@@ -8,7 +8,6 @@ import (
 
 	"qtool/internal/atomicfile"
 	"qtool/internal/backend"
-	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
@@ -102,8 +101,9 @@ func (j *floatJob) run(cmd *cobra.Command, path string, work func(*onnxio.File, 
 	if err != nil {
 		return err
 	}
-	var data *dataset.Set
-	if data, err = j.data.open(cmd, file.Model); err != nil {
+	j.data.recipePreprocess = opts.Recipe.Preprocess
+	data, err := j.data.open(cmd, file.Model)
+	if err != nil {
 		return err
 	}
 	if data != nil {

@@ -41,7 +41,9 @@ func LayoutOf(n *ir.Node, shape []int) Layout {
 }
 
 // Depthwise reports whether each output channel of a convolution reads its own single input channel.
-func (l Layout) Depthwise() bool { return l.Groups > 1 && l.Groups == l.Inputs && l.Groups == l.Outputs }
+func (l Layout) Depthwise() bool {
+	return l.Groups > 1 && l.Groups == l.Inputs && l.Groups == l.Outputs
+}
 
 // Dequantizer returns the DequantizeLinear that computes v, or nil. A float model has them when it was
 // trained with quantization.

@@ -3,6 +3,7 @@ package prepare
 import (
 	"slices"
 
+	"qtool/internal/infer"
 	"qtool/internal/ir"
 	"qtool/internal/tensor"
 )
@@ -13,6 +14,7 @@ func isHalf(t tensor.DType) bool { return t == tensor.Float16 || t == tensor.BFl
 // Integer kernels take float32 scales, and a half cannot hold the scale of a bias.
 func (p *preparer) widenHalves() error {
 	m := p.Model
+	infer.Types(m)
 	values := slices.Collect(m.Values())
 	// The types inside sequences and kept functions are out of reach, so such a model stays as it is.
 	if !slices.ContainsFunc(values, func(v *ir.Value) bool { return isHalf(v.Type.Elem) }) ||

@@ -2,9 +2,11 @@
 package prepare
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"qtool/internal/backend"
 	"qtool/internal/dataset"
@@ -36,7 +38,7 @@ type pass struct {
 	name string
 	run  func(*preparer) error
 	// when is nil for a pass that always runs.
-	when func(*preparer) bool
+	when func(Options) bool
 }
 
 func from(run func(*rewrite.Context) error) func(*preparer) error {
@@ -47,17 +49,36 @@ func from(run func(*rewrite.Context) error) func(*preparer) error {
 var passes = []pass{
 	{"inline functions", (*preparer).inline, nil},
 	{"lift constants", from(rewrite.LiftConstants), nil},
-	{"upgrade opset", func(p *preparer) error { return rewrite.UpgradeOpset(p.Context, perAxisOpset) }, nil},
-	{"widen half floats", (*preparer).widenHalves, (*preparer).quantizesActivations},
+	{"widen half floats", (*preparer).widenHalves, quantizesActivations},
 	{"fold constants", from(rewrite.FoldConstants), nil},
+	{"upgrade opset", (*preparer).upgradeOpset, nil},
 	{"remove no-ops", from(rewrite.RemoveNoOps), nil},
-	{"drop unit dilations", from(rewrite.DropUnitDilations), nil},
 	{"adopt trained scales", (*preparer).adoptTrained, nil},
-	{"normalise Gemm", from(rewrite.NormalizeGemm), (*preparer).quantizesActivations},
-	{"fold padding", from(rewrite.FoldPad), nil},
+	{"normalise Gemm", from(rewrite.NormalizeGemm), quantizesActivations},
 	{"fold biases", from(rewrite.FoldBias), nil},
-	{"fold BatchNormalization", from(rewrite.FoldBatchNorm), func(p *preparer) bool { return p.Backend.Fuses(backend.FoldBatchNorm) }},
-	{"trace types", (*preparer).traceTypes, (*preparer).hasData},
+	{"fold BatchNormalization", from(rewrite.FoldBatchNorm), foldsBatchNorm},
+	{"fold padding", from(rewrite.FoldPad), nil},
+	{"drop unit dilations", from(rewrite.DropUnitDilations), nil},
+	{"fuse normalisations", from(rewrite.FuseComposites), reforms},
+	{"fuse activations", from(rewrite.FuseActivations), reforms},
+	{"fold affine", from(rewrite.FoldAffine), foldsAffine},
+	{"expand HardSwish", from(rewrite.ExpandHardSwish), expandsHardSwish},
+	{"balance channels", (*preparer).balance, calibrates},
+	{"find types", (*preparer).findTypes, nil},
+}
+
+func quantizesActivations(o Options) bool { return o.Recipe.Default.Mode != plan.WeightOnly }
+
+func calibrates(o Options) bool { return cmp.Or(o.Recipe.Default.Mode, plan.Static) == plan.Static }
+
+func foldsBatchNorm(o Options) bool { return o.Backend.Fuses(backend.FoldBatchNorm) }
+
+func foldsAffine(o Options) bool { return calibrates(o) && backend.On(o.Recipe.Steps.FoldAffine) }
+
+func reforms(o Options) bool { return calibrates(o) && backend.On(o.Recipe.Steps.Reform) }
+
+func expandsHardSwish(o Options) bool {
+	return reforms(o) && slices.Contains(o.Backend.Rewrites, "expand-hardswish")
 }
 
 // The opsets in which Q/DQ gained scales along an axis, and 16-bit, 4-bit and blocked types.
@@ -93,7 +114,7 @@ func Rewrite(ctx context.Context, m *ir.Model, opts Options) error {
 	}
 	p := &preparer{Context: rewrite.NewContext(m), Options: opts, ctx: ctx, selector: opts.Recipe.Selector()}
 	p.Keep = p.selector.Kept
-	if p.hasData() || p.calibrates() {
+	if opts.Data != nil || calibrates(opts) {
 		if err := engine.Check(m); err != nil {
 			return err
 		}
@@ -102,7 +123,7 @@ func Rewrite(ctx context.Context, m *ir.Model, opts Options) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if pass.when != nil && !pass.when(p) {
+		if pass.when != nil && !pass.when(opts) {
 			continue
 		}
 		if err := pass.run(p); err != nil {
@@ -112,7 +133,6 @@ func Rewrite(ctx context.Context, m *ir.Model, opts Options) error {
 		if err := m.Check(); err != nil {
 			return fmt.Errorf("internal error: the pass %q broke the graph: %w", pass.name, err)
 		}
-		infer.Types(m)
 	}
 	return nil
 }
@@ -133,13 +153,16 @@ func (p *preparer) inline() error {
 	return p.selector.Check(userNodes)
 }
 
-func (p *preparer) hasData() bool { return p.Data != nil }
-
-func (p *preparer) calibrates() bool {
-	return p.Recipe.Default.Mode == "" || p.Recipe.Default.Mode == plan.Static
+// upgradeOpset also folds the constants that older operators kept in attributes.
+func (p *preparer) upgradeOpset() error {
+	if p.Model.Opsets.Version("") >= perAxisOpset {
+		return nil
+	}
+	if err := rewrite.UpgradeOpset(p.Context, perAxisOpset); err != nil {
+		return err
+	}
+	return rewrite.FoldConstants(p.Context)
 }
-
-func (p *preparer) quantizesActivations() bool { return p.Recipe.Default.Mode != plan.WeightOnly }
 
 func needsWideTypes(p *plan.Plan) bool {
 	for _, l := range p.Layers {

@@ -1,8 +1,12 @@
 package prepare
 
 import (
+	"qtool/internal/backend"
 	"qtool/internal/calibrate"
+	"qtool/internal/infer"
+	"qtool/internal/ir"
 	"qtool/internal/observe"
+	"qtool/internal/rewrite"
 	"qtool/internal/tensor"
 )
 
@@ -10,14 +14,68 @@ import (
 const tracedSamples = 16
 
 func (p *preparer) trace(targets []observe.Target) (*observe.Stats, error) {
-	if len(targets) == 0 {
+	if len(targets) == 0 || p.Data == nil {
 		return &observe.Stats{}, nil
 	}
 	return calibrate.Run(p.ctx, p.Model, targets, p.Data.Spread(tracedSamples), calibrate.Options{Jobs: p.Jobs})
 }
 
-// traceTypes takes from a run the element types that inference could not find.
-func (p *preparer) traceTypes() error {
+// balance evens out channel ranges, by their extremes on a few samples or else by the weights alone.
+func (p *preparer) balance() error {
+	equalize, smooth := backend.On(p.Recipe.Steps.Equalize), backend.On(p.Recipe.Steps.Smooth)
+	if p.Data == nil && equalize {
+		return rewrite.Equalize(p.Context, nil)
+	}
+	var probes []rewrite.Probe
+	if equalize {
+		probes = rewrite.EqualizeProbes(p.Context)
+	}
+	if smooth {
+		probes = append(probes, rewrite.SmoothProbes(p.Context)...)
+	}
+	extremes, err := p.measure(probes)
+	if err == nil && equalize {
+		err = rewrite.Equalize(p.Context, extremes)
+	}
+	if err == nil && smooth {
+		err = rewrite.Smooth(p.Context, extremes, rewrite.SmoothOptions{Override: p.smoothing})
+	}
+	return err
+}
+
+func (p *preparer) measure(probes []rewrite.Probe) (rewrite.Extremes, error) {
+	var targets []observe.Target
+	listed := map[*ir.Value]bool{}
+	for _, probe := range probes {
+		if !listed[probe.Value] {
+			listed[probe.Value] = true
+			targets = append(targets, observe.Target{Name: probe.Value.Name, ChannelAxis: &probe.Axis})
+		}
+	}
+	stats, err := p.trace(targets)
+	return func(name string) (lo, hi []float32) {
+		if seen := stats.Tensor(name); seen != nil {
+			return seen.ChannelExtremes()
+		}
+		return nil, nil
+	}, err
+}
+
+// smoothing returns the strength that the recipe sets for a layer, where 0 means to leave it alone.
+func (p *preparer) smoothing(layer *ir.Node) (strength float64, ok bool) {
+	switch chosen := p.selector.Choose(layer).Smoothing; {
+	case chosen == nil:
+		return 0, false
+	case *chosen == 0:
+		return -1, true
+	default:
+		return *chosen, true
+	}
+}
+
+// findTypes infers element types, and takes from a run those that inference could not find.
+func (p *preparer) findTypes() error {
+	infer.Types(p.Model)
 	var targets []observe.Target
 	for v := range p.Model.Values() {
 		if v.Type.Elem == tensor.Undefined && v.Type.Opaque == nil && !v.Unused() {
