@@ -1,6 +1,7 @@
 package numsuite
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,19 +13,34 @@ import (
 	"qtool/internal/tensor"
 )
 
-// PoorSQNR is the SQNR under which an output is unlikely to be of use.
-const PoorSQNR = 15.0
+// An output under PoorSQNR is unlikely to be of use, and one over GoodSQNR is as close as 8 bits usually get.
+const PoorSQNR, GoodSQNR = 15.0, 30.0
 
 // Output compares one output of the two models.
 type Output struct {
 	Name string `json:"name"`
 	Metrics
-	Flags []Flag `json:"flags"`
+	// UnpaddedSQNR leaves out the positions that an attention mask marks as padding. It is nil when there are none.
+	UnpaddedSQNR *float64 `json:"unpadded_sqnr_db"`
+	Flags        []Flag   `json:"flags"`
+}
+
+// Quality is the SQNR by which the output is judged: that without padding, where there is any.
+func (o Output) Quality() float64 {
+	if o.UnpaddedSQNR != nil {
+		return *o.UnpaddedSQNR
+	}
+	return o.SQNR
+}
+
+// Worst returns the output of the lowest quality.
+func Worst(outputs []Output) Output {
+	return slices.MinFunc(outputs, func(a, b Output) int { return cmp.Compare(a.Quality(), b.Quality()) })
 }
 
 // Poor reports whether the user should be warned of the output.
 func (o Output) Poor() bool {
-	return o.SQNR < PoorSQNR || slices.ContainsFunc(o.Flags, func(f Flag) bool { return f.Kind != SmallScale })
+	return o.Quality() < PoorSQNR || slices.ContainsFunc(o.Flags, func(f Flag) bool { return f.Kind != SmallScale })
 }
 
 // CompareOutputs runs both models on data, which feeds ref, and measures each numeric output.
@@ -71,9 +87,9 @@ func matchPorts(ref, cand *ir.Graph) (*ports, error) {
 	return p, nil
 }
 
-// feed turns the reference's inputs into those of a model with the given ones, the candidate's first.
-func (p *ports) feed(refFeed []*tensor.Tensor, inputs []*ir.Value) []*tensor.Tensor {
-	feed := make([]*tensor.Tensor, len(p.feeds))
+// feed turns the reference's inputs into the candidate's.
+func (p *ports) feed(refFeed []*tensor.Tensor) []*tensor.Tensor {
+	feed, inputs := make([]*tensor.Tensor, len(p.feeds)), p.cand.Feeds()
 	for i, from := range p.feeds {
 		feed[i] = refFeed[from]
 		if want := inputs[i].Type.Elem; want.IsFloat() && feed[i].Type.IsFloat() || want.IsInteger() && feed[i].Type.IsInteger() {
@@ -86,7 +102,8 @@ func (p *ports) feed(refFeed []*tensor.Tensor, inputs []*ir.Value) []*tensor.Ten
 // outputTally sums one output over samples.
 type outputTally struct {
 	tally
-	parts parts
+	unpadded kernels.Differences
+	parts    parts
 	// misshapen counts the samples in which the output's shape differed, and example gives the first such shapes.
 	misshapen int
 	example   string
@@ -96,8 +113,9 @@ type outputTally struct {
 const manyClasses = 16
 
 // measureOutputs compares one sample's outputs, and returns the function that adds them to totals.
-func (p *ports) measureOutputs(sample int, want, got []*tensor.Tensor, totals []outputTally) func() {
+func (p *ports) measureOutputs(s *sample, got []*tensor.Tensor, totals []outputTally) func() {
 	var records []func()
+	sample, want := s.index, s.outputs
 	for i, j := range p.outputs {
 		if j < 0 || !tensor.Castable(want[i].Type) || !tensor.Castable(got[j].Type) {
 			continue
@@ -118,9 +136,15 @@ func (p *ports) measureOutputs(sample int, want, got []*tensor.Tensor, totals []
 		}
 		var d kernels.Differences
 		d.Compare(a, b)
+		unpadded := d
+		if x, y := s.unpad(want[i], got[j]); x != want[i] {
+			unpadded, a, b, shape = kernels.Differences{}, x.Floats(), y.Floats(), x.Shape
+			unpadded.Compare(a, b)
+		}
 		split := splitParts(a, b, shape, axes)
 		records = append(records, func() {
 			t.add(sample, d)
+			t.unpadded.Add(unpadded)
 			t.parts.add(split)
 		})
 	}
@@ -150,7 +174,11 @@ func (p *ports) results(totals []outputTally, data *dataset.Set) (outputs []Outp
 		}
 		if m != nil {
 			flags := append(append([]Flag{}, nonFiniteFlags(m)...), t.parts.flags(m.SQNR)...)
-			outputs = append(outputs, Output{v.Name, *m, flags})
+			o := Output{Name: v.Name, Metrics: *m, Flags: flags}
+			if t.unpadded.Count < t.Count {
+				o.UnpaddedSQNR = new(sqnrOf(t.unpadded))
+			}
+			outputs = append(outputs, o)
 		}
 	}
 	if outputs == nil {

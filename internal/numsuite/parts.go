@@ -159,12 +159,16 @@ func (p parts) most(faulty func(c part, largestSignal float64) bool) (axis int, 
 }
 
 func channelFlag(kind string, axis int, channels []int, of int, state string) Flag {
+	message := fmt.Sprintf("has %s of the %d along axis %d %s", countChannels(channels), of, axis, state)
+	return Flag{Kind: kind, Message: message, Axis: &axis, Channels: channels}
+}
+
+func countChannels(channels []int) string {
 	names := make([]string, len(channels))
 	for i, c := range channels {
 		names[i] = strconv.Itoa(c)
 	}
-	message := fmt.Sprintf("has %d of %d channels along axis %d (%s) %s", len(channels), of, axis, text.Some(names, 4), state)
-	return Flag{Kind: kind, Message: message, Axis: &axis, Channels: channels}
+	return fmt.Sprintf("%s (%s)", text.Count(len(channels), "channel"), text.Some(names, 4))
 }
 
 func nonFiniteFlags(m *Metrics) []Flag {

@@ -1,0 +1,156 @@
+package cli
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"qtool/internal/backend"
+	"qtool/internal/dataset"
+	"qtool/internal/ir"
+	"qtool/internal/numsuite"
+	"qtool/internal/onnxio"
+	"qtool/internal/text"
+)
+
+func init() { commands = append(commands, newCompareCommand) }
+
+var allViews = []string{"weights", "propagation", "shadow"}
+
+type compareOptions struct {
+	data  dataFlags
+	goal  goalFlags
+	files compareFiles
+
+	views, ignore    []string
+	layers, related  []string
+	inputs, noAdvice bool
+}
+
+func newCompareCommand() *cobra.Command {
+	var o compareOptions
+	cmd := &cobra.Command{
+		Use:   "compare REFERENCE CANDIDATE [--data PATH]",
+		Short: "Find the layers in which a quantized model loses accuracy, and why",
+		Long: "Compare a quantized model, from any tool, with its float reference, layer by layer.\n\n" +
+			"Each layer gets the error of its weights, its own error on the reference's inputs, and the error accumulated\n" +
+			"when both models run whole. Without --data only the weights are compared.",
+		Example: "  qtool compare model.onnx model.int8.onnx --data samples.npz --html report.html\n" +
+			"  qtool compare model.onnx model.int8.onnx --data photos/ --labels labels.csv --max-accuracy-drop 1",
+		Args: cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args) },
+	}
+	o.data.add(cmd)
+	o.goal.add(cmd)
+	o.files.add(cmd)
+	flags := cmd.Flags()
+	flags.StringSliceVar(&o.views, "views", allViews, "the `VIEWS` to measure for each layer, or none")
+	flags.StringArrayVar(&o.layers, "layers", nil, "measure only the layers with a node that matches `GLOB` (repeatable)")
+	flags.BoolVar(&o.inputs, "inputs", false, "put loggers on the layers' inputs too")
+	flags.StringArrayVar(&o.related, "related", nil, "operator `TYPES`, joined by commas, that can stand for each other (repeatable)")
+	flags.StringSliceVar(&o.ignore, "ignore", nil, "operator `TYPES` that make no layer of their own and may be in one model only")
+	flags.BoolVar(&o.noAdvice, "no-advice", false, "do not try remedies")
+	return cmd
+}
+
+// options checks the flags, and returns what they ask for.
+func (o *compareOptions) options(cmd *cobra.Command, goal numsuite.Goal) (numsuite.Options, error) {
+	opts := numsuite.Options{
+		Weights: slices.Contains(o.views, "weights"), Propagation: slices.Contains(o.views, "propagation") || o.inputs || o.files.tensors != "",
+		Shadows: slices.Contains(o.views, "shadow"), Inputs: o.inputs, Histograms: o.files.html != "",
+		Accuracy: o.goal.labels != "" || goal.MaxDrop != nil, Jobs: o.data.jobs,
+	}
+	for _, view := range o.views {
+		if view != "none" && !slices.Contains(allViews, view) {
+			return opts, usageErrorf("--views: there is no view %q%s", view, text.Suggest(view, allViews))
+		}
+	}
+	for _, flag := range []string{"labels", "min-sqnr", "min-cosine", "max-accuracy-drop", "inputs", "save-tensors"} {
+		if o.data.path == "" && cmd.Flags().Changed(flag) {
+			return opts, usageErrorf("--%s needs --data", flag)
+		}
+	}
+	if o.data.path == "" && !opts.Weights {
+		return opts, usageErrorf("without --data, only the weights view can be measured")
+	}
+	for _, glob := range o.layers {
+		opts.Layers = append(opts.Layers, numsuite.Selector{Text: glob, Pattern: backend.Glob(glob)})
+	}
+	opts.Ignore = o.ignore
+	for _, set := range o.related {
+		if opts.Related = append(opts.Related, strings.Split(set, ",")); !strings.Contains(set, ",") {
+			return opts, usageErrorf("--related %s: want two or more operator types, joined by commas", set)
+		}
+	}
+	if !o.noAdvice {
+		opts.AdviseBelow = max(numsuite.GoodSQNR, o.goal.minSQNR)
+	}
+	return opts, nil
+}
+
+func (o *compareOptions) run(cmd *cobra.Command, paths []string) (err error) {
+	goal, err := o.goal.goal(cmd)
+	if err != nil {
+		return err
+	}
+	opts, err := o.options(cmd, goal)
+	if err != nil {
+		return err
+	}
+	var models []*ir.Model
+	inputs := []string{o.data.path, o.goal.labels}
+	for _, path := range paths {
+		file, loadErr := onnxio.Load(path)
+		if loadErr != nil {
+			return loadErr
+		}
+		defer func() { err = errors.Join(err, file.Close()) }()
+		models, inputs = append(models, file.Model), append(inputs, file.Paths...)
+	}
+	if err := errors.Join(o.files.check(inputs), checkOperators(opts.Matching, models)); err != nil {
+		return err
+	}
+	data, err := o.data.open(cmd, models[0])
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, data.Close(), o.files.close()) }()
+	r, err := o.compare(cmd, models, data, opts)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(o.files.writeReports(cmd, r, paths), o.files.writeModels(models, opts, inputs)); err != nil {
+		return err
+	}
+	return missed(goal.Misses(r.Outputs, r.Accuracy))
+}
+
+func (o *compareOptions) compare(cmd *cobra.Command, models []*ir.Model, data *dataset.Set, opts numsuite.Options) (r *numsuite.Report, err error) {
+	if data != nil {
+		if opts.Labels, err = o.goal.readLabels(data); err != nil {
+			return nil, err
+		}
+		step, done := newProgress(cmd, "comparing", data.Len())
+		defer done()
+		opts.Progress, opts.Sink = step, o.files.sink()
+	}
+	return numsuite.Compare(cmd.Context(), models[0], models[1], data, opts)
+}
+
+// checkOperators refuses an operator type that is in neither model, as it must be misspelt.
+func checkOperators(rules numsuite.Matching, models []*ir.Model) error {
+	var ops []string
+	for _, m := range models {
+		for n := range m.Nodes() {
+			ops = append(ops, n.Op)
+		}
+	}
+	for _, op := range slices.Concat(append(slices.Clone(rules.Related), rules.Ignore)...) {
+		if !slices.Contains(ops, op) {
+			return usageErrorf("neither model has an operator %q%s", op, text.Suggest(op, ops))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"errors"
+	"io"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"qtool/internal/atomicfile"
+	"qtool/internal/dataset"
+	"qtool/internal/ir"
+	"qtool/internal/numsuite"
+	"qtool/internal/onnxio"
+	"qtool/internal/report"
+	"qtool/internal/tensor"
+)
+
+// compareFiles are the things that compare writes.
+type compareFiles struct {
+	top                   int
+	json, csv, html       string
+	tensors               string
+	loggedRef, loggedCand string
+
+	saved *dataset.NPZWriter
+}
+
+func (f *compareFiles) add(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.IntVar(&f.top, "top", 6, "print the `N` worst layers; 0 prints all of them in graph order")
+	flags.StringVar(&f.json, "json", "", "write the report as JSON to `FILE`, or - for standard output")
+	flags.StringVar(&f.csv, "csv", "", "write the table of layers to `FILE`, or - for standard output")
+	flags.StringVar(&f.html, "html", "", "write the report as one offline page to `FILE`")
+	flags.StringVar(&f.tensors, "save-tensors", "", "save what the loggers see in both models to the .npz `FILE`")
+	flags.StringVar(&f.loggedRef, "logged-reference", "", "write a copy of the reference with the loggers as extra outputs to `FILE`")
+	flags.StringVar(&f.loggedCand, "logged-candidate", "", "write a copy of the candidate with the loggers as extra outputs to `FILE`")
+}
+
+func (f *compareFiles) check(inputs []string) error {
+	if f.top < 0 {
+		return usageErrorf("--top must not be negative")
+	}
+	if f.tensors == "-" || f.loggedRef == "-" || f.loggedCand == "-" {
+		return usageErrorf("only reports can go to standard output")
+	}
+	return checkDestinations(inputs, f.json, f.csv, f.html, f.tensors, f.loggedRef, f.loggedCand)
+}
+
+// checkDestinations makes sure early that each path that is given can be written, and is given once.
+func checkDestinations(inputs []string, paths ...string) error {
+	seen := map[string]bool{}
+	for _, path := range paths {
+		if path == "" {
+			continue
+		}
+		full, err := filepath.Abs(path)
+		if seen[full] {
+			return usageErrorf("two results cannot both go to %s", path)
+		}
+		if seen[full] = true; err == nil && path != "-" {
+			err = atomicfile.CheckWritable(path, inputs...)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writeResult writes to a file, to standard output for "-", or nowhere for "".
+func writeResult(cmd *cobra.Command, path string, write func(io.Writer) error) error {
+	switch path {
+	case "":
+		return nil
+	case "-":
+		return write(cmd.OutOrStdout())
+	}
+	return atomicfile.Write(path, write)
+}
+
+func (f *compareFiles) writeReports(cmd *cobra.Command, r *numsuite.Report, models []string) error {
+	title := filepath.Base(models[1]) + " against " + filepath.Base(models[0])
+	err := errors.Join(
+		writeResult(cmd, f.json, func(w io.Writer) error { return report.JSON(w, r) }),
+		writeResult(cmd, f.csv, func(w io.Writer) error { return report.CSV(w, r) }),
+		writeResult(cmd, f.html, func(w io.Writer) error { return report.HTML(w, r, title) }),
+		writeResult(cmd, f.tensors, f.saved.Write),
+	)
+	if f.json == "-" || f.csv == "-" || f.html == "-" {
+		return err
+	}
+	return errors.Join(err, report.Text(cmd.OutOrStdout(), r, f.top))
+}
+
+func (f *compareFiles) writeModels(models []*ir.Model, opts numsuite.Options, inputs []string) error {
+	if f.loggedRef == "" && f.loggedCand == "" {
+		return nil
+	}
+	ref, cand, err := numsuite.WithLoggers(models[0], models[1], opts.Matching, opts.Layers)
+	if err == nil && f.loggedRef != "" {
+		_, err = onnxio.Save(ref, f.loggedRef, onnxio.SaveOptions{Protect: inputs})
+	}
+	if err == nil && f.loggedCand != "" {
+		_, err = onnxio.Save(cand, f.loggedCand, onnxio.SaveOptions{Protect: inputs})
+	}
+	return err
+}
+
+func (f *compareFiles) sink() numsuite.Sink {
+	if f.tensors == "" {
+		return nil
+	}
+	return f
+}
+
+// Start implements numsuite.Sink.
+func (f *compareFiles) Start(names []string) (err error) {
+	if err := f.close(); err != nil {
+		return err
+	}
+	var keys []string
+	for _, name := range names {
+		keys = append(keys, "reference:"+name, "candidate:"+name)
+	}
+	f.saved, err = dataset.NewNPZWriter(filepath.Dir(f.tensors), keys)
+	return err
+}
+
+// Add implements numsuite.Sink.
+func (f *compareFiles) Add(sample, index int, ref, cand *tensor.Tensor) error {
+	if err := f.saved.Add(sample, 2*index, ref); err != nil {
+		return err
+	}
+	return f.saved.Add(sample, 2*index+1, cand)
+}
+
+func (f *compareFiles) close() error {
+	if f.saved == nil {
+		return nil
+	}
+	return f.saved.Close()
+}

@@ -1,0 +1,120 @@
+package numsuite
+
+import (
+	"math"
+	"slices"
+
+	"qtool/internal/ir"
+	"qtool/internal/kernels"
+)
+
+// gains are the factors by which a layer scales what goes into its weighted node and what comes out. Each has
+// one element or one for each channel. Two weights can be compared once each is multiplied by its own gains.
+type gains struct {
+	in, out [][]float32
+	// source is the value at which the walk towards the layer's input ended.
+	source *ir.Value
+}
+
+// gainsAround follows the chains of nodes into and out of root, within its layer.
+func (s *side) gainsAround(root *ir.Node, nodes []*ir.Node) *gains {
+	g := &gains{out: [][]float32{{root.Float("alpha", 1)}}}
+	for n := root.Output(0).SoleReader(); slices.Contains(nodes, n); n = n.Output(0).SoleReader() {
+		g.out = append(g.out, s.gainOf(n))
+	}
+	if !isProduct(root) {
+		return g
+	}
+	g.source = root.Input(0)
+	for n := g.source.Producer(); slices.Contains(nodes, n) && (isDequantize(n) || len(s.activations(n)) == 1); n = g.source.Producer() {
+		g.in, g.source = append(g.in, s.gainOf(n)), s.activations(n)[0]
+	}
+	g.source = s.head(g.source)
+	return g
+}
+
+// gainOf returns the factors that n applies to its one activation.
+func (s *side) gainOf(n *ir.Node) []float32 {
+	switch {
+	case !s.isAffine(n) || n.Is("Add"):
+	case n.Is("Sub") && s.isStatic(n.Input(0)):
+		return []float32{-1}
+	case n.Is("Mul") && s.isStatic(n.Input(0)):
+		return s.floats(n.Input(0))
+	case n.Is("Mul"):
+		return s.floats(n.Input(1))
+	case n.Is("Div"):
+		return inverses(s.floats(n.Input(1)))
+	case n.Is("BatchNormalization"):
+		scale, variance := slices.Clone(s.floats(n.Input(1))), s.floats(n.Input(4))
+		for i := range min(len(scale), len(variance)) {
+			scale[i] /= float32(math.Sqrt(float64(variance[i] + n.Float("epsilon", 1e-5))))
+		}
+		return scale
+	}
+	return []float32{1}
+}
+
+func inverses(values []float32) []float32 {
+	out := make([]float32, len(values))
+	for i, v := range values {
+		out[i] = 1 / v
+	}
+	return out
+}
+
+// undo adds the factors that turn the candidate's rescaled input and output back into the reference's.
+func (g *gains) undo(l *layer) {
+	if o := l.out.origin; o != nil && o.Scale != nil {
+		g.out = append(g.out, inverses(o.Scale))
+	}
+	for _, p := range l.inputs {
+		if p.cand == g.source && p.origin != nil && p.origin.Scale != nil {
+			g.in = append(g.in, p.origin.Scale)
+		}
+	}
+}
+
+// fit multiplies the factors out for w's channels, and reports whether they all run along those.
+func (g *gains) fit(w *weight) bool {
+	in, inFits := product(g.in, w.groups*w.inputs)
+	out, outFits := product(g.out, w.channels)
+	g.in, g.out = [][]float32{in}, [][]float32{out}
+	return inFits && outFits && w.groups > 0 && w.channels%w.groups == 0
+}
+
+// product multiplies factors of one or n elements. It is nil when they are all 1.
+func product(factors [][]float32, n int) (result []float32, ok bool) {
+	for _, f := range factors {
+		if len(f) != 1 && len(f) != n {
+			return nil, false
+		}
+		if len(f) == 1 && f[0] == 1 {
+			continue
+		}
+		if result == nil {
+			result = slices.Repeat([]float32{1}, n)
+		}
+		for i := range result {
+			result[i] *= f[i%len(f)]
+		}
+	}
+	return result, true
+}
+
+// apply appends one of w's rows, multiplied by the gains, to dst. It needs fit first.
+func (g *gains) apply(dst []float32, w *weight, channel int) []float32 {
+	dst = append(dst, w.row(channel)...)
+	if out := g.out[0]; out != nil {
+		kernels.Affine(dst, dst, out[channel], 0)
+	}
+	if in := g.in[0]; in != nil {
+		group, taps := channel/(w.channels/w.groups), len(dst)/w.inputs
+		for i, factor := range in[group*w.inputs:][:w.inputs] {
+			for k := range taps {
+				dst[i*taps+k] *= factor
+			}
+		}
+	}
+	return dst
+}

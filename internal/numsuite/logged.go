@@ -1,0 +1,111 @@
+package numsuite
+
+import (
+	"slices"
+
+	"qtool/internal/ir"
+	"qtool/internal/tensor"
+)
+
+// LoggedSuffix follows the name of the reference's tensor in the name of a logger's output.
+const LoggedSuffix = ":logged"
+
+// WithLoggers returns copies of both models in which the result of each chosen layer is an extra output, under
+// one name and in the reference's scale, so that they can be compared on the real target.
+func WithLoggers(ref, cand *ir.Model, rules Matching, layers []Selector) (loggedRef, loggedCand *ir.Model, err error) {
+	st, err := newStudy(newReference(ref), cand, true)
+	if err != nil {
+		return nil, nil, err
+	}
+	st.match(rules, nil)
+	chosen, err := st.chosen(layers)
+	if err != nil {
+		return nil, nil, err
+	}
+	a, b := newEditor(ref), newEditor(cand)
+	for _, l := range chosen {
+		p := l.out
+		got := b.result(p, st.cand)
+		if got == nil || p.origin != nil && p.origin.Axis >= 0 && p.ref.Type.Rank() < 0 {
+			continue
+		}
+		_, back := rescalings(p.origin)
+		a.expose(a.values[p.ref.Name], p.ref)
+		b.expose(b.rescale(nil, got, back, p.ref.Type.Rank()), p.ref)
+	}
+	return a.Model, b.Model, nil
+}
+
+// editor adds nodes to a copy of a model.
+type editor struct {
+	*ir.Model
+	names *ir.Names
+	// values are those that the model had, by name.
+	values map[string]*ir.Value
+}
+
+func newEditor(m *ir.Model) *editor {
+	m = m.Clone()
+	m.Identify()
+	return &editor{m, ir.NewNames(m), m.ValuesByName()}
+}
+
+// op adds a node before anchor, or at the end when that is nil.
+func (e *editor) op(anchor *ir.Node, op string, inputs ...*ir.Value) *ir.Value {
+	n := ir.NewNode(e.names.Fresh(op), op, inputs, []*ir.Value{e.names.Value(op + "_output")})
+	if anchor == nil {
+		return e.Graph.Append(n).Output(0)
+	}
+	return e.Graph.InsertBefore(anchor, n).Output(0)
+}
+
+func (e *editor) constant(t *tensor.Tensor) *ir.Value {
+	// Before IR version 4 every initializer had to be an input too.
+	e.IRVersion = max(e.IRVersion, 4)
+	return e.Graph.AddInitializer(e.names.Value("constant"), t)
+}
+
+// rescale applies r to a float32 value of the given rank.
+func (e *editor) rescale(anchor *ir.Node, v *ir.Value, r *rescaling, rank int) *ir.Value {
+	if r == nil {
+		return v
+	}
+	var shape []int
+	if axes := -r.axis; len(r.scale) > 1 {
+		if r.axis >= 0 {
+			axes += rank
+		}
+		shape = append([]int{len(r.scale)}, slices.Repeat([]int{1}, axes-1)...)
+	}
+	v = e.op(anchor, "Mul", v, e.constant(tensor.Of(r.scale, shape...)))
+	return e.op(anchor, "Add", v, e.constant(tensor.Of(r.shift, shape...)))
+}
+
+// result returns a pair's float value in the model as its tool wrote it, or nil. It reads integers through a
+// DequantizeLinear of its own, which leaves the runtime free to fuse what it fused before.
+func (e *editor) result(p *pair, lowered *side) *ir.Value {
+	q := p.own
+	if q == nil && e.values[p.cand.Name] == nil {
+		q = lowered.soleQuantizer(p.cand)
+	}
+	if q == nil || e.values[q.integers.Name] == nil {
+		return e.values[p.cand.Name]
+	}
+	zero := tensor.Cast(tensor.Scalar(q.params.Zero), q.scheme.Type)
+	v := e.op(nil, "DequantizeLinear", e.values[q.integers.Name], e.constant(tensor.Scalar(q.params.Scale)), e.constant(zero))
+	if q.scheme.Type.Bits() != 8 {
+		v.Producer().Domain = q.integers.Producer().Domain
+	}
+	return v
+}
+
+// expose makes v a float32 output that is named after the reference's value.
+func (e *editor) expose(v, ref *ir.Value) {
+	out := e.op(nil, "Cast", v)
+	out.Producer().SetAttr(ir.Int("to", int(tensor.Float32)))
+	out.Name, out.Type = e.names.Fresh(ref.Name+LoggedSuffix), ir.Type{Elem: tensor.Float32}
+	if rank := ref.Type.Rank(); rank >= 0 {
+		out.Type.Shape = slices.Repeat([]ir.Dim{{Size: -1}}, rank)
+	}
+	e.Graph.SetOutputs(append(slices.Clone(e.Graph.Outputs()), out)...)
+}

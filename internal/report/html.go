@@ -1,0 +1,32 @@
+package report
+
+import (
+	_ "embed"
+	"html/template"
+	"io"
+
+	"qtool/internal/numsuite"
+)
+
+var (
+	//go:embed page/page.html
+	pageHTML string
+	//go:embed page/page.css
+	pageCSS string
+	//go:embed page/page.js
+	pageJS string
+
+	pageTemplate = template.Must(template.New("page").Parse(pageHTML))
+)
+
+// HTML writes a page that needs no other file. title names the two models.
+func HTML(w io.Writer, r *numsuite.Report, title string) error {
+	data := map[string]any{
+		"Title": title, "Report": r, "Verdict": Verdict(r), "Findings": findings(r, 20),
+		"Style": template.CSS(pageCSS), "Script": template.JS(pageJS), "CauseNames": causeNames,
+	}
+	if r.Advice != nil {
+		data["AdviceSentence"] = adviceSentence(r.Advice)
+	}
+	return pageTemplate.Execute(w, data)
+}

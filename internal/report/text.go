@@ -1,0 +1,218 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/jedib0t/go-pretty/v6/table"
+	pretty "github.com/jedib0t/go-pretty/v6/text"
+
+	"qtool/internal/numsuite"
+	"qtool/internal/text"
+)
+
+// shown is how many outputs, modules, flags and names a summary has room for.
+const shown = 3
+
+// page collects lines for a terminal.
+type page struct{ strings.Builder }
+
+func (p *page) linef(format string, args ...any) {
+	p.WriteString(text.Printable(fmt.Sprintf(format, args...)) + "\n")
+}
+
+// table aligns the columns with the given numbers, which count from 1, to the right.
+func (p *page) table(rows [][]string, right ...int) {
+	t := table.NewWriter()
+	t.Style().Options, t.Style().Box.PaddingLeft, t.Style().Box.PaddingRight = table.OptionsNoBordersAndSeparators, "  ", ""
+	for _, row := range rows {
+		cells := make(table.Row, len(row))
+		for i, cell := range row {
+			cells[i] = text.Printable(cell)
+		}
+		t.AppendRow(cells)
+	}
+	configs := make([]table.ColumnConfig, len(right))
+	for i, number := range right {
+		configs[i] = table.ColumnConfig{Number: number, Align: pretty.AlignRight}
+	}
+	t.SetColumnConfigs(configs)
+	t.SuppressTrailingSpaces()
+	p.WriteString(t.Render() + "\n")
+}
+
+func (p *page) writeTo(w io.Writer) error {
+	_, err := io.WriteString(w, p.String())
+	return err
+}
+
+// Text writes a summary with the top worst layers, or with everything, in graph order, when top is 0.
+func Text(w io.Writer, r *numsuite.Report, top int) error {
+	p, room := &page{}, shown
+	if top == 0 {
+		room = len(r.Layers) + len(r.Outputs) + len(r.Modules) + len(r.Unmatched.Reference) + len(r.Unmatched.Candidate)
+	}
+	p.linef("%s", Verdict(r))
+	p.outputs(r, room)
+	p.accuracy(r.Accuracy)
+	p.layers(r, top)
+	p.modules(r, top)
+	p.findings(r, room)
+	p.advice(r.Advice)
+	return p.writeTo(w)
+}
+
+func (p *page) outputs(r *numsuite.Report, room int) {
+	if len(r.Outputs) == 0 {
+		return
+	}
+	outputs := slices.Clone(r.Outputs)
+	if len(outputs) > room {
+		slices.SortStableFunc(outputs, func(a, b numsuite.Output) int { return cmp.Compare(a.Quality(), b.Quality()) })
+		outputs = outputs[:room]
+	}
+	rows := [][]string{{"Output", "SQNR dB", "Cosine", "MSE", "Max error", "Worst of " + text.Count(r.Samples, "sample")}}
+	for _, o := range outputs {
+		sqnr := Decibels(&o.SQNR)
+		if o.UnpaddedSQNR != nil {
+			sqnr += " (" + Decibels(o.UnpaddedSQNR) + " unpadded)"
+		}
+		rows = append(rows, []string{o.Name, sqnr, fmt.Sprintf("%.5f", o.Cosine), fmt.Sprintf("%.3g", o.MSE), fmt.Sprintf("%.3g", o.MaxError),
+			fmt.Sprintf("%s (%s)", o.WorstSample, Decibels(&o.WorstSampleSQNR))})
+	}
+	p.linef("")
+	p.table(rows, 2, 3, 4, 5)
+	if left := len(r.Outputs) - len(outputs); left > 0 {
+		p.linef("  and %s", text.Count(left, "better output"))
+	}
+}
+
+func share(s numsuite.Share) string {
+	return fmt.Sprintf("%.1f%% (%.1f to %.1f)", s.Percent, s.Low, s.High)
+}
+
+func (p *page) accuracy(a *numsuite.Accuracy) {
+	if a == nil {
+		return
+	}
+	p.linef("")
+	p.linef("Top-1 agreement on %s, with its 95%% interval: %s", text.Count(a.Rows, "row"), share(a.Agreement))
+	if a.Reference != nil {
+		p.linef("Top-1 %.1f%% -> %.1f%%, a drop of %.1f points (%.1f to %.1f); top-5 %.1f%% -> %.1f%%", a.Reference.Top1.Percent,
+			a.Candidate.Top1.Percent, a.Drop.Percent, a.Drop.Low, a.Drop.High, a.Reference.Top5.Percent, a.Candidate.Top5.Percent)
+	}
+}
+
+func (p *page) layers(r *numsuite.Report, top int) {
+	layers := r.WorstLayers()
+	if top == 0 {
+		layers = nil
+		for i := range r.Layers {
+			layers = append(layers, &r.Layers[i])
+		}
+	} else {
+		layers = layers[:min(top, len(layers))]
+	}
+	if len(layers) == 0 {
+		return
+	}
+	p.linef("")
+	if top > 0 {
+		p.linef("Worst %d of %s, by their own error (--top 0 shows all):", len(layers), text.Count(len(r.Layers), "layer"))
+	}
+	rows := [][]string{{"Layer", "Op", "Own dB", "Weight dB", "So far dB", "Cosine", "MSE", "Chief cause"}}
+	for _, l := range layers {
+		cosine, mse := "-", "-"
+		if m := l.Accumulated; m != nil {
+			cosine, mse = fmt.Sprintf("%.5f", m.Cosine), fmt.Sprintf("%.3g", m.MSE)
+		}
+		rows = append(rows, []string{l.Name, l.Op, Decibels(l.LocalSQNR), Decibels(l.WeightSQNR), Decibels(l.SQNR), cosine, mse, cause(l)})
+	}
+	p.table(rows, 3, 4, 5, 6, 7)
+}
+
+// modules lists every module, or else names the worst of those at the first depth that has several.
+func (p *page) modules(r *numsuite.Report, top int) {
+	if top == 0 && len(r.Modules) > 0 {
+		rows := [][]string{{"Module", "Layers", "Own dB", "So far dB", "Worst layer"}}
+		for _, m := range r.Modules {
+			rows = append(rows, []string{m.Name, fmt.Sprint(m.Layers), Decibels(m.LocalSQNR), Decibels(m.SQNR), m.WorstLayer})
+		}
+		p.linef("")
+		p.table(rows, 2, 3, 4)
+		return
+	}
+	for depth := 1; depth <= len(r.Modules); depth++ {
+		level := slices.DeleteFunc(slices.Clone(r.Modules), func(m numsuite.Module) bool { return m.Depth != depth || m.LocalSQNR == nil })
+		if len(level) <= shown {
+			continue
+		}
+		slices.SortStableFunc(level, func(a, b numsuite.Module) int { return cmp.Compare(*a.LocalSQNR, *b.LocalSQNR) })
+		var names []string
+		for _, m := range level[:shown] {
+			names = append(names, fmt.Sprintf("%s (%s)", m.Name, Decibels(m.LocalSQNR)))
+		}
+		p.linef("Worst modules: %s", strings.Join(names, ", "))
+		return
+	}
+}
+
+// findings lists the flags, and what could not be compared.
+func findings(r *numsuite.Report, room int) []string {
+	var lines, ofLayers []string
+	for _, o := range r.Outputs {
+		for _, f := range o.Flags {
+			lines = append(lines, fmt.Sprintf("Output %q %s.", o.Name, f.Message))
+		}
+	}
+	for _, l := range r.Layers {
+		for _, f := range l.Flags {
+			ofLayers = append(ofLayers, fmt.Sprintf("Layer %q %s.", l.Name, f.Message))
+		}
+	}
+	if lines = append(lines, ofLayers...); len(lines) > room+1 {
+		lines = append(lines[:room], fmt.Sprintf("%d more flags are in the full reports.", len(lines)-room))
+	}
+	for i, nodes := range [][]numsuite.Node{r.Unmatched.Reference, r.Unmatched.Candidate} {
+		var names []string
+		for _, n := range nodes {
+			names = append(names, n.Name)
+		}
+		if names != nil {
+			lines = append(lines, fmt.Sprintf("Unmatched in the %s: %s.", []string{"reference", "candidate"}[i], text.Some(names, room)))
+		}
+	}
+	for _, note := range r.Notes {
+		lines = append(lines, "Note: "+note+".")
+	}
+	return lines
+}
+
+func (p *page) findings(r *numsuite.Report, room int) {
+	for i, line := range findings(r, room) {
+		if i == 0 {
+			p.linef("")
+		}
+		p.linef("%s", line)
+	}
+}
+
+func adviceSentence(a *numsuite.Advice) string {
+	return fmt.Sprintf("These recipe rules should raise %q from %.1f to about %.1f dB (tried on %s):",
+		a.Output, a.Before, a.After, text.Count(a.Samples, "sample"))
+}
+
+func (p *page) advice(a *numsuite.Advice) {
+	if a == nil {
+		return
+	}
+	p.linef("")
+	p.linef("%s", adviceSentence(a))
+	p.linef("rules:")
+	for _, rule := range a.Rules {
+		p.linef("  - %s", rule)
+	}
+}
