@@ -29,7 +29,8 @@ func buildCumSum(s *Spec) (Kernel, error) {
 func cumSum[T tensor.Number](c *Call, axis int, exclusive, reverse bool) {
 	x := c.In[0]
 	outer, size, inner := x.Around(axis)
-	src, sums := valuesAs[T](c, x), Scratch[T](c, x.Len())
+	y := c.Output(0, x.Type, x.Shape...)
+	src, sums := valuesAs[T](c, x), resultAs[T](c, y)
 	for line := range outer * inner {
 		at, step := line/inner*size*inner+line%inner, inner
 		if reverse {
@@ -44,7 +45,7 @@ func cumSum[T tensor.Number](c *Call, axis int, exclusive, reverse bool) {
 			at += step
 		}
 	}
-	storeOutput(c, 0, x.Type, sums, x.Shape...)
+	storeResult(y, sums)
 }
 
 // storeOutput makes output i from values that were computed in another type.

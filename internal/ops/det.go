@@ -8,7 +8,7 @@ import (
 	"qtool/internal/tensor"
 )
 
-func init() { register("Det", 11, func(*Spec) (Kernel, error) { return determinant, nil }) }
+func init() { register("Det", 11, plainKernel(determinant)) }
 
 func determinant(c *Call) error {
 	x := c.In[0]

@@ -161,7 +161,7 @@ func scatterInto[T tensor.Number](c *Call, y, updates *tensor.Tensor, p places, 
 			dst[offset+k] = combine(dst[offset+k], v)
 		}
 	}
-	tensor.CastInto(y, tensor.Vector(dst...))
+	storeResult(y, dst)
 }
 
 func buildTensorScatter(s *Spec) (Kernel, error) {

@@ -3,23 +3,12 @@ package ops
 import (
 	"errors"
 	"fmt"
-
-	"qtool/internal/tensor"
 )
 
 func init() {
 	register("DepthToSpace", 1, buildDepthToSpace)
 	register("SpaceToDepth", 1, buildSpaceToDepth)
 	register("ReverseSequence", 10, buildReverseSequence)
-}
-
-// copyPermuted reads src as though it had the given shape, and fills dst with its axes in another order.
-func (c *Call) copyPermuted(dst, src *tensor.Tensor, shape []int, order ...int) {
-	from, sizes, strides := c.strides(shape), c.ints(len(order)), c.ints(len(order))
-	for i, axis := range order {
-		sizes[i], strides[i] = shape[axis], from[axis]
-	}
-	c.copyStrided(dst, src, sizes, strides, 0)
 }
 
 // positiveInt returns an attribute that must be given and above zero.
@@ -41,9 +30,9 @@ func buildDepthToSpace(s *Spec) (Kernel, error) {
 		n, depth, h, w := x.Shape[0], x.Shape[1]/(b*b), x.Shape[2], x.Shape[3]
 		y := c.Output(0, x.Type, n, depth, h*b, w*b)
 		if depthFirst {
-			c.copyPermuted(y, x, []int{n, b, b, depth, h, w}, 0, 3, 4, 1, 5, 2)
+			c.permute(y, x.Reshaped(n, b, b, depth, h, w), []int{0, 3, 4, 1, 5, 2})
 		} else {
-			c.copyPermuted(y, x, []int{n, depth, b, b, h, w}, 0, 1, 4, 2, 5, 3)
+			c.permute(y, x.Reshaped(n, depth, b, b, h, w), []int{0, 1, 4, 2, 5, 3})
 		}
 		return nil
 	}, nil
@@ -57,7 +46,7 @@ func buildSpaceToDepth(s *Spec) (Kernel, error) {
 			return fmt.Errorf("%s does not divide into blocks of size %d", x, b)
 		}
 		n, depth, h, w := x.Shape[0], x.Shape[1], x.Shape[2]/b, x.Shape[3]/b
-		c.copyPermuted(c.Output(0, x.Type, n, depth*b*b, h, w), x, []int{n, depth, h, b, w, b}, 0, 3, 5, 1, 2, 4)
+		c.permute(c.Output(0, x.Type, n, depth*b*b, h, w), x.Reshaped(n, depth, h, b, w, b), []int{0, 3, 5, 1, 2, 4})
 		return nil
 	}, nil
 }

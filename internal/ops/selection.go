@@ -12,7 +12,7 @@ func init() {
 	register("TopK", 1, buildTopK)
 	register("Unique", 11, buildUnique)
 	register("Compress", 9, buildCompress)
-	register("NonZero", 9, func(*Spec) (Kernel, error) { return nonZero, nil })
+	register("NonZero", 9, plainKernel(nonZero))
 }
 
 // elementOrder returns a function that compares two elements of t, given their positions.

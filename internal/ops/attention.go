@@ -1,0 +1,116 @@
+package ops
+
+import (
+	"errors"
+	"fmt"
+
+	"qtool/internal/tensor"
+)
+
+func init() { register("Attention", 23, inFloat32(buildAttention)) }
+
+// The stages at which Attention can report its scores.
+const (
+	scoresRaw = iota
+	scoresMasked
+	scoresCapped
+	scoresWeighed
+	scoresUnwanted
+)
+
+type standardAttention struct {
+	queryHeads, keyHeads, stage int
+	scale, softcap              float32
+	causal                      bool
+}
+
+func buildAttention(s *Spec) (Kernel, error) {
+	// The softmax runs in float32, which is within rounding of any precision asked for.
+	s.Ignore("softmax_precision")
+	o := standardAttention{
+		queryHeads: s.Int("q_num_heads", 0), keyHeads: s.Int("kv_num_heads", 0), stage: s.Int("qk_matmul_output_mode", scoresRaw),
+		scale: s.Float("scale", 0), softcap: s.Float("softcap", 0), causal: s.Bool("is_causal", false),
+	}
+	if o.stage < scoresRaw || o.stage > scoresWeighed {
+		return nil, fmt.Errorf("unsupported qk_matmul_output_mode %d", o.stage)
+	}
+	if s.Node.Output(3) == nil {
+		o.stage = scoresUnwanted
+	}
+	return o.run, nil
+}
+
+// attentionOf views the queries, keys and values.
+func attentionOf(q, k, v *tensor.Tensor, queryHeads, keyHeads int) (*attention, error) {
+	var a attention
+	var errs [3]error
+	a.q, errs[0] = headsOf(q, queryHeads)
+	a.k, errs[1] = headsOf(k, keyHeads)
+	a.v, errs[2] = headsOf(v, keyHeads)
+	return &a, errors.Join(errs[:]...)
+}
+
+func (o standardAttention) run(c *Call) error {
+	a, err := attentionOf(c.In[0], c.In[1], c.In[2], o.queryHeads, o.keyHeads)
+	if err != nil {
+		return err
+	}
+	if err := a.extend(c, 4); err != nil {
+		return err
+	}
+	mask, lengths, err := o.masks(c, a)
+	if err != nil {
+		return err
+	}
+	report := o.reporter(c, a)
+	a.scale = o.scale
+	a.adjust = func(b, head, i int, scores []float32) {
+		report(scoresRaw, b, head, i, scores)
+		mask.addTo(b, head, i, scores)
+		if hideOutside(scores, 0, lengths[b]); o.causal {
+			hideOutside(scores, 0, a.past+i+1)
+		}
+		report(scoresMasked, b, head, i, scores)
+		capScores(scores, o.softcap)
+		report(scoresCapped, b, head, i, scores)
+	}
+	a.weighed = func(b, head, i int, scores []float32) { report(scoresWeighed, b, head, i, scores) }
+	return a.run(c, c.In[0].Rank() == 4)
+}
+
+// masks returns the mask, and how many keys each sequence may see: those beyond a short mask are hidden.
+func (o standardAttention) masks(c *Call, a *attention) (mask scoreBias, lengths []int, err error) {
+	visible := a.k.length
+	if t := c.Input(3); t != nil {
+		if t.Type == tensor.Bool {
+			mask, err = a.biasOf(c, maskTerms(c, t, hiddenScore), t.Shape)
+		} else {
+			mask, err = a.inputBias(c, 3, 0)
+		}
+		visible = mask.size
+	}
+	if lengths = c.intsOf(c.Input(6)); lengths == nil {
+		lengths = c.ints(a.q.batch)
+		repeatInto(lengths, []int{visible})
+	}
+	if len(lengths) != a.q.batch {
+		err = fmt.Errorf("nonpad_kv_seqlen %s does not suit a batch of %d", c.In[6], a.q.batch)
+	}
+	for b := range lengths {
+		lengths[b] = min(lengths[b], visible)
+	}
+	return mask, lengths, err
+}
+
+// reporter returns a function that copies the scores of the chosen stage to output 3.
+func (o standardAttention) reporter(c *Call, a *attention) func(stage, b, head, i int, scores []float32) {
+	var out []float32
+	if o.stage != scoresUnwanted {
+		out = tensor.Data[float32](c.Output(3, tensor.Float32, a.q.batch, a.q.count, a.q.length, a.k.length))
+	}
+	return func(stage, b, head, i int, scores []float32) {
+		if stage == o.stage {
+			copy(out[((b*a.q.count+head)*a.q.length+i)*a.k.length:], scores)
+		}
+	}
+}
