@@ -5,10 +5,9 @@ package engine
 
 import (
 	"errors"
-	"fmt"
-	"slices"
 
 	"qtool/internal/ir"
+	"qtool/internal/ops"
 	"qtool/internal/tensor"
 )
 
@@ -37,7 +36,9 @@ func Compile(m *ir.Model, opts Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.optimize()
+	if err := p.optimize(); err != nil {
+		return nil, err
+	}
 	return p.schedule(opts.Threads)
 }
 
@@ -66,31 +67,7 @@ func Unsupported(m *ir.Model) []string {
 	return nil
 }
 
-// Evaluate runs one node of m on the given inputs, which are nil where the node leaves one out. Nothing
-// overwrites the results, though they may share storage with the inputs.
+// Evaluate runs one operator of m that holds no subgraph: see ops.Evaluate.
 func Evaluate(m *ir.Model, n *ir.Node, inputs []*tensor.Tensor) ([]*tensor.Tensor, error) {
-	if len(inputs) != len(n.Inputs()) {
-		return nil, fmt.Errorf("%s has %d inputs but was given %d", n, len(n.Inputs()), len(inputs))
-	}
-	if len(n.Subgraphs()) == 0 && m.Function(n) == nil {
-		return apply(n, m.Opsets.Version(n.Domain), inputs)
-	}
-	p, err := lowerNode(m, n, inputs)
-	if err != nil {
-		return nil, err
-	}
-	plan, err := p.schedule(1)
-	if err != nil {
-		return nil, err
-	}
-	results, err := plan.NewWorker().Run(nil, nil)
-	if err != nil {
-		return nil, err
-	}
-	for i, v := range n.Outputs() {
-		if v == nil {
-			results = slices.Insert(results, i, nil)
-		}
-	}
-	return results, nil
+	return ops.Evaluate(n, m.Opsets.Version(n.Domain), inputs)
 }

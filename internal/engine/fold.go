@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"fmt"
 	"slices"
 
 	"qtool/internal/ir"
@@ -17,7 +16,7 @@ func (p *program) fold(chosen func(*ir.Node) bool) {
 		if !ok || !chosen(n) {
 			continue
 		}
-		results, err := apply(n, p.opset(n), inputs)
+		results, err := ops.Evaluate(n, p.opset(n), inputs)
 		if err != nil {
 			continue
 		}
@@ -43,34 +42,4 @@ func (p *program) constantInputs(n *ir.Node) ([]*tensor.Tensor, bool) {
 		}
 	}
 	return inputs, true
-}
-
-// apply builds n's kernel and runs it once, on ordinary memory.
-func apply(n *ir.Node, opset int, inputs []*tensor.Tensor) (results []*tensor.Tensor, err error) {
-	defer func() {
-		if r := recover(); r != nil {
-			err = panicError(r)
-		}
-		if err != nil {
-			results, err = nil, nodeError(n, inputs, err)
-		}
-	}()
-	kernel, err := ops.Build(n, opset)
-	if err != nil {
-		return nil, err
-	}
-	if results, err = ops.Apply(kernel, len(n.Outputs()), inputs...); err != nil {
-		return nil, err
-	}
-	return results, checkProduced(n, results)
-}
-
-// checkProduced makes sure that a kernel made every output that is read.
-func checkProduced(n *ir.Node, results []*tensor.Tensor) error {
-	for i, v := range n.Outputs() {
-		if results[i] == nil && v != nil && !v.Unused() {
-			return fmt.Errorf("unsupported output %d", i)
-		}
-	}
-	return nil
 }

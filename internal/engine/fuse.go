@@ -1,6 +1,11 @@
 package engine
 
-import "qtool/internal/ir"
+import (
+	"cmp"
+
+	"qtool/internal/ir"
+	"qtool/internal/rewrite"
+)
 
 // A pass rewrites a program without changing what its outputs and taps see.
 type pass func(p *program)
@@ -12,14 +17,17 @@ var passes = []pass{
 	// Fusions that need to see quantized weights go here.
 	foldAll,
 	atEachNode(fuseFakeQuantize),
+	fuseWrittenOut,
 	atEachNode(fuseSwish),
+	atEachNode(fuseAffine),
 	atEachNode(fuseEpilogue),
 }
 
-func (p *program) optimize() {
+func (p *program) optimize() error {
 	for _, run := range passes {
 		run(p)
 	}
+	return p.err
 }
 
 func foldAllButDequantize(p *program) {
@@ -27,6 +35,14 @@ func foldAllButDequantize(p *program) {
 }
 
 func foldAll(p *program) { p.fold(func(*ir.Node) bool { return true }) }
+
+// fuseWrittenOut gives Gelu, LayerNorm, HardSwish and the like their own operators, whatever the model's opset.
+// It leaves the ranks of values inferred.
+func fuseWrittenOut(p *program) {
+	m := &ir.Model{Opsets: p.imports, Graph: p.graph}
+	c := &rewrite.Context{Model: m, Names: ir.NewNames(m), Opset: newest}
+	p.err = cmp.Or(p.err, rewrite.FuseComposites(c), rewrite.FuseActivations(c))
+}
 
 // atEachNode makes a pass of a fusion, which is offered every node in order.
 func atEachNode(fusion func(p *program, n *ir.Node)) pass {

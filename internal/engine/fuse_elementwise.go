@@ -59,20 +59,30 @@ func isPerTensor(n *ir.Node, op string) bool {
 		!slices.ContainsFunc(n.Attrs, func(a ir.Attr) bool { return a.Name != "axis" && a.Name != "saturate" })
 }
 
-// fuseSwish recognises x * Sigmoid(x) and x * HardSigmoid(x).
+// fuseSwish recognises x * Sigmoid(x).
 func fuseSwish(p *program, n *ir.Node) {
-	if !isPlain(n, "Mul", 2) {
-		return
-	}
-	for i, x := range n.Inputs() {
-		switch gate := innerNode(n.Input(1 - i)); {
-		case gate == nil || gate.Input(0) != x:
-			continue
-		case isPlain(gate, "Sigmoid", 1):
+	for i := 0; i < 2 && isPlain(n, "Mul", 2); i++ {
+		if x, gate := n.Input(i), innerNode(n.Input(1-i)); isPlain(gate, "Sigmoid", 1) && gate.Input(0) == x {
 			p.replace(n, "", "Swish", []*ir.Value{x})
-		case gate.Is("HardSigmoid") && gate.Float("alpha", 0) == 1./6 && gate.Float("beta", 0.5) == 0.5:
-			p.replace(n, "", "HardSwish", []*ir.Value{x})
 		}
-		return
 	}
+}
+
+// fuseAffine recognises x * scale + shift, with one number for each.
+func fuseAffine(p *program, n *ir.Node) {
+	product, shift := withNumber(n, "Add")
+	if x, scale := withNumber(innerNode(product), "Mul"); x != nil {
+		p.replace(n, ops.FusedDomain, "Affine", []*ir.Value{x}, ir.Float("scale", scale), ir.Float("shift", shift))
+	}
+}
+
+// withNumber returns the operands of n if it is op of x and a float32 constant that cannot change x's shape.
+func withNumber(n *ir.Node, op string) (x *ir.Value, number float32) {
+	for i := 0; i < 2 && isPlain(n, op, 2); i++ {
+		x, constant := n.Input(i), n.Input(1-i)
+		if number, ok := floatConstant(constant); ok && constant.Const.Rank() <= max(x.Type.Rank(), 0) {
+			return x, number
+		}
+	}
+	return nil, 0
 }

@@ -1,11 +1,11 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
 	"qtool/internal/ir"
-	"qtool/internal/tensor"
 )
 
 // lowering copies a model's graph into a program, inlining functions and adding tap nodes.
@@ -15,8 +15,6 @@ type lowering struct {
 	// tapped holds each value's indices in Options.Taps, and tappedConstants the constants among them.
 	tapped          map[*ir.Value][]int
 	tappedConstants map[*ir.Graph][]*ir.Value
-	// err is the first fault found; copying goes on harmlessly after it.
-	err error
 }
 
 // scope is the main graph or one call of a function.
@@ -32,7 +30,7 @@ type scope struct {
 
 func newLowering(m *ir.Model, taps []*ir.Value) (*lowering, *scope) {
 	l := &lowering{
-		program:         &program{graph: &ir.Graph{}, opsets: map[*ir.Node]int{}, taps: map[*ir.Node]int{}},
+		program:         &program{graph: &ir.Graph{}, imports: m.Opsets, rules: map[*ir.Node]rules{}, taps: map[*ir.Node]int{}},
 		functions:       newFunctionTable(m),
 		tapped:          map[*ir.Value][]int{},
 		tappedConstants: map[*ir.Graph][]*ir.Value{},
@@ -48,7 +46,7 @@ func newLowering(m *ir.Model, taps []*ir.Value) (*lowering, *scope) {
 
 func lower(m *ir.Model, opts Options) (*program, error) {
 	if slices.Contains(slices.Concat(opts.Taps, opts.Inputs, opts.Outputs), nil) {
-		return nil, fmt.Errorf("a value chosen as a tap, input or output is not in the model")
+		return nil, errors.New("a value chosen as a tap, input or output is not in the model")
 	}
 	l, s := newLowering(m, opts.Taps)
 	if opts.Inputs == nil && opts.Outputs == nil {
@@ -57,19 +55,6 @@ func lower(m *ir.Model, opts Options) (*program, error) {
 		l.copyPart(s, m.Graph, opts)
 	}
 	l.prune()
-	return l.program, l.err
-}
-
-// lowerNode makes a program of one node whose inputs are constants.
-func lowerNode(m *ir.Model, n *ir.Node, inputs []*tensor.Tensor) (*program, error) {
-	l, s := newLowering(m, nil)
-	for i, v := range n.Inputs() {
-		if v != nil && inputs[i] != nil {
-			s.copies[v] = l.graph.AddInitializer(&ir.Value{Name: v.Name}, inputs[i])
-		}
-	}
-	l.copyNode(s, l.graph, n)
-	l.copyOutputs(s, l.graph, slices.DeleteFunc(slices.Clone(n.Outputs()), func(v *ir.Value) bool { return v == nil }))
 	return l.program, l.err
 }
 
@@ -150,7 +135,7 @@ func (l *lowering) copyNode(s *scope, dst *ir.Graph, n *ir.Node) {
 	}
 	c := ir.NewNode(n.Name, n.Op, l.lookupAll(s, n.Inputs()), nil, l.copyAttrs(s, n)...)
 	c.Domain = n.Domain
-	l.opsets[c] = s.opsets.Version(n.Domain)
+	l.rules[c] = rules{n.Op, s.opsets.Version(n.Domain)}
 	dst.Append(c)
 	for i, v := range n.Outputs() {
 		if v == nil {

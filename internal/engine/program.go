@@ -11,18 +11,29 @@ import (
 // its value, so a rewrite that respects a value's readers cannot hide it.
 type program struct {
 	graph *ir.Graph
-	// opsets holds the opset under which each copied node runs: functions import their own.
-	opsets map[*ir.Node]int
+	// imports are the model's opsets, and rules those of each copied node: functions import their own.
+	imports ir.Opsets
+	rules   map[*ir.Node]rules
 	// taps holds each tap node's index in Options.Taps.
 	taps map[*ir.Node]int
+	// err is the first fault found in making or rewriting the program.
+	err error
 }
 
-// opset returns the rules that n follows. Nodes made by a fusion follow the newest.
+// rules say under which opset a node was the operator op.
+type rules struct {
+	op    string
+	opset int
+}
+
+// newest is the opset of every node that a fusion makes, or turns into another operator.
+const newest = math.MaxInt
+
 func (p *program) opset(n *ir.Node) int {
-	if opset, ok := p.opsets[n]; ok {
-		return opset
+	if r := p.rules[n]; r.op == n.Op {
+		return r.opset
 	}
-	return math.MaxInt
+	return newest
 }
 
 // needed reports whether anything depends on n.

@@ -93,7 +93,7 @@ func (sc *scheduler) step(n *ir.Node) *step {
 func (sc *scheduler) build(s *step) (err error) {
 	defer func() {
 		if r := recover(); r != nil {
-			err = panicError(r)
+			err = ops.PanicError(r)
 		}
 	}()
 	if index, isTap := sc.taps[s.node]; isTap {

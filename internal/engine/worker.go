@@ -50,7 +50,7 @@ func (w *Worker) RunContext(ctx context.Context, inputs []*tensor.Tensor, tap fu
 	}
 	defer func() {
 		if r := recover(); r != nil {
-			results, err = nil, w.failure(w.current, panicError(r))
+			results, err = nil, w.failure(w.current, ops.PanicError(r))
 		}
 	}()
 	w.ctx, w.tap, w.trips = ctx, tap, 0
@@ -99,12 +99,12 @@ func (w *Worker) runStep(s *step) error {
 			out.borrow(t)
 		}
 	}
-	return checkProduced(s.node, c.Out)
+	return ops.CheckProduced(s.node, c.Out)
 }
 
 func (w *Worker) failure(s *step, err error) error {
 	if s.action != nil {
-		return nodeError(s.node, nil, err)
+		return ops.NodeError(s.node, nil, err)
 	}
-	return nodeError(s.node, w.tensors(nil, s.in), err)
+	return ops.NodeError(s.node, w.tensors(nil, s.in), err)
 }

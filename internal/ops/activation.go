@@ -24,6 +24,12 @@ func init() {
 	}
 	register("Clip", 1, buildClipByAttributes)
 	register("Clip", 11, plainKernel(runClip))
+	registerIn(FusedDomain, "Affine", 1, buildFusedAffine)
+}
+
+func buildFusedAffine(s *Spec) (Kernel, error) {
+	scale, shift := s.Float("scale", 1), s.Float("shift", 0)
+	return unaryOp{vector: func(dst, src []float32) { kernels.Affine(dst, src, scale, shift) }}.run, nil
 }
 
 func reluOp(*Spec) unaryOp {

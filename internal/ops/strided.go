@@ -20,6 +20,10 @@ type runs struct {
 	// at is where each operand's run starts, and step the distance between its elements.
 	at, step [maxOperands]int
 
+	// The innermost axis above the runs has its own counter and strides, since most steps are along it.
+	left   int
+	stride [maxOperands]int
+
 	total        int
 	shape, index []int
 	// strides holds maxOperands entries for each axis of shape, innermost first.
@@ -27,7 +31,7 @@ type runs struct {
 }
 
 func (c *Call) runs(shape []int, strides ...[]int) runs {
-	r := runs{total: tensor.Count(shape), shape: c.ints(len(shape) + 1)[:0], strides: c.ints(maxOperands * (len(shape) + 1))}
+	r := runs{total: tensor.Count(shape), shape: c.ints(len(shape) + 2)[:0], strides: c.ints(maxOperands * (len(shape) + 2))}
 	for axis := len(shape) - 1; axis >= 0; axis-- {
 		if shape[axis] == 1 {
 			continue
@@ -46,11 +50,12 @@ func (c *Call) runs(shape []int, strides ...[]int) runs {
 			r.strides[(last+1)*maxOperands+k] = s[axis]
 		}
 	}
-	if len(r.shape) == 0 {
+	for len(r.shape) < 2 {
 		r.shape = append(r.shape, 1)
 	}
 	r.n, r.step = r.shape[0], [maxOperands]int(r.strides)
 	r.shape, r.strides = r.shape[1:], r.strides[maxOperands:]
+	r.left, r.stride = r.shape[0], [maxOperands]int(r.strides)
 	r.index = c.ints(len(r.shape))
 	return r
 }
@@ -59,17 +64,31 @@ func (r *runs) more() bool { return r.pos < r.total }
 
 func (r *runs) next() {
 	r.pos += r.n
-	for axis, size := range r.shape {
-		moves := 1
-		if r.index[axis]++; r.index[axis] == size {
-			r.index[axis], moves = 0, 1-size
-		}
-		for k, stride := range r.strides[axis*maxOperands:][:maxOperands] {
-			r.at[k] += moves * stride
-		}
-		if moves == 1 {
+	r.at[0] += r.stride[0]
+	r.at[1] += r.stride[1]
+	r.at[2] += r.stride[2]
+	if r.left--; r.left == 0 {
+		r.carry()
+	}
+}
+
+// carry goes back to the start of each axis that has run out, and one step along the first that has not.
+func (r *runs) carry() {
+	r.left = r.shape[0]
+	r.move(0, -r.left)
+	for axis := 1; axis < len(r.shape); axis++ {
+		if r.index[axis]++; r.index[axis] < r.shape[axis] {
+			r.move(axis, 1)
 			return
 		}
+		r.index[axis] = 0
+		r.move(axis, 1-r.shape[axis])
+	}
+}
+
+func (r *runs) move(axis, steps int) {
+	for k, stride := range r.strides[axis*maxOperands:][:maxOperands] {
+		r.at[k] += steps * stride
 	}
 }
 
@@ -128,6 +147,10 @@ func copyRuns[T any](dst, src []T, r *runs) {
 		out, at, step := dst[r.pos:][:r.n], r.at[0], r.step[0]
 		if step == 1 {
 			copy(out, src[at:])
+			continue
+		}
+		if step == 0 && r.n > 32 {
+			repeatInto(out, src[at:at+1])
 			continue
 		}
 		for i := range out {

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"slices"
 
-	"qtool/internal/engine"
 	"qtool/internal/infer"
 	"qtool/internal/ir"
 	"qtool/internal/onnxio"
+	"qtool/internal/ops"
 	"qtool/internal/tensor"
 )
 
@@ -187,7 +187,7 @@ func (f *folder) evaluate(n *ir.Node) []*tensor.Tensor {
 	if !f.affordable(n, limit) {
 		return nil
 	}
-	results, err := engine.Evaluate(f.Model, n, inputs)
+	results, err := ops.Evaluate(n, f.opset(), inputs)
 	for _, t := range inputs {
 		if t != nil {
 			onnxio.Release(t)

@@ -19,6 +19,8 @@ type Context struct {
 	// Keep reports whether the user wants a node float and whole, so that nothing is fused into it or out of it.
 	// It may be nil.
 	Keep func(*ir.Node) bool
+	// Opset, if above the model's own, is the one whose operators a fusion may use. The result is then not for saving.
+	Opset int
 }
 
 // NewContext identifies m's nodes and values, and keeps none whole.
@@ -31,7 +33,7 @@ func (c *Context) kept(nodes ...*ir.Node) bool {
 	return c.Keep != nil && slices.ContainsFunc(nodes, func(n *ir.Node) bool { return n != nil && c.Keep(n) })
 }
 
-func (c *Context) opset() int { return c.Model.Opsets.Version("") }
+func (c *Context) opset() int { return max(c.Model.Opsets.Version(""), c.Opset) }
 
 // constant adds an initializer for n to read.
 func (c *Context) constant(n *ir.Node, role string, t *tensor.Tensor) *ir.Value {
