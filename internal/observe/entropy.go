@@ -8,22 +8,24 @@ import (
 
 const (
 	entropyBins = 2048
-	// Every entropyStride-th bin edge from entropyFirst on is tried as the threshold.
-	entropyFirst, entropyStride = 128, 16
+	// The thresholds tried are bin edges from entropyFirst on, each 1/entropyStride below the one before.
+	entropyFirst, entropyStride = 128, 32
 )
 
 // leastDivergence returns the magnitude at which clipping loses the least information: the threshold with the least
 // Kullback-Leibler divergence between the nonzero magnitudes, clipped there, and their quantized form.
 func (d *distribution) leastDivergence(s quant.Scheme) float64 {
 	levels := float64(s.Max) - float64(s.Min)
+	// A spike of small values, as after Gelu, would draw the threshold into the bulk of the others.
+	bulk := threshold(d.countBeyond, d.nonzeros()/1000)
 	// Evenly wide bins that reached a far outlier would leave nothing to search among the rest.
-	top := min(max(d.least, d.most), threshold(d.countBeyond, d.nonzeros()/1000)*max(levels/32, 1))
+	top := min(max(d.least, d.most), bulk*max(levels/32, 1))
 	if top == 0 {
 		return max(d.least, d.most)
 	}
 	h := newEvenHistogram(d, top)
 	best, least := top, math.Inf(1)
-	for n := entropyBins; n >= entropyFirst; n -= entropyStride {
+	for n := entropyBins; n >= entropyFirst && float64(n) >= bulk/top*entropyBins; n -= max(n/entropyStride, 1) {
 		t := top * float64(n) / entropyBins
 		step := float64(s.Fit(float32(-min(t, d.least)), float32(min(t, d.most))).Scale)
 		if divergence := h.divergence(n, int(max(1, min(t/step, float64(n))))); divergence < least {

@@ -58,7 +58,7 @@ func (m Method) Range(t *Tensor, s quant.Scheme) (lo, hi float32) {
 // percentile cuts (100 - p)% of the values from each end, or under a symmetric scheme from the magnitudes.
 func (d *distribution) percentile(p float64, s quant.Scheme) (lo, hi float64) {
 	// Zeros count, unless there are so many that nothing else would be left.
-	for _, total := range []float64{d.nonzeros() + d.zeros, d.nonzeros()} {
+	for _, total := range []float64{d.total, d.nonzeros()} {
 		// The margin keeps a cut of exactly one value from being rounded down to none.
 		cut := total * (100 - p) / 100 * (1 + 1e-9)
 		if s.Symmetric {

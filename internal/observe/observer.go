@@ -76,13 +76,15 @@ func (o *Observer) Observe(target int, value *tensor.Tensor) {
 		return
 	}
 	x, current := o.floats(value), &o.current[target]
-	n := rowLength(t, value, o.targets[target].ChannelAxis)
-	if n == 1 {
-		o.addColumns(t, current, x)
-	} else {
-		o.addRows(t, current, x, n)
+	bulk := o.countBulk(&t.bins, x)
+	if n := rowLength(t, value, o.targets[target].ChannelAxis); n > 1 {
+		o.addRows(t, current, bulk, x, n)
+		return
 	}
-	o.count(&t.bins, x, n)
+	o.addColumns(t, current, x)
+	if bulk != everything {
+		addOutside(&t.bins, x, bulk)
+	}
 }
 
 func (o *Observer) floats(value *tensor.Tensor) []float32 {
@@ -123,19 +125,22 @@ func rowLength(t *Tensor, value *tensor.Tensor, channelAxis *int) int {
 	return inner
 }
 
-// addRows takes x as rows of n that go through t's channels in turn. The last row may be short.
-func (o *Observer) addRows(t *Tensor, current *extent, x []float32, n int) {
-	rows := (len(x) + n - 1) / n
-	o.lo, o.hi, o.sum = resized(o.lo, rows), resized(o.hi, rows), resized(o.sum, rows)
-	kernels.RowStats(x, n, o.lo, o.hi, o.sum)
-	if short := len(x) % n; short > 0 {
-		kernels.RowStats(x[len(x)-short:], short, o.lo[rows-1:], o.hi[rows-1:], o.sum[rows-1:])
-	}
-	c := 0
-	for r := range rows {
-		o.addLine(t, current, r, c, line{x[r*n:], min(n, len(x)-r*n), 1})
-		if c++; c >= len(t.channels) {
-			c = 0
+// addRows takes x as rows of n that go through t's channels in turn; the last may be short. Only a row whose
+// extremes are outside the bulk is searched for the tail, and blocks are small so that it is then still in cache.
+func (o *Observer) addRows(t *Tensor, current *extent, bulk extent, x []float32, n int) {
+	const blockLength = 4096
+	for c := 0; len(x) > 0; {
+		n = min(n, len(x))
+		rows := max(1, min(blockLength, len(x))/n)
+		o.lo, o.hi, o.sum = resized(o.lo, rows), resized(o.hi, rows), resized(o.sum, rows)
+		kernels.RowStats(x[:rows*n], n, o.lo, o.hi, o.sum)
+		for r := range rows {
+			if e := o.addLine(t, current, r, c, line{x, n, 1}); e.lo < bulk.lo || e.hi > bulk.hi {
+				addOutside(&t.bins, x[:n], bulk)
+			}
+			if x, c = x[n:], c+1; c >= len(t.channels) {
+				c = 0
+			}
 		}
 	}
 }
@@ -164,12 +169,11 @@ type line struct {
 	count, stride int
 }
 
-// addLine adds a line of channel c, whose figures the kernels left at index i.
-func (o *Observer) addLine(t *Tensor, current *extent, i, c int, l line) {
+// addLine adds a line of channel c, whose figures the kernels left at index i, and returns its extremes.
+func (o *Observer) addLine(t *Tensor, current *extent, i, c int, l line) extent {
 	e, sum, count := extent{o.lo[i], o.hi[i]}, float64(o.sum[i]), l.count
 	if !finite(o.sum[i]) {
 		e, sum, count = l.finiteFigures()
-		o.lo[i], o.hi[i] = e.lo, e.hi
 		t.NonFinite += uint64(l.count - count)
 	}
 	t.Count += uint64(count)
@@ -180,6 +184,7 @@ func (o *Observer) addLine(t *Tensor, current *extent, i, c int, l line) {
 		ch.count += uint64(count)
 		ch.sum.add(sum)
 	}
+	return e
 }
 
 // finiteFigures is the slow way, for lines that hold NaN or an infinity or whose sum overflows float32.

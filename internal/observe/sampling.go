@@ -19,10 +19,10 @@ func (r *random) below(n int) int {
 	return int(uint64(*r) >> 32 * uint64(n) >> 32)
 }
 
-// count adds x to a histogram. A large tensor is cut into runs of equal length, and one element at a random place
-// stands for each run, which no period in the data can alias with. The few elements beyond the bulk of those
-// drawn are then all counted one by one, since a range depends most on them. n is the rows' length.
-func (o *Observer) count(h *histogram, x []float32, n int) {
+// countBulk adds the bulk of x to a histogram and returns its bounds. A large tensor is cut into runs of equal
+// length, and one element at a random place stands for each run, which no period in the data can alias with.
+// The caller adds the few elements outside the bulk one by one, since a range depends most on them.
+func (o *Observer) countBulk(h *histogram, x []float32) extent {
 	weight, bulk := len(x)/minDraws, nothing
 	if weight > 1 {
 		bulk = bulkOf(o.draw(x, weight))
@@ -31,7 +31,7 @@ func (o *Observer) count(h *histogram, x []float32, n int) {
 		for _, v := range x {
 			h.add(v, 1)
 		}
-		return
+		return everything
 	}
 	// The two draws that bound the bulk stand for themselves alone: what lies beyond them is counted anyway.
 	for _, bound := range [...]float32{bulk.lo, bulk.hi} {
@@ -41,15 +41,7 @@ func (o *Observer) count(h *histogram, x []float32, n int) {
 	}
 	addInside(h, o.draws, bulk, uint64(weight))
 	addInside(h, x[len(o.draws)*weight:], bulk, 1)
-	if n == 1 {
-		addOutside(h, x, bulk)
-		return
-	}
-	for r, lo := range o.lo {
-		if lo < bulk.lo || o.hi[r] > bulk.hi {
-			addOutside(h, x[r*n:min(r*n+n, len(x))], bulk)
-		}
-	}
+	return bulk
 }
 
 func (o *Observer) draw(x []float32, run int) []float32 {

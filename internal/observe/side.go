@@ -68,7 +68,8 @@ func (s *side) countBeyond(t float64) float64 {
 // distribution is a tensor's histogram in the form that range methods search.
 type distribution struct {
 	negatives, positives *side
-	zeros                float64
+	// total counts zeros too, and is exact.
+	total float64
 	// least and most are the magnitudes of the extremes on either side of zero.
 	least, most float64
 }
@@ -76,7 +77,7 @@ type distribution struct {
 func newDistribution(t *Tensor) *distribution {
 	lo, hi := t.Extremes()
 	return &distribution{
-		negatives: newSide(t.negatives()), positives: newSide(t.positives()), zeros: float64(t.bins.zeros()),
+		negatives: newSide(t.negatives()), positives: newSide(t.positives()), total: float64(t.Count),
 		least: max(-float64(lo), 0), most: max(float64(hi), 0),
 	}
 }

@@ -35,10 +35,13 @@ type Tensor struct {
 	varied   bool
 }
 
-// extent is a closed interval; nothing is the empty one.
+// extent is a closed interval.
 type extent struct{ lo, hi float32 }
 
-var nothing = extent{float32(math.Inf(1)), float32(math.Inf(-1))}
+var (
+	nothing    = extent{float32(math.Inf(1)), float32(math.Inf(-1))}
+	everything = extent{nothing.hi, nothing.lo}
+)
 
 func (e *extent) cover(other extent) { e.lo, e.hi = min(e.lo, other.lo), max(e.hi, other.hi) }
 
