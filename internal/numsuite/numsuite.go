@@ -91,6 +91,11 @@ func compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts O
 			return nil, err
 		}
 	}
+	if c.wantsAdvice() {
+		if err := c.advise(ctx); err != nil {
+			return nil, err
+		}
+	}
 	c.report.Modules = rollUp(c.report.Layers)
 	return c.report, nil
 }
@@ -102,6 +107,7 @@ type comparison struct {
 	data   *dataset.Set
 	chosen []*layer
 	report *Report
+	own    *shadows
 }
 
 func (c *comparison) weights(ctx context.Context) error {
@@ -139,14 +145,15 @@ func (c *comparison) run(ctx context.Context) error {
 	if views[0], err = p.view(); err != nil {
 		return err
 	}
-	var own *shadows
 	if c.opts.Shadows && len(c.chosen) > 0 {
-		own = c.newShadows(c.chosen, c.opts.Histograms)
-		v, err := own.view(max(4, c.data.Len()/16))
+		c.own = c.newShadows(c.chosen, c.opts.Histograms)
+		v, err := c.own.view(max(4, c.data.Len()/16))
 		if err != nil {
 			return err
 		}
-		views = append(views, v)
+		if views = append(views, v); c.opts.AdviseBelow > 0 {
+			c.reference.memory = newMemory(c.checkedSamples())
+		}
 	}
 	if err := c.reference.run(ctx, c.data, c.opts.Jobs, c.opts.Progress, views...); err != nil {
 		return err
@@ -158,10 +165,10 @@ func (c *comparison) run(ctx context.Context) error {
 	}
 	r.Samples, r.Outputs, r.Notes, r.Accuracy = p.samples, outputs, append(r.Notes, notes...), scores.result()
 	c.noteAccumulated(p)
-	if own == nil {
+	if c.own == nil {
 		return nil
 	}
-	return c.noteOwn(own)
+	return c.noteOwn(c.own)
 }
 
 // newPropagation places the loggers. Shadows need them too, to show that paired values have one shape.

@@ -109,7 +109,7 @@ type propagator struct {
 func (w *propagator) measure(s *sample) (func(), error) {
 	found, misfit := make([]kernels.Differences, len(w.loggers)), &misfitError{}
 	var errSink error
-	got, err := w.worker.Run(w.ports.feed(s.feed), func(i int, t *tensor.Tensor) {
+	got, err := w.worker.RunContext(s.ctx, w.ports.feed(s.feed), func(i int, t *tensor.Tensor) {
 		l := w.loggers[i]
 		want, integers := s.logged[l.slot], l.through != nil && l.tap() == l.through.integers
 		if want.Type != tensor.Float32 || !integers && !t.Type.IsFloat() || !slices.Equal(want.Shape, t.Shape) || l.back.run(t.Shape) == 0 {

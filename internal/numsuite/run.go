@@ -13,6 +13,7 @@ import (
 
 // sample is one feed with what the reference made of it. Everything in it lasts until the worker's next sample.
 type sample struct {
+	ctx           context.Context
 	index         int
 	feed, outputs []*tensor.Tensor
 	// logged holds the reference's tensors, by the slots that reference.log gave out.
@@ -36,6 +37,10 @@ type reference struct {
 	*side
 	taps  []*ir.Value
 	slots map[*ir.Value]int
+	// plan is compiled by the first run, after which nothing more can be logged.
+	plan *engine.Plan
+	// memory, if set, keeps the outputs for later runs on the same samples.
+	memory *memory
 }
 
 func newReference(m *ir.Model) *reference {
@@ -51,13 +56,14 @@ func (r *reference) log(v *ir.Value) int {
 	return slot
 }
 
-func (r *reference) run(ctx context.Context, data *dataset.Set, jobs int, progress func(), views ...view) error {
-	plan, err := engine.Compile(r.Model, engine.Options{Taps: r.taps})
-	if err != nil {
-		return fmt.Errorf("the reference: %w", err)
+func (r *reference) run(ctx context.Context, data *dataset.Set, jobs int, progress func(), views ...view) (err error) {
+	if r.plan == nil {
+		if r.plan, err = engine.Compile(r.Model, engine.Options{Taps: r.taps}); err != nil {
+			return fmt.Errorf("the reference: %w", err)
+		}
 	}
 	return inOrder(ctx, data, jobs, progress, func() measurer {
-		worker, s := plan.NewWorker(), newSample(data)
+		worker, s := r.plan.NewWorker(), newSample(data)
 		for range r.taps {
 			s.logged = append(s.logged, &tensor.Tensor{})
 		}
@@ -67,9 +73,13 @@ func (r *reference) run(ctx context.Context, data *dataset.Set, jobs int, progre
 		}
 		keep := func(slot int, t *tensor.Tensor) { copyTensor(s.logged[slot], t) }
 		return func(index int, feed []*tensor.Tensor) (record func(), err error) {
-			s.start(index, feed)
-			if s.outputs, err = worker.Run(feed, keep); err != nil {
-				return nil, fmt.Errorf("the reference: %w", err)
+			s.start(ctx, index, feed)
+			row, _ := data.Rows(index)
+			if s.outputs = r.memory.recall(row); s.outputs == nil {
+				if s.outputs, err = worker.RunContext(ctx, feed, keep); err != nil {
+					return nil, fmt.Errorf("the reference: %w", err)
+				}
+				r.memory.keep(row, s.outputs)
 			}
 			records := make([]func(), len(meters))
 			for i, measure := range meters {
@@ -86,8 +96,8 @@ func newSample(data *dataset.Set) *sample {
 	return &sample{padding: [2]*dataset.Padding{data.NewPadding(), data.NewPadding()}}
 }
 
-func (s *sample) start(index int, feed []*tensor.Tensor) {
-	s.index, s.feed = index, feed
+func (s *sample) start(ctx context.Context, index int, feed []*tensor.Tensor) {
+	s.ctx, s.index, s.feed = ctx, index, feed
 	s.padding[0].Find(feed)
 	s.padding[1].Find(feed)
 }

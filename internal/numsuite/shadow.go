@@ -111,7 +111,7 @@ func (w *shadowWorker) run(p *ports, s *sample, tap func(int, *tensor.Tensor)) e
 		}
 		feed = append(feed, t)
 	}
-	_, err := w.worker.Run(feed, func(i int, t *tensor.Tensor) {
+	_, err := w.worker.RunContext(s.ctx, feed, func(i int, t *tensor.Tensor) {
 		if t.Type != tensor.Float32 {
 			copyTensor(&w.wide, t)
 			t = &w.wide
@@ -151,6 +151,8 @@ type shadows struct {
 	// inner are the plain quantizers inside the layers, and losses what each took.
 	inner  []*quantizer
 	losses map[*quantizer]*kernels.Losses
+	// reaches holds the extremes that each plain quantizer met.
+	reaches map[*quantizer]reach
 	// mixed are the layers in which quantized weights and inputs meet.
 	mixed []*shadow
 	// observers gather histograms of the tapped values, when those are wanted.
@@ -159,7 +161,7 @@ type shadows struct {
 }
 
 func (st *study) newShadows(layers []*layer, histograms bool) *shadows {
-	v := &shadows{study: st, losses: map[*quantizer]*kernels.Losses{}, histograms: histograms}
+	v := &shadows{study: st, losses: map[*quantizer]*kernels.Losses{}, reaches: map[*quantizer]reach{}, histograms: histograms}
 	for _, l := range layers {
 		_, back := rescalings(l.out.origin)
 		sh := &shadow{layer: l, slot: st.reference.log(l.out.ref), back: back}
@@ -292,9 +294,13 @@ func (v *shadows) record(sample int, sums []shadowSums, losses []kernels.Losses,
 		sh.before.Add(s.before)
 		sh.own.Add(s.own)
 		sh.ownNoise += s.ownNoise
+		if q := sh.out.own; q != nil {
+			v.reaches[q] = v.reaches[q].with(s.own)
+		}
 	}
 	for i, l := range losses {
 		v.losses[v.inner[i]].Add(l)
+		v.reaches[v.inner[i]] = v.reaches[v.inner[i]].with(l)
 	}
 	for i, d := range weights {
 		v.mixed[i].weights.Add(d)

@@ -3,6 +3,7 @@ package numsuite
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"qtool/internal/engine"
@@ -28,7 +29,8 @@ type Weight struct {
 	// ChannelSQNR is left out when there are over 4,096 channels.
 	ChannelSQNR []float32 `json:"channel_sqnr_db,omitempty"`
 
-	dead []int
+	// dead holds the power of each channel that is all zero in the candidate.
+	dead map[int]float64
 }
 
 // weight is a node's weight as a matrix with a row for each output channel.
@@ -210,7 +212,7 @@ func (m *matcher) compareWeights(l *layer) *Weight {
 	if !wantGains.fit(want) || !gotGains.fit(got) {
 		return nil
 	}
-	w := &Weight{Elements: len(want.values), Type: got.elem, Granularity: got.granularity, WorstChannelSQNR: ExactSQNR}
+	w := &Weight{Elements: len(want.values), Type: got.elem, Granularity: got.granularity, WorstChannelSQNR: ExactSQNR, dead: map[int]float64{}}
 	var whole kernels.Differences
 	var a, b []float32
 	for c := range want.channels {
@@ -221,6 +223,8 @@ func (m *matcher) compareWeights(l *layer) *Weight {
 		w.addChannel(c, d, want.channels)
 	}
 	w.SQNR, w.Cosine, w.MSE, w.MaxError = sqnrOf(whole), cosineOf(whole), whole.Noise/float64(w.Elements), whole.Largest
+	// Training leaves channels that are as good as zero already.
+	maps.DeleteFunc(w.dead, func(_ int, power float64) bool { return power < 1e-6*whole.Signal/float64(want.channels) })
 	return w
 }
 
@@ -234,14 +238,15 @@ func (w *Weight) addChannel(c int, d kernels.Differences, channels int) {
 	}
 	// The error is the weight itself only when all that is left is zero.
 	if d.Signal > 0 && d.Noise == d.Signal && d.Dot == d.Signal {
-		w.dead = append(w.dead, c)
+		w.dead[c] = d.Signal
 	}
 }
 
 func (w *Weight) flags() []Flag {
-	if w == nil || w.dead == nil {
+	if w == nil || len(w.dead) == 0 {
 		return nil
 	}
-	message := fmt.Sprintf("has weights that all round to zero in %s", countChannels(w.dead))
-	return []Flag{{Kind: DeadChannels, Message: message, Channels: slices.Clone(w.dead)}}
+	dead := slices.Sorted(maps.Keys(w.dead))
+	message := fmt.Sprintf("has weights that all round to zero in %s", countChannels(dead))
+	return []Flag{{Kind: DeadChannels, Message: message, Channels: dead}}
 }

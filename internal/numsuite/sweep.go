@@ -1,0 +1,56 @@
+package numsuite
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"qtool/internal/dataset"
+	"qtool/internal/ir"
+)
+
+// SweptLayer is one layer's own error in each of several candidates.
+type SweptLayer struct {
+	Name   string `json:"name"`
+	Op     string `json:"op"`
+	Handle int    `json:"handle"`
+	// LocalSQNR is nil for a candidate in which the layer is part of another.
+	LocalSQNR []*float64 `json:"local_sqnr_db"`
+}
+
+// Sweep shadows every layer of the reference with its counterpart in each candidate, in one pass over the data.
+// It returns, in graph order, the layers that have an error in any of them.
+func Sweep(ctx context.Context, ref *ir.Model, cands []*ir.Model, data *dataset.Set, jobs int, progress func()) ([]SweptLayer, error) {
+	r := newReference(ref)
+	each, views := make([]*shadows, len(cands)), make([]view, len(cands))
+	for i, cand := range cands {
+		st, err := newStudy(r, cand, true)
+		if err != nil {
+			return nil, err
+		}
+		st.match(Matching{}, nil)
+		each[i] = st.newShadows(st.layers, false)
+		if views[i], err = each[i].view(0); err != nil {
+			return nil, err
+		}
+	}
+	if err := r.run(ctx, data, jobs, progress, views...); err != nil {
+		return nil, err
+	}
+	layers, rows := []SweptLayer{}, map[*ir.Node]int{}
+	for i, v := range each {
+		for _, sh := range v.layers {
+			if _, listed := rows[sh.root]; !listed {
+				root := sh.root.Root()
+				rows[sh.root], layers = len(layers), append(layers, SweptLayer{root.Name, root.Op, root.Handle, make([]*float64, len(cands))})
+			}
+			if m := sh.tally.metrics(data); m != nil {
+				layers[rows[sh.root]].LocalSQNR[i] = &m.SQNR
+			}
+		}
+	}
+	slices.SortStableFunc(layers, func(a, b SweptLayer) int { return cmp.Compare(a.Handle, b.Handle) })
+	return slices.DeleteFunc(layers, func(l SweptLayer) bool {
+		return !slices.ContainsFunc(l.LocalSQNR, func(sqnr *float64) bool { return sqnr != nil && *sqnr <= cleanSQNR })
+	}), nil
+}
