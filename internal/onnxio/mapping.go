@@ -40,10 +40,14 @@ func mapFile(path string) ([]byte, error) {
 	if err = errors.Join(err, f.Close()); err != nil {
 		return nil, err
 	}
+	register(data)
+	return data, nil
+}
+
+func register(data mmap.MMap) {
 	mappings.Lock()
 	defer mappings.Unlock()
 	mappings.byAddress[address(data)] = data
-	return data, nil
 }
 
 func unmap(data mmap.MMap) error {

@@ -78,3 +78,14 @@ func (s ISA) Splat(from operand.Mem) reg.VecVirtual {
 	build.VBROADCASTSS(from, v)
 	return v
 }
+
+// Below chooses the lanes in which a is less than b.
+func (s ISA) Below(a reg.Register, b operand.Op) Lanes {
+	const lessThan = 0x11
+	var mask reg.Register = s.Vector()
+	if s == AVX512 {
+		mask = build.K()
+	}
+	build.VCMPPS(operand.Imm(lessThan), b, a, mask)
+	return Lanes{s, mask}
+}

@@ -1,0 +1,99 @@
+package rounding
+
+import (
+	"math"
+	"slices"
+
+	"qtool/internal/kernels"
+)
+
+// balanceStrengths are the exponents that Balance tries. A half is best if a block's span follows its energy.
+var balanceStrengths = []float64{0.25, 0.375, 0.5, 0.625, 0.75}
+
+const (
+	// sampledStrips bounds how much of one weight Balance looks at.
+	sampledStrips = 4
+	// largestFactor bounds a factor and its inverse.
+	largestFactor = 16
+	// leastGain is the share of the error that scaling must remove to be worth a change to the model.
+	leastGain = 0.02
+)
+
+// Balance returns a factor for each input of the weights that read one activation, or nil if none helps. An input
+// whose errors cost much is enlarged, which makes its block's steps finer for it and coarser for the others.
+func Balance(weights []Weight, block int, f *Feedback) []float32 {
+	var samples []sampled
+	energy := make([]float64, len(f.cost))
+	for _, w := range weights {
+		all := strips(0, w.Outputs())
+		count := min(len(all), sampledStrips)
+		for i := range count {
+			s := all[i*len(all)/count]
+			x := sampled{make([]float32, w.Inputs()*s.width()), s.width(), float64(len(all)) / float64(count)}
+			w.load(x.values, s, 0)
+			x.addEnergy(energy)
+			samples = append(samples, x)
+		}
+	}
+	var best []float32
+	lowest := (1 - leastGain) * expectedLoss(samples, block, f.cost, slices.Repeat([]float32{1}, len(energy)))
+	for _, strength := range balanceStrengths {
+		factors := factorsAt(strength, f.cost, energy)
+		if loss := expectedLoss(samples, block, f.cost, factors); loss < lowest {
+			lowest, best = loss, factors
+		}
+	}
+	return best
+}
+
+// sampled is a strip that stands for share strips of its weight.
+type sampled struct {
+	values []float32
+	width  int
+	share  float64
+}
+
+func (s sampled) addEnergy(energy []float64) {
+	for input := range energy {
+		for _, v := range s.values[input*s.width:][:s.width] {
+			energy[input] += s.share * float64(v) * float64(v)
+		}
+	}
+}
+
+// factorsAt returns factors with a geometric mean of about 1.
+func factorsAt(strength float64, cost []float32, energy []float64) []float32 {
+	floor := slices.Max(energy) / (1 << 20)
+	logs, mean := make([]float64, len(cost)), 0.0
+	for i := range logs {
+		logs[i] = strength / 2 * math.Log(float64(cost[i])/max(energy[i], floor))
+		mean += logs[i] / float64(len(logs))
+	}
+	factors := make([]float32, len(cost))
+	for i := range factors {
+		factors[i] = float32(min(max(math.Exp(logs[i]-mean), 1.0/largestFactor), largestFactor))
+	}
+	return factors
+}
+
+// expectedLoss takes each weight's error to be in proportion to the span of its block.
+func expectedLoss(samples []sampled, block int, cost, factors []float32) (loss float64) {
+	var scratch [4][stripWidth]float32
+	for _, s := range samples {
+		for first := 0; first < len(cost); first += block {
+			scratch = [4][stripWidth]float32{}
+			row, lo, hi, sum := scratch[0][:s.width], scratch[1][:s.width], scratch[2][:s.width], scratch[3][:s.width]
+			var costs, spans float64
+			for input := first; input < min(first+block, len(cost)); input++ {
+				kernels.Affine(row, s.values[input*s.width:][:s.width], factors[input], 0)
+				kernels.ColumnStats(row, lo, hi, sum)
+				costs += float64(cost[input] / (factors[input] * factors[input]))
+			}
+			for c := range lo {
+				spans += float64(hi[c]-lo[c]) * float64(hi[c]-lo[c])
+			}
+			loss += s.share * costs * spans
+		}
+	}
+	return loss
+}

@@ -1,0 +1,141 @@
+package rounding
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"qtool/internal/kernels"
+	"qtool/internal/tensor"
+)
+
+// Nearest gives each block the grid that spans its extremes, and rounds to the nearest integer.
+func Nearest(w Weight, g Grid, threads int) (*Blocks, error) { return byBands(w, g, nil, threads) }
+
+// Search is Nearest on the grid that, of many tried, leaves each block the least squared error.
+func Search(w Weight, g Grid, threads int) (*Blocks, error) {
+	return byBands(w, g, slices.Repeat([]float32{1}, g.Block), threads)
+}
+
+func byBands(w Weight, g Grid, importance []float32, threads int) (*Blocks, error) {
+	out, bands := newBlocks(w, g), w.bands(g.Block)
+	errs := make([]error, max(threads, 1))
+	kernels.Parallel(threads, len(bands), func(part, lo, hi int) {
+		f := newFitter(g, w.Type)
+		for _, b := range bands[lo:hi] {
+			errs[part] = cmp.Or(errs[part], f.roundBand(out, w, b, importance))
+			b.release()
+		}
+	})
+	return out, cmp.Or(errs...)
+}
+
+func (f *fitter) roundBand(out *Blocks, w Weight, b band, importance []float32) error {
+	for _, s := range b.strips {
+		x, grids := f.block[:f.Block*s.width()], f.newGrids(f.grids, s.width())
+		for input := b.input; input < b.input+b.inputs; input += f.Block {
+			w.load(x, s, input)
+			if err := f.fit(grids, x, importance); err != nil {
+				return err
+			}
+			out.put(s, input/f.Block, x, grids, f.words)
+		}
+	}
+	return nil
+}
+
+// fitter chooses grids. It holds the scratch of one thread.
+type fitter struct {
+	Grid
+	scaleType                 tensor.DType
+	block, words, grids       []float32
+	lo, hi, sum, step, middle [stripWidth]float32
+	loss                      [stripWidth]float32
+}
+
+func newFitter(g Grid, scaleType tensor.DType) *fitter {
+	size := g.Block * stripWidth
+	return &fitter{Grid: g, scaleType: scaleType,
+		block: make([]float32, size), words: make([]float32, size/4), grids: make([]float32, 2*stripWidth)}
+}
+
+// newGrids lays grids over storage, which holds two values for each column.
+func (f *fitter) newGrids(storage []float32, width int) *kernels.Grids {
+	offset := least(f.Scheme.Type)
+	return &kernels.Grids{Scale: storage[:width], Zero: storage[width : 2*width], Loss: f.loss[:width],
+		Lo: float32(f.Scheme.Min - offset), Hi: float32(f.Scheme.Max - offset)}
+}
+
+// fit chooses the grid of each column of a block. Without an importance for each row, it spans the extremes.
+func (f *fitter) fit(grids *kernels.Grids, x, importance []float32) error {
+	if err := f.span(grids, x); err != nil {
+		return err
+	}
+	if importance != nil {
+		f.search(grids, x, importance)
+	}
+	f.narrow(grids.Scale)
+	return nil
+}
+
+func (f *fitter) span(grids *kernels.Grids, x []float32) error {
+	width, offset := len(grids.Scale), least(f.Scheme.Type)
+	lo, hi, sum := f.lo[:width], f.hi[:width], f.sum[:width]
+	clear(lo)
+	clear(hi)
+	clear(sum)
+	kernels.ColumnStats(x, lo, hi, sum)
+	if kernels.NextOutside(sum, -math.MaxFloat32, math.MaxFloat32) < width {
+		return ErrNotFinite
+	}
+	for c := range width {
+		p := f.Scheme.Fit(lo[c], hi[c])
+		if f.Scheme.Symmetric && f.NegativeScales {
+			p = f.Scheme.Turned(p, lo[c], hi[c])
+		}
+		grids.Scale[c], grids.Zero[c] = p.Scale, float32(p.Zero-offset)
+	}
+	return nil
+}
+
+// The search cuts the span by up to mostCut steps of the grid, which clips the extremes to serve the rest
+// better. It also widens it a little, since some scales happen to land nearer to the weights.
+const mostCut, leastCut, cutStep = 3.3, -0.6, 0.3
+
+func (f *fitter) search(grids *kernels.Grids, x, importance []float32) {
+	copy(f.step[:], grids.Scale)
+	levels := grids.Hi - grids.Lo
+	centres := []float32{grids.Zero[0]}
+	if !f.Scheme.Symmetric {
+		// The zero points on both sides of the one that would centre the block.
+		centres = []float32{grids.Lo + levels/2 - 0.5, grids.Lo + levels/2 + 0.5}
+		for c := range grids.Scale {
+			f.middle[c] = f.lo[c]/2 + f.hi[c]/2
+		}
+	}
+	for c := range grids.Loss {
+		grids.Loss[c] = math.MaxFloat32
+	}
+	for cut := float32(leastCut); cut < mostCut+cutStep/2; cut += cutStep {
+		for _, centre := range centres {
+			grids.Try(x, importance, f.step[:], f.middle[:], 1-cut/levels, centre)
+		}
+	}
+}
+
+// The least positive and the greatest float16.
+const leastHalf, greatestHalf = 0x1p-24, 65504
+
+// narrow rounds scales to the type that the model will hold them in, before any integer depends on them.
+func (f *fitter) narrow(scales []float32) {
+	if f.scaleType == tensor.Float32 {
+		return
+	}
+	if f.scaleType == tensor.Float16 {
+		for c, s := range scales {
+			scales[c] = float32(math.Copysign(min(max(math.Abs(float64(s)), leastHalf), greatestHalf), float64(s)))
+		}
+	}
+	wide := tensor.Vector(scales...)
+	tensor.CastInto(wide, tensor.Cast(wide, f.scaleType))
+}
