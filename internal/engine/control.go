@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"qtool/internal/ir"
@@ -11,7 +12,8 @@ import (
 )
 
 // maxTrips bounds the iterations of all loops in one run together, so that an endless loop ends in an error.
-const maxTrips = 10_000_000
+// Only tests change it.
+var maxTrips = 10_000_000
 
 // control compiles a node that holds subgraphs.
 func (sc *scheduler) control(n *ir.Node) (action, error) {
@@ -133,12 +135,14 @@ func (l *loop) run(w *Worker, s *step) error {
 }
 
 func loopBounds(count, condition *tensor.Tensor) (limit int64, going bool, err error) {
-	limit, going = maxTrips+1, true
+	limit, going = math.MaxInt64, true
 	if count != nil {
 		if count.Type != tensor.Int64 || count.Len() != 1 {
 			return 0, false, fmt.Errorf("the trip count must be a single int64, not %s", count)
 		}
-		limit = count.Int64s()[0]
+		if limit = count.Int64s()[0]; condition == nil && limit > int64(maxTrips) {
+			return 0, false, fmt.Errorf("a trip count of %d is beyond the limit of %d iterations", limit, maxTrips)
+		}
 	}
 	if condition != nil {
 		going, err = truth(condition)

@@ -9,11 +9,12 @@ import (
 )
 
 // fold evaluates the chosen nodes whose inputs are all constant. A node that fails is left for the run
-// to report, since it may lie in a branch that is never taken.
+// to report, since it may lie in a branch that is never taken. So is every node once folding has made
+// as much as the largest tensor: a model with more quantized weights than that expands them one at a time.
 func (p *program) fold(chosen func(*ir.Node) bool) {
 	for n := range p.graph.Walk() {
 		inputs, ok := p.constantInputs(n)
-		if !ok || !chosen(n) {
+		if !ok || !chosen(n) || p.folded > ops.MaxTensorBytes && !n.Is("Constant") {
 			continue
 		}
 		results, err := ops.Evaluate(n, p.opset(n), inputs)
@@ -23,6 +24,7 @@ func (p *program) fold(chosen func(*ir.Node) bool) {
 		for i, v := range slices.Clone(n.Outputs()) {
 			if v != nil && !v.Unused() {
 				p.graph.AddInitializer(v, results[i])
+				p.folded += len(results[i].Bytes)
 			}
 		}
 		p.remove(n)

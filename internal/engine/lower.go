@@ -6,7 +6,11 @@ import (
 	"slices"
 
 	"qtool/internal/ir"
+	"qtool/internal/ops"
 )
+
+// tapOp is the operator of a tap node, which is named after its value. It reads well in a message.
+const tapOp = "the reader of"
 
 // lowering copies a model's graph into a program, inlining functions and adding tap nodes.
 type lowering struct {
@@ -133,6 +137,9 @@ func (l *lowering) copyNode(s *scope, dst *ir.Graph, n *ir.Node) {
 		l.inline(s, dst, n, f)
 		return
 	}
+	if n.Domain == ops.FusedDomain {
+		l.fail("%s is in a domain that the engine keeps for itself", n)
+	}
 	c := ir.NewNode(n.Name, n.Op, l.lookupAll(s, n.Inputs()), nil, l.copyAttrs(s, n)...)
 	c.Domain = n.Domain
 	l.rules[c] = rules{n.Op, s.opsets.Version(n.Domain)}
@@ -182,7 +189,7 @@ func (l *lowering) define(s *scope, dst *ir.Graph, v, c *ir.Value) {
 
 func (l *lowering) addTaps(dst *ir.Graph, v, c *ir.Value) {
 	for _, index := range l.tapped[v] {
-		l.taps[dst.Append(ir.NewNode(v.Name, "the observer of", []*ir.Value{c}, nil))] = index
+		l.taps[dst.Append(ir.NewNode(v.Name, tapOp, []*ir.Value{c}, nil))] = index
 	}
 }
 

@@ -16,6 +16,8 @@ type program struct {
 	rules   map[*ir.Node]rules
 	// taps holds each tap node's index in Options.Taps.
 	taps map[*ir.Node]int
+	// folded counts the bytes that folding has made.
+	folded int
 	// err is the first fault found in making or rewriting the program.
 	err error
 }

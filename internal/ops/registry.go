@@ -2,6 +2,7 @@
 package ops
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -34,6 +35,20 @@ func registerIn(domain, op string, since int, build Builder) {
 	entries := append(registry[key], Entry{domain, op, since, build})
 	slices.SortFunc(entries, func(a, b Entry) int { return b.Since - a.Since })
 	registry[key] = entries
+}
+
+// Entries lists every implementation that a model can use, by domain, operator and opset.
+func Entries() []Entry {
+	var all []Entry
+	for key, entries := range registry {
+		if key[0] != FusedDomain {
+			all = append(all, entries...)
+		}
+	}
+	slices.SortFunc(all, func(a, b Entry) int {
+		return cmp.Or(cmp.Compare(a.Domain, b.Domain), cmp.Compare(a.Op, b.Op), a.Since-b.Since)
+	})
+	return all
 }
 
 // plainKernel is the Builder of an operator that has no attributes.
