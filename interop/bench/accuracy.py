@@ -74,10 +74,16 @@ def _entries(qtool: Qtool, contest: Contest, options: argparse.Namespace, scratc
         output = scratch / f"{index}.onnx"
         qtool("quantize", contest.model.path, "--data", contest.calib, "-o", output, *shlex.split(flags))
         results[f"qtool {flags}".strip()] = contest.score(output)
+    failures = []
     with contextlib.redirect_stdout(sys.stderr):  # the peers print their progress
         for peer in _peers(contest.name, options.peers):
-            setting, result = contest.best(peer)
-            results[str(setting)] = result
+            try:
+                setting, result = contest.best(peer)
+                results[str(setting)] = result
+            except (ValueError, MemoryError) as error:  # a mask of -3.4e38 is too wide for a histogram
+                failures.append(f"{peer} fails on {contest.name}: {error}")
+    for failure in failures:
+        print(f"\n{failure}")
     latencies = _latencies(contest, [result.model for result in results.values()])
     return [Entry(*item, latency) for item, latency in zip(results.items(), latencies, strict=True)]
 

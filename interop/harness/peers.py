@@ -3,6 +3,7 @@
 `python -m harness.peers MODEL DATA OUTPUT` runs quantize_static alone, as a process that the benchmark can time.
 """
 
+import contextlib
 import logging
 import sys
 import tempfile
@@ -51,9 +52,12 @@ def _upgraded(model: Path) -> onnx.ModelProto:
 
 def pre_process(model: Path, output: Path) -> Path:
     """Fold constants and BatchNormalization and infer shapes, as ONNX Runtime asks before quantization."""
+    output = output.resolve()
     onnx.save(_upgraded(model), output)
     try:
-        quant_pre_process(output, output)
+        # When symbolic inference gives up, it leaves a copy of the model in the working folder.
+        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+            quant_pre_process(output, output)
     except Exception as error:  # symbolic inference gives up with a bare Exception
         logging.info("pre-processing %s without symbolic shapes: %s", model.name, error)
         quant_pre_process(output, output, skip_symbolic_shape=True)
