@@ -58,6 +58,27 @@ def _weights_within(limit: int, q: Quantized) -> Iterator[str]:
             yield f"{layer.node.name}: weights beyond {limit}"
 
 
+def _pairs_fit_16_bits(q: Quantized) -> Iterator[str]:
+    """Without VNNI, neighbouring products are summed in 16 bits. Depthwise kernels work otherwise."""
+    for layer in q.layers():
+        weight = layer.weight.integers
+        if (
+            weight is None
+            or layer.op == "ConvTranspose"
+            or (layer.op == "Conv" and weight.shape[:2] == (attribute(layer.node, "group", 1), 1))
+        ):
+            continue
+        rows = (
+            np.moveaxis(weight, 1, -1)
+            if layer.op == "Conv"
+            else np.moveaxis(weight, channel_axis(layer.node, layer.op), 0)
+        )
+        rows = rows.reshape(len(rows), -1).astype(int)
+        pairs = rows[:, : rows.shape[1] // 2 * 2].reshape(len(rows), -1, 2).sum(axis=2)
+        if (255 * np.abs(pairs) >= 2**15).any():
+            yield f"{layer.node.name}: a pair of weights can saturate"
+
+
 def _convolutions_fuse(q: Quantized) -> Iterator[str]:
     for layer in q.layers():
         if layer.node.op_type == "Conv" and [n.op_type for n in q.readers[layer.node.output[0]]] != [QUANTIZE]:
@@ -142,7 +163,8 @@ _EVERYWHERE: list[Rule] = [_scales_are_usable, _channels_are_on_the_output_axis,
 _ONNXRUNTIME: list[Rule] = [partial(_types, ("uint8",), ("int8",)), _convolutions_fuse, _onnxruntime_traps]
 
 RULES: dict[str, list[Rule]] = {
-    "onnxruntime": _ONNXRUNTIME,
+    "onnxruntime": [*_ONNXRUNTIME, _pairs_fit_16_bits],
+    "onnxruntime-vnni": _ONNXRUNTIME,
     "onnxruntime-avx2": [*_ONNXRUNTIME, partial(_weights_within, 64)],
     "xnnpack": [partial(_types, ("int8",), ("int8",)), _convolutions_fuse, _onnxruntime_traps, _xnnpack_limits],
     "openvino": [

@@ -21,6 +21,7 @@ class Trial:
     def __init__(self, qtool: Qtool, parent: Path, model: onnx.ModelProto, feeds: Sequence[Feed], *flags: object):
         folder = Path(tempfile.mkdtemp(dir=parent))
         self.feeds = feeds
+        self._exact = "--backend" in flags  # only the default backend promises not to saturate
         self.source, self.path = graphs.save(model, folder / "float.onnx"), folder / "int8.onnx"
         done = qtool("quantize", self.source, "--data", save_feeds(folder / "data", feeds), "-o", self.path, *flags)
         self.printed = done.stdout + done.stderr
@@ -29,10 +30,14 @@ class Trial:
 
     def results(self, name: str, feeds: Sequence[Feed] | None = None) -> Iterator[tuple[Array, Array]]:
         """Yield an output's float and quantized values, stacked over the feeds, with optimisation on and then off."""
-        feeds = feeds or self.feeds
-        want = np.concatenate([result[name] for result in ort.run(self.source, feeds)])
+
+        def run(model: Path, optimize: bool) -> Array:
+            runs = ort.run(model, feeds or self.feeds, optimize=optimize, exact=self._exact)
+            return np.concatenate([result[name] for result in runs])
+
+        want = run(self.source, True)
         for optimize in (True, False):
-            yield want, np.concatenate([r[name] for r in ort.run(self.path, feeds, optimize=optimize, exact=True)])
+            yield want, run(self.path, optimize)
 
     def assert_good(self, *names: str, layers: int) -> None:
         """Assert that this many layers were quantized and that the named outputs are close to float."""

@@ -2,10 +2,11 @@
 
 import functools
 
+import numpy as np
 import pytest
 
 from harness import ort, zoo
-from harness.arrays import output_sqnrs
+from harness.arrays import output_sqnrs, worst_sqnr
 from harness.contest import Contest, Peer
 from harness.quantized import Quantized
 
@@ -47,6 +48,12 @@ def test_scores_as_well_as_quantize_static(quantized, name, margin):
     contest = Contest(name)
     _, theirs = contest.best(Peer("MinMax"))
     assert contest.score(quantized(name)).score >= theirs.score - margin
+
+
+@pytest.mark.parametrize("name", ["resnet18", "minilm"])
+def test_result_is_the_same_with_and_without_vnni(quantized, name):
+    feeds = zoo.MODELS[name].data.feeds("eval", 8)
+    assert worst_sqnr(ort.run(quantized(name), feeds, exact=True), ort.run(quantized(name), feeds)) == np.inf
 
 
 @pytest.mark.parametrize("name", ["resnet18", "minilm"])

@@ -27,7 +27,7 @@ def input_range(trial, linear):
 
     def measure(observer, batches):
         done = trial(linear, [{"x": np.float32(batch)} for batch in batches], "--observer", observer)
-        assert all(np.isfinite(got).all() for _, got in done.results("y"))
+        assert all(np.isfinite(got).all() for _, got in done.results("y", done.feeds[-1:]))
         return done.graph.layers()[0].input.bounds
 
     return measure

@@ -251,7 +251,7 @@ def test_ties_round_to_even(trial, rng):
     w = (rng.integers(-20, 20, (64, 64)) + 0.5) / 128
     w[:, 0] = 127 / 128
     model = parse("g (float[4, 64] x) => (float[4, 64] y) { y = Gemm<transB = 1>(x, w) }", w=w)
-    weight = trial(model, uniform_feeds(rng, x=(4, 64))).graph.layers()[0].weight
+    weight = trial(model, uniform_feeds(rng, x=(4, 64)), "--backend", "onnxruntime-vnni").graph.layers()[0].weight
     np.testing.assert_array_equal(weight.scale, 1 / 128)
     np.testing.assert_array_equal(weight.integers, np.rint(w * 128))
 

@@ -83,7 +83,8 @@ def test_openvino_runs_layers_on_int8(convert, name, form):
     [
         ("onnxruntime", {"bias_scale": 0.5}, "bias's scale"),
         ("onnxruntime", {"weight_zero": np.int8(1)}, "not symmetric"),
-        ("onnxruntime-avx2", {}, "beyond 64"),
+        ("onnxruntime", {"w": np.full((2, 2, 1, 1), 65, np.int8)}, "can saturate"),
+        ("onnxruntime-avx2", {"w": np.full((2, 2, 1, 1), 65, np.int8)}, "beyond 64"),
         ("xnnpack", {}, "input is uint8"),
         ("openvino", {}, "int32 bias"),
         ("tensorrt", {}, "not int8"),
@@ -100,7 +101,7 @@ def test_rules_notice_a_fault(tmp_path, backend, change, message):
         cq = QuantizeLinear(c, scale, zero)
         y = DequantizeLinear(cq, scale, zero)
     }"""
-    constants = {"w": np.full((2, 2, 1, 1), 100, np.int8), "b": np.ones(2, np.int32)}
+    constants = {"w": np.full((2, 2, 1, 1), 64, np.int8), "b": np.ones(2, np.int32)}
     constants |= {"scale": 0.5, "bias_scale": 0.25, "zero": np.uint8(0), "weight_zero": np.int8(0)}
     assert targets.violations(graphs.save(graphs.parse(text, **constants), tmp_path / "good.onnx"), "onnxruntime") == []
     faulty = graphs.save(graphs.parse(text, **constants | change), tmp_path / "faulty.onnx")
