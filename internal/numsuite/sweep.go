@@ -16,6 +16,27 @@ type SweptLayer struct {
 	Handle int    `json:"handle"`
 	// LocalSQNR is nil for a candidate in which the layer is part of another.
 	LocalSQNR []*float64 `json:"local_sqnr_db"`
+	// Best is the index of the candidate that was chosen for the layer.
+	Best int `json:"best"`
+}
+
+// SweepReport is a table of layers by recipes.
+type SweepReport struct {
+	Format int `json:"format"`
+	// Samples were used to calibrate and to measure the layers, and HeldOut to measure the outputs.
+	Samples int           `json:"samples"`
+	HeldOut int           `json:"held_out_samples"`
+	Recipes []SweptRecipe `json:"recipes"`
+	// Mixed is the recipe that gives each layer its best.
+	Mixed  SweptRecipe  `json:"mixed"`
+	Layers []SweptLayer `json:"layers"`
+}
+
+// SweptRecipe is what one recipe makes of the outputs.
+type SweptRecipe struct {
+	Name     string   `json:"name"`
+	Outputs  []Output `json:"outputs"`
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // Sweep shadows every layer of the reference with its counterpart in each candidate, in one pass over the data.
@@ -42,7 +63,7 @@ func Sweep(ctx context.Context, ref *ir.Model, cands []*ir.Model, data *dataset.
 		for _, sh := range v.layers {
 			if _, listed := rows[sh.root]; !listed {
 				root := sh.root.Root()
-				rows[sh.root], layers = len(layers), append(layers, SweptLayer{root.Name, root.Op, root.Handle, make([]*float64, len(cands))})
+				rows[sh.root], layers = len(layers), append(layers, SweptLayer{root.Name, root.Op, root.Handle, make([]*float64, len(cands)), 0})
 			}
 			if m := sh.tally.metrics(data); m != nil {
 				layers[rows[sh.root]].LocalSQNR[i] = &m.SQNR

@@ -92,6 +92,11 @@ func Run(ctx context.Context, m *ir.Model, opts Options) (*plan.Plan, error) {
 	if err := Rewrite(ctx, m, opts); err != nil {
 		return nil, err
 	}
+	return Plan(m, opts)
+}
+
+// Plan is the part of Run that follows Rewrite.
+func Plan(m *ir.Model, opts Options) (*plan.Plan, error) {
 	p, err := Place(m, opts.Backend, opts.Recipe)
 	if err == nil && needsWideTypes(p) && m.Opsets.Version("") < wideTypesOpset {
 		if err := rewrite.UpgradeOpset(rewrite.NewContext(m), wideTypesOpset); err != nil {

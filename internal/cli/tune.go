@@ -1,0 +1,159 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"qtool/internal/numsuite"
+	"qtool/internal/onnxio"
+	"qtool/internal/prepare"
+	"qtool/internal/report"
+	"qtool/internal/text"
+	"qtool/internal/tune"
+)
+
+func init() { commands = append(commands, newTuneCommand) }
+
+type tuneOptions struct {
+	floatJob
+	goal                  goalFlags
+	holdout, recipe, json string
+	maxLifted             float64
+	budget                time.Duration
+}
+
+func newTuneCommand() *cobra.Command {
+	var o tuneOptions
+	cmd := &cobra.Command{
+		Use:   "tune MODEL --data PATH -o OUT",
+		Short: "Find the cheapest recipe that meets an accuracy target",
+		Long: "Try observers, smoothing and weight rounding, then lift the fewest layers out of 8 bits, until the target holds on\n" +
+			"held-out samples. Writes the model, and the recipe with which qtool quantize writes the same bytes.\n" +
+			"Without a target, only the changes that cost nothing at run time are tried.",
+		Example: "  qtool tune model.onnx --data samples.npz --min-sqnr 30 -o model.int8.onnx\n" +
+			"  qtool tune model.onnx --data samples.npz --max-accuracy-drop 1 --time-budget 5m -o model.int8.onnx",
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args[0]) },
+	}
+	o.add(cmd)
+	o.goal.add(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&o.holdout, "holdout", "", "validate on the samples at `PATH` (default: a third of --data)")
+	flags.StringVar(&o.recipe, "save-recipe", "", "write the recipe to `FILE` (default: beside the model, ending in .recipe.yaml)")
+	flags.StringVar(&o.json, "json", "", "write the steps and the result as JSON to `FILE`, or - for standard output")
+	flags.Float64Var(&o.maxLifted, "max-lifted", 75, "let at most `PERCENT` of the model's arithmetic and weights leave 8 bits")
+	o.budget = 10 * time.Minute
+	flags.Var((*budgetValue)(&o.budget), "time-budget", "stop searching in time to finish within `TIME`: seconds, or as in 90s and 10m")
+	return cmd
+}
+
+// budgetValue is a duration that may be a bare number of seconds.
+type budgetValue time.Duration
+
+func (b *budgetValue) String() string { return time.Duration(*b).String() }
+
+func (b *budgetValue) Type() string { return "duration" }
+
+func (b *budgetValue) Set(value string) error {
+	if strings.Trim(value, "0123456789.") == "" {
+		value += "s"
+	}
+	d, err := time.ParseDuration(value)
+	if err != nil || d <= 0 {
+		return errors.New("want a time above zero, as in 90s or 10m")
+	}
+	*b = budgetValue(d)
+	return nil
+}
+
+func (o *tuneOptions) run(cmd *cobra.Command, path string) error {
+	goal, err := o.goal.goal(cmd)
+	switch {
+	case err != nil:
+		return err
+	case o.data.path == "":
+		return usageErrorf("--data is required")
+	case !(o.maxLifted >= 0 && o.maxLifted <= 100):
+		return usageErrorf("--max-lifted must be from 0 to 100")
+	case o.recipe == "":
+		o.recipe = strings.TrimSuffix(o.save.output, filepath.Ext(o.save.output)) + ".recipe.yaml"
+	}
+	return o.floatJob.run(cmd, path, func(file *onnxio.File, opts prepare.Options) error {
+		inputs := slices.Concat(file.Paths, []string{o.plan.backend, o.plan.recipe, o.data.path, o.holdout, o.goal.labels})
+		if err := checkDestinations(inputs, o.save.output, o.recipe, o.json); err != nil {
+			return err
+		}
+		r, err := o.tune(cmd, file, tune.Options{Options: opts, Goal: goal, MaxLifted: o.maxLifted / 100, Budget: o.budget})
+		if err != nil {
+			return err
+		}
+		if err := o.write(cmd, file, r); err != nil || len(r.Misses) == 0 {
+			return err
+		}
+		return missedErrorf("the best result was written, but %s", text.Some(r.Misses, 3))
+	})
+}
+
+func (o *tuneOptions) tune(cmd *cobra.Command, file *onnxio.File, opts tune.Options) (r *tune.Result, err error) {
+	labelled := opts.Data
+	if o.holdout != "" {
+		flags := o.data
+		flags.path = o.holdout
+		if opts.Holdout, err = flags.open(cmd, file.Model); err != nil {
+			return nil, err
+		}
+		defer func() { err = errors.Join(err, opts.Holdout.Close()) }()
+		labelled = opts.Holdout
+	}
+	if opts.Labels, err = o.goal.readLabels(labelled); err != nil {
+		return nil, err
+	}
+	opts.Log = func(s tune.Step) {
+		line := fmt.Sprintf("%6.1f dB", s.SQNR)
+		if s.Drop != nil {
+			line += fmt.Sprintf(", drop %4.1f", *s.Drop)
+		}
+		printLines(cmd.ErrOrStderr(), fmt.Sprintf("%s  %-8s %s", line, map[bool]string{true: "kept", false: "not kept"}[s.Kept], s.Change))
+	}
+	if r, err = tune.Run(cmd.Context(), file.Model, opts); err != nil {
+		return nil, fmt.Errorf("%s: %w", file.Paths[0], err)
+	}
+	return r, nil
+}
+
+func (o *tuneOptions) write(cmd *cobra.Command, file *onnxio.File, r *tune.Result) error {
+	for _, warning := range r.Summary.Warnings {
+		warnf(cmd, "%s", warning)
+	}
+	if r.TimedOut {
+		warnf(cmd, "the search was cut short to fit --time-budget %s", o.budget)
+	}
+	size, err := o.save.save(r.Model, file)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(writeRecipe(cmd, o.recipe, r.Recipe, "found by qtool tune"),
+		writeResult(cmd, o.json, func(w io.Writer) error { return report.JSON(w, r) }))
+	if err != nil || o.json == "-" || o.recipe == "-" {
+		return err
+	}
+	out := cmd.OutOrStdout()
+	printSummary(out, r.Summary, o.save.output, file.Size, size)
+	worst, cost := numsuite.Worst(r.Outputs), 0.0
+	for _, l := range r.Lifted {
+		cost += l.Cost
+	}
+	printLines(out, fmt.Sprintf("Wrote %s, which lifts %s (%.0f%% of the cost) out of 8 bits", o.recipe, text.Count(len(r.Lifted), "layer"), 100*cost))
+	printLines(out, fmt.Sprintf("Output %q: SQNR %.1f dB on %s", worst.Name, worst.Quality(), text.Count(r.HeldOut, "held-out sample")))
+	if a := r.Accuracy; a != nil {
+		printLines(out, fmt.Sprintf("Top-1 agreement %.1f%%; accuracy drop %.1f points (95%% interval %.1f to %.1f)", a.Agreement.Percent, a.Drop.Percent, a.Drop.Low, a.Drop.High))
+	}
+	return nil
+}

@@ -1,0 +1,140 @@
+package tune
+
+import (
+	"context"
+	"slices"
+
+	"qtool/internal/backend"
+	"qtool/internal/calibrate"
+	"qtool/internal/convert"
+	"qtool/internal/ir"
+	"qtool/internal/observe"
+	"qtool/internal/plan"
+	"qtool/internal/prepare"
+)
+
+// Build is a model quantized by one recipe.
+type Build struct {
+	Recipe  *backend.Recipe
+	Model   *ir.Model
+	Summary *convert.Summary
+}
+
+// builder quantizes one model by many recipes. Those that rewrite it alike share one calibration.
+type builder struct {
+	model *ir.Model
+	opts  prepare.Options
+	// recent holds the last few rewritings, the latest first.
+	recent []*rewriting
+}
+
+// keptRewritings is enough to go back and forth between the best recipe and a trial.
+const keptRewritings = 2
+
+type rewriting struct {
+	key     string
+	model   *ir.Model
+	targets []observe.Target
+	stats   *observe.Stats
+}
+
+// rewritingKey spells out the parts of a recipe that the float passes read.
+func rewritingKey(r *backend.Recipe) (string, error) {
+	part := backend.Recipe{Keep: r.Keep, Steps: r.Steps, Default: backend.Settings{Mode: r.Default.Mode, Smoothing: r.Default.Smoothing}}
+	for _, rule := range r.Rules {
+		if rule.Smoothing != nil {
+			rule.Settings = backend.Settings{Smoothing: rule.Smoothing}
+			part.Rules = append(part.Rules, rule)
+		}
+	}
+	key, err := part.YAML()
+	return string(key), err
+}
+
+func (b *builder) rewritten(ctx context.Context, opts prepare.Options) (*rewriting, error) {
+	key, err := rewritingKey(opts.Recipe)
+	if err != nil {
+		return nil, err
+	}
+	r := &rewriting{key: key}
+	if i := slices.IndexFunc(b.recent, func(r *rewriting) bool { return r.key == key }); i >= 0 {
+		r = b.recent[i]
+		b.recent = slices.Delete(b.recent, i, i+1)
+	} else {
+		r.model = b.model.Clone()
+		if err := prepare.Rewrite(ctx, r.model, opts); err != nil {
+			return nil, err
+		}
+	}
+	b.recent = slices.Insert(b.recent[:min(len(b.recent), keptRewritings-1)], 0, r)
+	return r, nil
+}
+
+// observe calibrates again if the statistics lack anything that is wanted.
+func (r *rewriting) observe(ctx context.Context, wanted []observe.Target, opts prepare.Options) (err error) {
+	targets, index := slices.Clone(r.targets), map[string]int{}
+	for i, t := range targets {
+		index[t.Name] = i
+	}
+	lacking := false
+	for _, t := range wanted {
+		if i, ok := index[t.Name]; !ok {
+			targets, lacking = append(targets, t), true
+		} else if have := targets[i].ChannelAxis; t.ChannelAxis != nil && (have == nil || *have != *t.ChannelAxis) {
+			targets[i], lacking = t, true
+		}
+	}
+	if !lacking {
+		return nil
+	}
+	stats, err := calibrate.Run(ctx, r.model, targets, opts.Data, calibrate.Options{Jobs: opts.Jobs})
+	if err == nil {
+		r.targets, r.stats = targets, stats
+	}
+	return err
+}
+
+// build quantizes the layers that chosen picks, or all that the recipe does when it is nil.
+func (b *builder) build(ctx context.Context, recipe *backend.Recipe, chosen func(*plan.Layer) bool) (*Build, error) {
+	opts := b.opts
+	opts.Recipe = recipe
+	r, err := b.rewritten(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
+	m := r.model.Clone()
+	p, err := prepare.Plan(m, opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.observe(ctx, p.Observed, opts); err != nil {
+		return nil, err
+	}
+	for i := range p.Layers {
+		if l := &p.Layers[i]; chosen != nil && !chosen(l) {
+			*l = l.Floated("not chosen")
+		}
+	}
+	summary, err := convert.Apply(ctx, m, p, r.stats, convert.Options{Jobs: opts.Jobs})
+	if err != nil {
+		return nil, err
+	}
+	summary.Warnings = append(slices.Clone(p.Warnings), summary.Warnings...)
+	return &Build{recipe, m, summary}, nil
+}
+
+// with returns a copy of r with more rules.
+func with(r *backend.Recipe, rules ...backend.Rule) *backend.Recipe {
+	changed := *r
+	changed.Rules = slices.Concat(r.Rules, rules)
+	return &changed
+}
+
+// withDefault returns a copy of r whose defaults give way to s.
+func withDefault(r *backend.Recipe, s backend.Settings) *backend.Recipe {
+	changed := with(r)
+	if changed.Default = r.Default.With(s); changed.Default.Observer != "percentile" {
+		changed.Default.Percentile = 0
+	}
+	return changed
+}

@@ -1,0 +1,197 @@
+package tune
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"qtool/internal/backend"
+	"qtool/internal/convert"
+	"qtool/internal/dataset"
+	"qtool/internal/ir"
+	"qtool/internal/numsuite"
+	"qtool/internal/plan"
+	"qtool/internal/prepare"
+)
+
+// Variant is a recipe with a short name.
+type Variant struct {
+	Name   string
+	Recipe *backend.Recipe
+}
+
+// Vary returns base with other default settings.
+func Vary(base *backend.Recipe, name string, s backend.Settings) Variant {
+	return Variant{name, withDefault(base, s)}
+}
+
+// Observers returns a variant of base for each way of choosing ranges that is worth trying, but for its own.
+func Observers(base *backend.Recipe) []Variant {
+	var variants []Variant
+	for _, name := range []string{"mse", "minmax", "percentile"} {
+		if name != cmp.Or(base.Default.Observer, convert.DefaultObserver) {
+			variants = append(variants, Vary(base, name, backend.Settings{Observer: name}))
+		}
+	}
+	return variants
+}
+
+// Choosing says which recipe a layer gets: the first whose SQNR is within Tolerance of the best, or reaches Enough.
+type Choosing struct{ Tolerance, Enough float64 }
+
+// DefaultChoosing leaves a layer to the first recipe unless another is clearly better.
+var DefaultChoosing = Choosing{Tolerance: 0.5, Enough: numsuite.ExactSQNR}
+
+func (c Choosing) pick(sqnrs []*float64) int {
+	best := -numsuite.ExactSQNR
+	for _, sqnr := range sqnrs {
+		best = max(best, *cmp.Or(sqnr, &best))
+	}
+	if sqnrs[0] == nil {
+		return 0
+	}
+	return slices.IndexFunc(sqnrs, func(sqnr *float64) bool { return sqnr != nil && *sqnr >= min(best-c.Tolerance, c.Enough) })
+}
+
+// SweepOptions say what Sweep tries. The recipe of Options is not used.
+type SweepOptions struct {
+	prepare.Options
+	// Variants start with the one that the others are set against.
+	Variants []Variant
+	Choosing
+	// Progress, if set, returns the functions that count the samples of the pass and end it.
+	Progress func(total int) (step, done func())
+}
+
+// heldForSweep bounds the samples on which a sweep's result is checked.
+const heldForSweep = 32
+
+// Sweep calibrates each variant, shadows every layer with all of them in one pass, and returns the recipe that
+// gives each layer its best. The variants and that recipe are then scored on samples that none of this has seen.
+func Sweep(ctx context.Context, m *ir.Model, opts SweepOptions) (*numsuite.SweepReport, *backend.Recipe, error) {
+	fit, held, _, err := split(opts.Data, heldForSweep)
+	if err != nil {
+		return nil, nil, err
+	}
+	b := &builder{model: m, opts: opts.Options}
+	b.opts.Data = fit
+	builds, err := b.buildAll(ctx, opts.Variants)
+	if err != nil {
+		return nil, nil, err
+	}
+	step, done := func() {}, func() {}
+	if opts.Progress != nil {
+		step, done = opts.Progress(fit.Len())
+	}
+	layers, recipe, err := b.sweep(ctx, builds, fit, opts.Choosing, step)
+	if done(); err != nil {
+		return nil, nil, err
+	}
+	mixed, err := b.build(ctx, recipe, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	r := &numsuite.SweepReport{Format: numsuite.Format, Samples: fit.Len(), HeldOut: held.Len(), Layers: layers}
+	judge := numsuite.NewJudge(m, held, numsuite.Options{Jobs: opts.Jobs})
+	for i, build := range append(builds, mixed) {
+		scored, err := judge.Score(ctx, build.Model)
+		if err != nil {
+			return nil, nil, err
+		}
+		if i == len(builds) {
+			r.Mixed = numsuite.SweptRecipe{Name: "mixed", Outputs: scored.Outputs, Warnings: build.Summary.Warnings}
+			break
+		}
+		r.Recipes = append(r.Recipes, numsuite.SweptRecipe{Name: opts.Variants[i].Name, Outputs: scored.Outputs, Warnings: build.Summary.Warnings})
+	}
+	return r, recipe, nil
+}
+
+func (b *builder) buildAll(ctx context.Context, variants []Variant) ([]*Build, error) {
+	builds := make([]*Build, len(variants))
+	for i, v := range variants {
+		var err error
+		if builds[i], err = b.build(ctx, v.Recipe, nil); err != nil {
+			return nil, fmt.Errorf("recipe %s: %w", v.Name, err)
+		}
+	}
+	return builds, nil
+}
+
+// sweep returns the layers' figures, and the first build's recipe with a rule for each layer that another serves better.
+func (b *builder) sweep(ctx context.Context, builds []*Build, data *dataset.Set, c Choosing, progress func()) ([]numsuite.SweptLayer, *backend.Recipe, error) {
+	models, choices := make([]*ir.Model, len(builds)), make([]map[string]backend.Settings, len(builds))
+	for i, build := range builds {
+		models[i], choices[i] = build.Model, build.choices()
+	}
+	layers, err := numsuite.Sweep(ctx, b.model, models, data, b.opts.Jobs, progress)
+	if err != nil {
+		return nil, nil, err
+	}
+	var rules []backend.Rule
+	for i := range layers {
+		l := &layers[i]
+		best := c.pick(l.LocalSQNR)
+		// A layer whose settings are the same owes the difference to its neighbours.
+		if change := changes(choices[0][l.Name], choices[best][l.Name]); change != (backend.Settings{}) {
+			l.Best, rules = best, append(rules, backend.Rule{Name: l.Name, Settings: change})
+		}
+	}
+	return layers, with(builds[0].Recipe, rules...), nil
+}
+
+// choices returns the settings that each layer ended up with, the open ones filled in.
+func (b *Build) choices() map[string]backend.Settings {
+	selector, choices := b.Recipe.Selector(), map[string]backend.Settings{}
+	for _, l := range b.Summary.Layers {
+		if _, seen := choices[l.Name]; seen && l.Mode == plan.Float {
+			continue
+		}
+		asked := selector.Choose(&ir.Node{Op: l.Op, Sources: []ir.Source{{Name: l.Name, Op: l.Op}}})
+		s := backend.Settings{Float: new(l.Mode == plan.Float)}
+		if l.Mode == plan.Static {
+			a := l.Activation
+			s.Activations = backend.IntegerChoice{Type: a.Scheme.Type, Symmetric: &a.Scheme.Symmetric}
+			if s.Observer = cmp.Or(a.Observer, convert.DefaultObserver); s.Observer == "percentile" {
+				s.Percentile = a.Percentile
+			}
+		}
+		if w := l.Weight; w != nil {
+			s.Mode, s.Weights, s.Rounding = cmp.Or(asked.Mode, plan.Static), weightChoice(w), cmp.Or(w.Rounding, plan.Nearest)
+			s.BiasCorrection, s.Smoothing = new(backend.On(asked.BiasCorrection)), asked.Smoothing
+		}
+		choices[l.Name] = s
+	}
+	return choices
+}
+
+func weightChoice(w *plan.Weight) backend.WeightChoice {
+	c := backend.WeightChoice{Granularity: backend.PerTensor, BlockSize: w.Block}
+	c.Type, c.Symmetric = w.Scheme.Type, &w.Scheme.Symmetric
+	if w.Block > 0 {
+		c.Granularity = backend.PerBlock
+	} else if w.PerChannel {
+		c.Granularity = backend.PerChannel
+	}
+	return c
+}
+
+// changes returns the settings of to that are not those of from.
+func changes(from, to backend.Settings) backend.Settings {
+	return backend.Settings{
+		Float: changed(from.Float, to.Float), Mode: changed(from.Mode, to.Mode),
+		Activations: changed(from.Activations, to.Activations), Weights: changed(from.Weights, to.Weights),
+		Observer: changed(from.Observer, to.Observer), Percentile: changed(from.Percentile, to.Percentile),
+		Rounding: changed(from.Rounding, to.Rounding), BiasCorrection: changed(from.BiasCorrection, to.BiasCorrection),
+		Smoothing: changed(from.Smoothing, to.Smoothing),
+	}
+}
+
+func changed[T any](from, to T) (result T) {
+	if reflect.DeepEqual(from, to) {
+		return result
+	}
+	return to
+}
