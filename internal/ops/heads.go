@@ -152,7 +152,7 @@ func (a *attention) head(y heads, b, head int, scores []float32) {
 		if a.sinks != nil {
 			row[keys] = a.sinks[head]
 		}
-		// A query that may see no key weighs them all alike, as in ONNX Runtime, and does not give NaN.
+		// A query that may see no key weighs them all alike, as under a bool mask in ONNX Runtime, and does not give NaN.
 		if !slices.ContainsFunc(row, func(score float32) bool { return score != hiddenScore }) {
 			clear(row)
 		}

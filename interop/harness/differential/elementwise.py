@@ -96,6 +96,8 @@ def cast(g: Case) -> None:
 def reduce(g: Case) -> None:
     shape = g.shape(empty=g.op in ("ReduceSum", "ReduceL1") and g.opset >= 18)
     x, axes = g.uniform(0.8, 1.2, *shape), g.pick(None, g.axes(len(shape)), g.axes(len(shape)))
+    if axes and 0 in shape:
+        axes = [axis % len(shape) for axis in axes]  # ONNX Runtime ignores negative axes of an empty tensor
     if g.opset >= (13 if g.op == "ReduceSum" else 18):
         g.emit(x, g.ints(axes) if axes else None, keepdims=g.flag())
     else:

@@ -105,7 +105,8 @@ def pool(g: Case) -> None:
     if "pads" in attrs:
         attrs["ceil_mode"] = g.maybe(1, since=18 if g.op == "LpPool" else 10)
     if g.op == "AveragePool":
-        attrs["count_include_pad"] = g.flag()
+        # From opset 19 ONNX Runtime counts the padding of the wrong axis.
+        attrs["count_include_pad"] = g.flag() if g.opset < 19 or len(space) == 1 else 0
     g.emit(g.floats(g.between(1, 2), g.size(), *space), outputs=1 + (g.op == "MaxPool" and g.flag(8)), **attrs)
 
 
@@ -214,7 +215,7 @@ def attention(g: Case) -> None:
         outputs=3 if past else 1,
         q_num_heads=heads if flat else None,
         kv_num_heads=shared if flat else None,
-        is_causal=g.flag(),
+        is_causal=g.flag() if queries > 1 else 0,  # ONNX Runtime ignores it for a single query
         scale=g.maybe(0.3),
     )
 
