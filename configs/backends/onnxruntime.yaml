@@ -92,3 +92,28 @@ patterns:
   - {<<: *movement, name: depth-to-space, match: [DepthToSpace], types: [u8s8, u8u8]}
   - {<<: *movement, name: max-pool, match: [MaxPool], types: [u8s8, u8u8], when: {opset: {min: 12, max: 21}}}
   - {<<: *movement, name: resize, match: [Resize], types: [u8s8, u8u8], when: {attributes: {mode: [nearest, linear], antialias: [0]}}}
+
+# As measured on x86-64. On ARM, int8 activations need no rewriting and more of them run on integers.
+runtime:
+  types:
+    - {name: s8s8, activation: {type: int8}, weight: {type: int8}}
+  patterns:
+    - {name: any-gemm, match: [Gemm], when: {attributes: {beta: [1]}}, operands: [activation, weight, bias], types: &bytes [u8s8, u8u8, s8s8], output: optional}
+    - {name: any-elementwise, match: [Add|Mul|Concat|Sigmoid|LeakyRelu|Softmax|AveragePool|GlobalAveragePool], types: *bytes}
+    - {name: where, match: [Where], operands: [ignore, activation, activation], types: *bytes}
+    - {name: arg-max, match: [ArgMax], types: *bytes, output: none}
+    - name: any-movement
+      match: [Reshape|Transpose|Flatten|Squeeze|Unsqueeze|Gather|GatherElements|Slice|Expand|Tile|Split|DepthToSpace|ReduceMax|ReduceMin|Resize]
+      operands: [activation]
+      types: *bytes
+      output: shared
+    - {name: any-max-pool, match: [MaxPool], when: {opset: {min: 12, max: 21}}, types: *bytes, output: shared}
+  failures:
+    - {op: AveragePool, needs: {attributes: {dilations: []}}}
+    - {op: Resize, needs: {attributes: {mode: [nearest, linear]}}}
+  moves_across: [MaxPool, Reshape, Transpose, Squeeze, Unsqueeze, Slice]
+  converts_int8: true
+  merges_bias: true
+  blocked_weights: {min: 16, max_safe: 256}
+  traps: [bias-scale, weight-axis, zero-points, axis-constant, double-pair]
+  softmax_steps: 148

@@ -35,3 +35,11 @@ patterns:
     operands: [activation]
     quantize: between
     output: shared
+
+runtime:
+  types:
+    - {name: u8u8, activation: {type: uint8}, weight: {type: uint8}}
+  patterns:
+    - {name: any-product, match: [Conv|ConvTranspose|Gemm|MatMul], operands: [activation, weight, bias], output: none}
+  moves_across: [MaxPool, ReduceMax, Pad, Reshape, Transpose, Flatten, Squeeze, Unsqueeze, Slice, Split, Concat]
+  any_bias: true

@@ -46,3 +46,8 @@ patterns:
     quantize: between
     output: shared
   - {<<: *movement, name: resize, match: [Resize], when: {attributes: {mode: [nearest, linear]}}}
+
+runtime:
+  refuses: [If, Loop]
+  needs_symmetry: true
+  traps: [dynamic-shape, negative-index]

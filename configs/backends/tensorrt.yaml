@@ -21,3 +21,10 @@ patterns:
   - {<<: *conv, name: conv-swish, match: [Conv, Sigmoid, {op: Mul, inputs: [inner]}]}
   - {<<: *conv, name: gemm, match: [Gemm], when: {channels: {min: 16}}}
   - {<<: *conv, name: linear, match: [MatMul, {op: Add, inputs: [bias], optional: true}], when: {channels: {min: 16}}}
+
+runtime:
+  # The limits on channels above are for speed: smaller products run in int8 too.
+  patterns:
+    - {name: any-product, match: [Gemm|MatMul], operands: [activation, weight, bias], output: none}
+  refuses: [QLinearConv, QLinearMatMul, ConvInteger, MatMulInteger, DynamicQuantizeLinear]
+  needs_symmetry: true

@@ -67,3 +67,11 @@ patterns:
     lower: same
   - {<<: *movement, name: max-pool, match: [MaxPool], when: {opset: {min: 12, max: 21}}}
   - {<<: *movement, name: resize, match: [Resize], when: {attributes: {mode: [nearest, linear], antialias: [0]}}}
+
+runtime:
+  moves_across: [MaxPool, Reshape, Transpose, Squeeze, Unsqueeze, Slice]
+  merges_bias: true
+  needs_symmetry: true
+  blocked_weights: {min: 16, max_safe: 256}
+  traps: [bias-scale, double-pair]
+  max_multiplier: 256

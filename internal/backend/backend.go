@@ -55,6 +55,9 @@ func Load(nameOrFile string) (*Backend, error) {
 			return nil, err
 		}
 	}
+	if err := b.completeRuntime(); err != nil {
+		return nil, err
+	}
 	return b, nil
 }
 

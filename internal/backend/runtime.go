@@ -1,4 +1,78 @@
 package backend
 
-// Runtime holds the facts about a target that only inspection needs.
-type Runtime struct{}
+import (
+	"slices"
+
+	"qtool/internal/config"
+)
+
+// Runtime holds the facts about a target that only inspection needs: what it makes of models from other tools.
+type Runtime struct {
+	Types    []Types   `yaml:"types" doc:"Further combinations of types, for the patterns of this section."`
+	Patterns []Pattern `yaml:"patterns" doc:"Further units that the target runs on integers, and that qtool does not write."`
+	Refuses  []string  `yaml:"refuses" doc:"Operators that the target does not load."`
+	Failures []Failure `yaml:"failures" doc:"Units that the target turns into an integer operator that then fails."`
+
+	MovesAcross    []string `yaml:"moves_across" doc:"Operators across which the target moves a per-tensor QuantizeLinear or DequantizeLinear."`
+	ConvertsInt8   bool     `yaml:"converts_int8" doc:"An int8 activation with one reader is rewritten as uint8."`
+	MergesBias     bool     `yaml:"merges_bias" doc:"A MatMul and the Add after it become a Gemm when their shapes are fixed."`
+	AnyBias        bool     `yaml:"any_bias" doc:"A bias may be float or int32, whatever the types say."`
+	NeedsSymmetry  bool     `yaml:"needs_symmetry" doc:"Signed integers that the types list only as symmetric must have zero point 0."`
+	BlockedWeights Blocks   `yaml:"blocked_weights" doc:"The 4-bit weights that a MatMul reads without dequantizing them first."`
+
+	Traps         []Trap  `yaml:"traps" enum:"bias-scale,weight-axis,zero-points,axis-constant,double-pair,dynamic-shape,negative-index" doc:"The faults of valid models to look for."`
+	SoftmaxSteps  float32 `yaml:"softmax_steps" doc:"An integer Softmax is wrong when 1 / scale exceeds this times the length of its axis."`
+	MaxMultiplier float32 `yaml:"max_multiplier" doc:"Input scale x weight scale / output scale must be below this."`
+}
+
+// Failure is an operator whose integer form works only under conditions that the target does not check.
+type Failure struct {
+	Place config.Place `yaml:"-"`
+	Op    string       `yaml:"op"`
+	Needs Conditions   `yaml:"needs"`
+}
+
+// Blocks bounds the sizes of a weight's blocks, which are powers of two. Without min, no size is fused.
+type Blocks struct {
+	Min     int `yaml:"min"`
+	MaxSafe int `yaml:"max_safe" doc:"Larger blocks are fused too, and give wrong results."`
+}
+
+// Trap names a way in which a valid model goes wrong on a target.
+type Trap string
+
+// The traps that a backend lists.
+const (
+	BiasScale     Trap = "bias-scale"
+	WeightAxis    Trap = "weight-axis"
+	ZeroPoints    Trap = "zero-points"
+	AxisConstant  Trap = "axis-constant"
+	DoublePair    Trap = "double-pair"
+	DynamicShape  Trap = "dynamic-shape"
+	NegativeIndex Trap = "negative-index"
+)
+
+// Has reports whether the target has a trap.
+func (r *Runtime) Has(t Trap) bool { return slices.Contains(r.Traps, t) }
+
+// completeRuntime resolves the section's patterns, which may name the backend's types as well as its own.
+func (b *Backend) completeRuntime() error {
+	r := &b.Runtime
+	for i := range r.Types {
+		if err := r.Types[i].complete(); err != nil {
+			return err
+		}
+	}
+	both := &Backend{Types: slices.Concat(b.Types, r.Types), Patterns: b.Patterns}
+	for i := range r.Patterns {
+		if err := both.complete(&r.Patterns[i]); err != nil {
+			return err
+		}
+	}
+	for _, f := range r.Failures {
+		if f.Op == "" {
+			return f.Place.Errorf("a failure needs an op")
+		}
+	}
+	return nil
+}

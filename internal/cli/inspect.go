@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"qtool/internal/inspect"
+	"qtool/internal/ir"
+	"qtool/internal/onnxio"
+	"qtool/internal/plan"
+	"qtool/internal/prepare"
+	"qtool/internal/report"
+)
+
+func init() { commands = append(commands, newInspectCommand) }
+
+type inspectJob struct {
+	plan planFlags
+	json string
+	top  int
+}
+
+func newInspectCommand() *cobra.Command {
+	var job inspectJob
+	cmd := &cobra.Command{
+		Use:   "inspect MODEL",
+		Short: "Say what is in a model, and what a target will make of it",
+		Long: `Print a model's inputs, outputs, operators and largest layers, and any operator that qtool cannot run.
+
+With --backend, a quantized model from any tool also gets a forecast: which nodes the target runs on integers, which
+fall back to float and why, and where it would compute a wrong result. A float model gets the plan that quantize would
+follow, under --recipe and --exclude.`,
+		Example: `  qtool inspect model.onnx
+  qtool inspect model.int8.onnx --backend onnxruntime
+  qtool inspect model.onnx --backend tensorrt --json -`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return job.run(cmd, args[0]) },
+	}
+	job.plan.add(cmd)
+	// Without the flag there is no forecast, so the help shows no default.
+	cmd.Flags().Lookup("backend").DefValue = ""
+	cmd.Flags().StringVar(&job.json, "json", "", "write the report as JSON to `FILE`, or - for standard output")
+	cmd.Flags().IntVar(&job.top, "top", 5, "print the `N` largest layers, and N names for each finding; 0 prints all")
+	return cmd
+}
+
+func (j *inspectJob) run(cmd *cobra.Command, path string) (err error) {
+	if j.top < 0 {
+		return usageErrorf("--top must not be negative")
+	}
+	file, err := onnxio.Load(path)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	if err := checkDestinations(append([]string{j.plan.backend, j.plan.recipe}, file.Paths...), j.json); err != nil {
+		return err
+	}
+	r, err := inspect.Describe(file.Model, file.Size)
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	planned, err := j.forecast(cmd, file.Model, r)
+	if err != nil {
+		return err
+	}
+	if planned != nil {
+		r.Plan = inspect.PlanOf(planned)
+	}
+	if j.json != "-" {
+		printInspection(cmd.OutOrStdout(), r, planned, j.top)
+	}
+	return writeResult(cmd, j.json, func(w io.Writer) error { return report.JSON(w, r) })
+}
+
+// forecast returns the plan of a float or prepared model, or adds to r what the target makes of a quantized one.
+func (j *inspectJob) forecast(cmd *cobra.Command, m *ir.Model, r *inspect.Report) (*plan.Plan, error) {
+	changed := cmd.Flags().Changed
+	chosen := slices.ContainsFunc([]string{"recipe", "exclude"}, changed)
+	if chosen && r.Kind != inspect.Float {
+		return nil, usageErrorf("--recipe and --exclude are for a float model, and this one is %s", r.Kind)
+	}
+	if !chosen && !changed("backend") && r.Kind != inspect.Prepared {
+		return nil, nil
+	}
+	opts, err := j.plan.load()
+	if err != nil {
+		return nil, err
+	}
+	switch r.Kind {
+	case inspect.Quantized:
+		r.Target, err = inspect.Judge(m, opts.Backend)
+		return nil, err
+	case inspect.Prepared:
+		p, err := plan.Read(m)
+		if err == nil && changed("backend") && p.Backend != opts.Backend.Name {
+			err = usageErrorf("this model was prepared for %s; inspect the float model to see the plan for %s", p.Backend, opts.Backend.Name)
+		}
+		return p, err
+	}
+	if len(r.Unsupported) > 0 {
+		warnf(cmd, "there is no plan for a model that qtool cannot run")
+		return nil, nil
+	}
+	return prepare.Run(cmd.Context(), m, opts)
+}

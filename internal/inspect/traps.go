@@ -1,0 +1,191 @@
+package inspect
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"qtool/internal/backend"
+	"qtool/internal/ir"
+	"qtool/internal/plan"
+	"qtool/internal/quant"
+	"qtool/internal/tensor"
+)
+
+// Trap is a place where a valid model goes wrong on the target.
+type Trap struct {
+	Kind backend.Trap `json:"kind"`
+	// Name is that of a node, or of a model input.
+	Name   string `json:"name"`
+	Effect Effect `json:"effect"`
+	// Message says what is wrong here.
+	Message string `json:"message"`
+}
+
+// The traps that follow from other keys of a backend than its list of traps.
+const (
+	saturation      backend.Trap = "saturation"
+	floatWeight     backend.Trap = "float-weight"
+	softmaxScale    backend.Trap = "softmax-scale"
+	blockSize       backend.Trap = "block-size"
+	largeMultiplier backend.Trap = "multiplier"
+	failingOperator backend.Trap = "failing-operator"
+)
+
+// Effect is what a trap does to the user.
+type Effect string
+
+// The effects.
+const (
+	Wrong   Effect = "wrong results"
+	Changed Effect = "changed results"
+	Fails   Effect = "an error"
+)
+
+func (j *judge) report(kind backend.Trap, name string, effect Effect, format string, args ...any) {
+	j.traps = append(j.traps, Trap{kind, name, effect, fmt.Sprintf(format, args...)})
+}
+
+func (j *judge) checkInputs(g *ir.Graph) {
+	for _, v := range g.Feeds() {
+		if j.Runtime.Has(backend.DynamicShape) && !hasFixedShape(v.Type) {
+			j.report(backend.DynamicShape, v.Name, Fails, "the target needs inputs of a fixed shape")
+		}
+	}
+}
+
+// checkNode looks for the traps that do not depend on how a node runs.
+func (j *judge) checkNode(n *ir.Node) {
+	if indices := n.Input(1); j.Runtime.Has(backend.NegativeIndex) && n.Is("Gather") && indices.IsConst() && indices.Const.Type.IsInteger() {
+		if slices.ContainsFunc(indices.Const.Int64s(), func(i int64) bool { return i < 0 }) {
+			j.report(backend.NegativeIndex, n.Name, Fails, "the target takes no negative index")
+		}
+	}
+	if dq := n.Input(0).Producer(); j.Runtime.Has(backend.DoublePair) && isQuantizer(n) && isDequantizer(dq) && isLonePair(dq.Input(0).Producer()) {
+		if first, second := gridOf(dq), gridOf(n); first.elem == second.elem && first.fixed() && second.fixed() && !first.sameAs(second) {
+			j.report(backend.DoublePair, n.Name, Changed, "two Q/DQ pairs in a row are merged into one with other parameters")
+		}
+	}
+}
+
+// checkUnit looks for the traps of a unit that runs on integers.
+func (j *judge) checkUnit(u *unit, p *backend.Pattern) {
+	n := u.root
+	o, _ := u.bind(p)
+	for _, f := range j.Runtime.Failures {
+		if need := f.Needs.Unmet(n, j.opset, u.weightShape()); f.Op == n.Op && need != "" {
+			j.report(failingOperator, n.Name, Fails, "it is made an integer operator, which needs %s", need)
+		}
+	}
+	if slices.ContainsFunc(o.activations, func(g *grid) bool { return !g.perTensor() }) {
+		j.report(backend.AxisConstant, n.Name, Fails, "a constant operand has more than one scale")
+	}
+	if n.Is("Softmax") && u.exit.grid != nil {
+		j.checkSoftmax(n, u.exit.grid, j.opset)
+	}
+	switch {
+	case u.rounded:
+		j.report(floatWeight, n.Name, Changed, "its float weight lies between a DequantizeLinear and a QuantizeLinear, so the target quantizes it per tensor")
+	case o.weight != nil && o.weight.constant != nil && len(o.activations) > 0:
+		if why := axisFault(n, o.weight); why != "" {
+			j.report(backend.WeightAxis, n.Name, Wrong, "%s", why)
+			return
+		}
+		j.checkWeight(n, n, o.activations[0].runs, o.weight)
+		j.checkScales(u, o)
+	}
+}
+
+func (j *judge) checkScales(u *unit, o operands) {
+	n, x, w := u.root, o.activations[0], o.weight
+	if !x.fixed() || w.scales == nil {
+		return
+	}
+	if out := u.exit.grid; j.Runtime.MaxMultiplier > 0 && out != nil && out.fixed() {
+		if m := x.scales[0] * slices.Max(w.scales) / out.scales[0]; m >= j.Runtime.MaxMultiplier {
+			j.report(largeMultiplier, n.Name, Fails, "input scale x weight scale / output scale is %.4g, not below %v", m, j.Runtime.MaxMultiplier)
+		}
+	}
+	if !j.Runtime.Has(backend.BiasScale) || o.bias == nil || o.bias.scales == nil {
+		return
+	}
+	for channel := range max(len(w.scales), len(o.bias.scales)) {
+		got, want := o.bias.scales[channel%len(o.bias.scales)], n.Float("alpha", 1)*x.scales[0]*w.scales[channel%len(w.scales)]
+		// The tolerance lets scales pass that were rounded to float16.
+		if math.Abs(float64(got-want)) > 2e-3*math.Abs(float64(want)) {
+			j.report(backend.BiasScale, n.Name, Wrong, "the bias has scale %.6g, but is read as having %.6g", got, want)
+			return
+		}
+	}
+}
+
+// checkWeight checks the constant weight of n, which the operator of the node float reads in the same way.
+func (j *judge) checkWeight(n, float *ir.Node, activation tensor.DType, w *grid) {
+	if j.Runtime.Has(backend.ZeroPoints) && float.Is("Conv") && len(slices.Compact(slices.Clone(w.zeros))) > 1 {
+		j.report(backend.ZeroPoints, n.Name, Fails, "the weight's zero points differ between channels")
+	}
+	i := slices.IndexFunc(j.Types, func(t backend.Types) bool { return t.Activation.Type == activation && t.Weight.Type == w.elem })
+	layout := plan.LayoutOf(float, w.constant.Shape)
+	if i < 0 || layout.Axis < 0 || layout.Depthwise() {
+		return
+	}
+	allowed, limit := j.Types[i].Weight, j.Types[i].Weight.PairSum
+	// A range cut to half of the type or less is another way to bound the pairs.
+	if whole, used := quant.NewScheme(w.elem, true), allowed.Scheme(true); limit == 0 && used.Max <= whole.Max/2+1 {
+		limit = 2 * used.Max
+	}
+	if limit == 0 {
+		return
+	}
+	if sum := largestPair(w, layout); sum > limit {
+		j.report(saturation, n.Name, Changed, "two neighbouring weights add up to %d; beyond %d their products can saturate, as on x86 without VNNI", sum, limit)
+	}
+}
+
+// largestPair returns the largest magnitude of the sum of two weights whose products a target adds first.
+func largestPair(w *grid, layout plan.Layout) (largest int32) {
+	stored := w.constant.Type == w.elem
+	if !tensor.Castable(w.constant.Type) || !stored && (w.scales == nil || w.zeros == nil) {
+		return 0
+	}
+	scheme := quant.NewScheme(w.elem, false)
+	quant.NewMatrix(w.constant.Shape, layout.Axis, max(layout.Taps, 1)).EachRow(w.constant.Floats(), func(row int, values []float32) {
+		for k := 0; k+1 < len(values); k += 2 {
+			sum := int32(values[k] + values[k+1])
+			if !stored {
+				sum = scheme.Quantize(values[k], w.params(row)) + scheme.Quantize(values[k+1], w.params(row))
+			}
+			largest = max(largest, sum, -sum)
+		}
+	})
+	return largest
+}
+
+func (j *judge) checkSoftmax(n *ir.Node, out *grid, opset int) {
+	shape, axis := n.Input(0).Type.Shape, n.Int("axis", -1)
+	if opset < 13 {
+		axis = n.Int("axis", 1)
+	}
+	if axis < 0 {
+		axis += len(shape)
+	}
+	if j.Runtime.SoftmaxSteps == 0 || !out.fixed() || axis < 0 || axis >= len(shape) {
+		return
+	}
+	if shape = shape[axis:]; opset >= 13 {
+		shape = shape[:1]
+	}
+	length := 1
+	for _, d := range shape {
+		length *= d.Size
+	}
+	if steps := 1 / out.scales[0]; hasFixedShape(ir.Type{Shape: shape}) && steps > j.Runtime.SoftmaxSteps*float32(length) {
+		j.report(softmaxScale, n.Name, Wrong, "an output scale of 1/%.0f is too fine for an axis of length %d", steps, length)
+	}
+}
+
+func (j *judge) checkBlockSize(n *ir.Node, size int) {
+	if safe := j.Runtime.BlockedWeights.MaxSafe; safe > 0 && size > safe {
+		j.report(blockSize, n.Name, Wrong, "blocks of %d are larger than %d, the most that the target computes correctly", size, safe)
+	}
+}
