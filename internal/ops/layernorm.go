@@ -67,40 +67,45 @@ func (l layerNorm) run(c *Call) error {
 	if !x.Type.IsFloat() {
 		return unsupportedType(x.Type)
 	}
-	for _, t := range c.In[1:] {
-		if t != nil && !stretchesTo(t.Shape, x.Shape) {
-			return fmt.Errorf("%s does not broadcast to the input", t)
-		}
-	}
 	result := x.Type
 	if !l.centred {
 		result = scale.Type
 	}
+	if row := x.Shape[axis:]; !spansRow(scale, x, row) || bias != nil && !spansRow(bias, x, row) {
+		return l.runBroadcast(c, axis, result)
+	}
 	out := c.outputInPlace(1, result, x.Shape)
 	dst := resultAs[float32](c, out)
-	if row := x.Shape[axis:]; spansRow(scale, row) && (bias == nil || spansRow(bias, row)) {
-		l.normalize(c, dst, axis, scale, bias)
-	} else {
-		l.normalize(c, dst, axis, nil, nil)
-		binaryBroadcast(c, kernels.Mul, dst, x.Shape, dst, x.Shape, valuesAs[float32](c, scale), scale.Shape)
-		if bias != nil {
-			binaryBroadcast(c, kernels.Add, dst, x.Shape, dst, x.Shape, valuesAs[float32](c, bias), bias.Shape)
-		}
+	l.normalize(c, dst, axis, scale, bias)
+	storeResult(out, dst)
+	return nil
+}
+
+// runBroadcast applies the scale and bias as Mul and Add would, which is what a fused pattern had.
+func (l layerNorm) runBroadcast(c *Call, axis int, result tensor.DType) error {
+	x, scale, bias := c.In[0], c.In[1], c.Input(2)
+	shape, err := c.broadcast(x.Shape, scale.Shape)
+	if err == nil && bias != nil {
+		shape, err = c.broadcast(shape, bias.Shape)
+	}
+	if err != nil {
+		return err
+	}
+	out, normalized := c.Output(0, result, shape...), Scratch[float32](c, x.Len())
+	dst := resultAs[float32](c, out)
+	l.normalize(c, normalized, axis, nil, nil)
+	binaryBroadcast(c, kernels.Mul, dst, shape, normalized, x.Shape, valuesAs[float32](c, scale), scale.Shape)
+	if bias != nil {
+		binaryBroadcast(c, kernels.Add, dst, shape, dst, shape, valuesAs[float32](c, bias), bias.Shape)
 	}
 	storeResult(out, dst)
 	return nil
 }
 
-// stretchesTo reports whether shape broadcasts to target without enlarging it.
-func stretchesTo(shape, target []int) bool {
-	extra := len(target) - len(shape)
-	return extra >= 0 && slices.EqualFunc(shape, target[extra:], func(d, want int) bool { return d == 1 || d == want })
-}
-
-// spansRow reports whether t has one value for each element of a row, the same for all rows.
-func spansRow(t *tensor.Tensor, row []int) bool {
-	return t.Len() == tensor.Count(row) && stretchesTo(t.Shape[max(t.Rank()-len(row), 0):], row) &&
-		tensor.Count(t.Shape[:max(t.Rank()-len(row), 0)]) == 1
+// spansRow reports whether t has one value for each element of a row of x, the same for all rows.
+func spansRow(t, x *tensor.Tensor, row []int) bool {
+	n := min(t.Rank(), len(row))
+	return t.Rank() <= x.Rank() && t.Len() == tensor.Count(row) && slices.Equal(t.Shape[t.Rank()-n:], row[len(row)-n:])
 }
 
 // normalize fills dst, and makes the outputs that hold each row's statistics.
