@@ -113,6 +113,9 @@ func (c *comparison) choose(ctx context.Context, judge *Judge, output string) (c
 		if best == nil || improves(best, r, output) {
 			best, chosen, model = r, t, treated
 		}
+		if qualityOf(best, output) >= c.opts.AdviseBelow && countFlags(best.Outputs) == 0 {
+			break
+		}
 	}
 	return chosen, model, nil
 }
@@ -135,53 +138,69 @@ func predict(whole, before, after float64) float64 {
 	return min(after+(whole-before)*min(NoiseShare(after-before), 1), ExactSQNR)
 }
 
-// treatments lists what is worth trying, the cheapest first.
-func (c *comparison) treatments() []treatment {
-	var worst []*layer
-	remedies, common := map[*layer]remedy{}, map[remedy]int{}
+// ailment is a layer with the remedy that its chief cause calls for.
+type ailment struct {
+	*layer
+	entry  *Layer
+	remedy remedy
+}
+
+// ailments lists the layers that a remedy could help, the worst first.
+func (c *comparison) ailments() []ailment {
+	var list []ailment
 	for i, l := range c.chosen {
 		if entry := &c.report.Layers[i]; entry.Cause != nil && *entry.Cause != Other {
-			worst, remedies[l] = append(worst, l), remedyFor(entry)
-			if entry.OwnSQNR() < GoodSQNR {
-				common[remedies[l]]++
-			}
+			list = append(list, ailment{l, entry, remedyFor(entry)})
 		}
 	}
-	own := map[*layer]float64{}
-	for i, l := range c.chosen {
-		own[l] = c.report.Layers[i].OwnSQNR()
-	}
-	slices.SortStableFunc(worst, func(a, b *layer) int { return cmp.Compare(own[a], own[b]) })
+	slices.SortStableFunc(list, func(a, b ailment) int { return cmp.Compare(a.entry.OwnSQNR(), b.entry.OwnSQNR()) })
+	return list
+}
 
-	var list []treatment
-	t := treatment{named: map[*layer]remedy{}}
-	next := func() {
-		if len(t.general)+len(t.named) > 0 && (list == nil || !maps.Equal(list[len(list)-1].named, t.named)) {
-			list = append(list, treatment{t.general, maps.Clone(t.named)})
-		}
-	}
+// treatments lists what is worth trying. Each includes the one before.
+func (c *comparison) treatments() []treatment {
+	worst, t := c.ailments(), treatment{named: map[*layer]remedy{}}
 	for _, r := range []remedy{widenRanges, finerWeights} {
-		if common[r] > mostNamed {
+		if needy := slices.DeleteFunc(slices.Clone(worst), func(a ailment) bool { return a.remedy != r || a.entry.OwnSQNR() >= GoodSQNR }); len(needy) > mostNamed {
 			t.general = append(t.general, r)
 		}
 	}
+	var list []treatment
+	propose := func() {
+		if len(t.general)+len(t.named) > 0 && !c.floatsMost(t) && (list == nil || !maps.Equal(list[len(list)-1].named, t.named)) {
+			list = append(list, treatment{t.general, maps.Clone(t.named)})
+		}
+	}
 	c.floatFlaggedOutputs(t)
-	next()
-	worst = slices.DeleteFunc(worst, func(l *layer) bool { return t.has(l, remedies[l]) })
-	for i, l := range worst[:min(len(worst), mostNamed)] {
-		if t.named[l] != keepFloat {
-			t.named[l] = remedies[l]
+	propose()
+	worst = slices.DeleteFunc(worst, func(a ailment) bool { return t.has(a.layer, a.remedy) })
+	worst = worst[:min(len(worst), mostNamed)]
+	for i, a := range worst {
+		if t.named[a.layer] != keepFloat {
+			t.named[a.layer] = a.remedy
 		}
-		if remedies[l] == keepFloat && *c.report.Layers[slices.Index(c.chosen, l)].Cause == Rounding {
-			c.floatReaders(t, l)
+		if *a.entry.Cause == Rounding {
+			c.floatReaders(t, a.layer)
 		}
-		// A list is tried where the next layer is clearly better or needs a dearer remedy, and at a few fixed lengths.
-		last := i+1 == min(len(worst), mostNamed)
-		if last || i == 0 || i == 2 || remedies[l] != keepFloat && remedies[worst[i+1]] == keepFloat {
-			next()
+		// Trying costs time, so lists are tried at a few lengths, and just before the first remedy that costs speed.
+		if i == 0 || i == 2 || i+1 == len(worst) || a.remedy != keepFloat && worst[i+1].remedy == keepFloat {
+			propose()
 		}
 	}
 	return list
+}
+
+// floatsMost reports whether a treatment would take over half of the products out of integers, which is no remedy.
+func (c *comparison) floatsMost(t treatment) bool {
+	var products, floated int
+	for _, l := range c.layers {
+		if isProduct(l.root) {
+			if products++; t.named[l] == keepFloat {
+				floated++
+			}
+		}
+	}
+	return 2*floated > products
 }
 
 func remedyFor(l *Layer) remedy {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"qtool/internal/ir"
+	"qtool/internal/rewrite"
 )
 
 // Matching extends the rules by which nodes of the two graphs are paired.
@@ -154,14 +155,34 @@ func (m *matcher) pairs() []*pair {
 
 // keepBoundaries drops the pairs that lie inside a layer, or cannot be compared.
 func (m *matcher) keepBoundaries(misfits map[string]bool) {
-	paired := maps.Clone(m.ofRef)
+	paired, plumbing := maps.Clone(m.ofRef), m.plumbing()
 	for _, p := range m.pairs() {
 		usable := mayBeFloat(p.ref) && mayBeFloat(p.cand) && !misfits[p.ref.Name] && (p.ref.Producer() == nil) == (p.cand.Producer() == nil)
-		inner := p.ref.Producer() != nil && !p.ref.IsOutput() && (m.ignores(p.ref.Producer()) || m.absorbed(p, paired))
+		inner := p.ref.Producer() != nil && !p.ref.IsOutput() && (m.ignores(p.ref.Producer()) || m.absorbed(p, paired) ||
+			plumbing[p.ref] && len(m.cand.copies(p.cand)) == 1)
 		if !usable || inner {
 			m.unlink(p)
 		}
 	}
+}
+
+// plumbing returns the values that say little unless they are quantized: those inside a normalisation or an
+// activation that is written out, and those that only rearrange another.
+func (m *matcher) plumbing() map[*ir.Value]bool {
+	values := map[*ir.Value]bool{}
+	for _, group := range rewrite.Composites(m.ref.Graph) {
+		last := slices.MaxFunc(group, func(a, b *ir.Node) int { return m.ref.order[a] - m.ref.order[b] })
+		for _, n := range group {
+			values[n.Output(0)] = n != last
+		}
+	}
+	for n := range m.ref.Graph.Nodes() {
+		// A weight's gains cannot be traced through a change of layout.
+		if from := m.ofRef[n.Input(0)]; n.Is("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze") && from != nil && from.origin == nil {
+			values[n.Output(0)] = true
+		}
+	}
+	return values
 }
 
 // absorbed reports whether a value's one reader belongs to the same layer as its producer.

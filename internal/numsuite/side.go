@@ -220,7 +220,8 @@ func (s *side) copies(v *ir.Value) []*ir.Value {
 func (s *side) isWeighted(n *ir.Node) bool {
 	if n.Is("Gather") {
 		table := n.Input(0)
-		return table != nil && s.isStatic(table) && table.Type.Rank() == 2 && !s.isStatic(n.Input(1)) &&
+		// A table of one column holds the scales of another.
+		return table != nil && s.isStatic(table) && table.Type.Rank() == 2 && table.Type.Shape[1].Size != 1 && !s.isStatic(n.Input(1)) &&
 			(table.Type.Elem.IsFloat() || table.Type.Elem.IsInteger() && table.Type.Elem.Bits() <= 8)
 	}
 	if n.Op == "GatherBlockQuantized" {

@@ -177,7 +177,7 @@ if (byId("modules")) {
   });
 }
 let pointAt = drawDepth();
-window.onresize = () => (pointAt = drawDepth());
+window.onresize = () => (pointAt = drawDepth())(layers[layerRows.indexOf(document.querySelector("tr.picked"))]);
 byId("filter").oninput = filter;
 filter();
 const own = (l) => l.local_sqnr_db ?? l.weight_sqnr_db ?? EXACT;

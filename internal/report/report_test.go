@@ -1,0 +1,116 @@
+package report
+
+import (
+	"encoding/csv"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"qtool/internal/numsuite"
+)
+
+func written(t *testing.T, write func(io.Writer) error) string {
+	t.Helper()
+	var b strings.Builder
+	if err := write(&b); err != nil {
+		t.Fatal(err)
+	}
+	return b.String()
+}
+
+// named returns a report in which everything has one name.
+func named(name string, layers int) *numsuite.Report {
+	metrics := numsuite.Metrics{SQNR: 12, WorstSample: name}
+	flags := []numsuite.Flag{{Kind: numsuite.DeadChannels, Message: "has died"}}
+	r := &numsuite.Report{
+		Samples: 2, Outputs: []numsuite.Output{{Name: name, Metrics: metrics, Flags: flags}}, Notes: []string{name},
+		Unmatched: numsuite.Unmatched{Reference: []numsuite.Node{{Name: name}}},
+		Advice:    &numsuite.Advice{Output: name, Rules: []string{fmt.Sprintf("{name: %q, float: true}", name)}},
+	}
+	for i := range layers {
+		r.Layers = append(r.Layers, numsuite.Layer{
+			Name: name, Op: name, Module: name, LocalSQNR: new(float64(i % 50)), Accumulated: &metrics, Flags: flags,
+			Cause: new(numsuite.Clipping), Causes: &numsuite.Causes{Clipping: 1},
+		})
+		r.Modules = append(r.Modules, numsuite.Module{Name: name, Depth: 1, LocalSQNR: new(1.0), WorstLayer: name})
+	}
+	return r
+}
+
+func TestNamesStayText(t *testing.T) {
+	const name = "=1+1\x1b[31m\r\n</script><img src=x>\",\u202e"
+	r := named(name, 5)
+	for _, top := range []int{0, 3} {
+		if out := written(t, func(w io.Writer) error { return Text(w, r, top) }); strings.ContainsAny(out, "\x1b\r\u202e") || !strings.Contains(out, `=1+1\x1b[31m\r\n`) {
+			t.Errorf("the terminal gets %q", out)
+		}
+	}
+	rows, err := csv.NewReader(strings.NewReader(written(t, func(w io.Writer) error { return CSV(w, r) }))).ReadAll()
+	if err != nil || len(rows) != 7 {
+		t.Fatalf("%d rows, %v", len(rows), err)
+	}
+	for _, row := range rows {
+		for _, cell := range row {
+			if strings.Contains(cell, "1+1") && !strings.HasPrefix(cell, "'=") {
+				t.Errorf("a spreadsheet gets %q", cell)
+			}
+		}
+	}
+	if page := written(t, func(w io.Writer) error { return HTML(w, r, name) }); strings.Contains(page, "<img") || strings.Count(page, "</script>") != 1 {
+		t.Error("a name became markup")
+	}
+}
+
+func TestTheSummaryFitsAScreen(t *testing.T) {
+	out := written(t, func(w io.Writer) error { return Text(w, named("layer", 2000), 6) })
+	if lines := strings.Count(out, "\n"); lines > 30 || !strings.Contains(out, "Worst 6 of 2000 layers") || !strings.Contains(out, "1998 more flags") {
+		t.Errorf("%d lines:\n%s", lines, out)
+	}
+}
+
+func TestVerdicts(t *testing.T) {
+	output := func(name string, sqnr float64, flags ...numsuite.Flag) numsuite.Output {
+		return numsuite.Output{Name: name, Metrics: numsuite.Metrics{SQNR: sqnr}, Flags: flags}
+	}
+	for want, outputs := range map[string][]numsuite.Output{
+		"Only the weights":          nil,
+		"Identical":                 {output("a", numsuite.ExactSQNR)},
+		`Good: output "a"`:          {output("a", 31)},
+		`Fair: output "b"`:          {output("a", 31), output("b", 20)},
+		`Poor: output "a" has an`:   {output("a", 3)},
+		`Poor: output "a" has died`: {output("a", 45, numsuite.Flag{Kind: numsuite.DeadChannels, Message: "has died"})},
+	} {
+		if got := Verdict(&numsuite.Report{Outputs: outputs}); !strings.HasPrefix(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+// Keys may be added to a format, but none may go or change its meaning.
+func TestFormat1KeepsItsKeys(t *testing.T) {
+	stored, err := os.ReadFile("testdata/compare-v1.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var r numsuite.Report
+	var want, got any
+	if err := json.Unmarshal(stored, &r); err != nil {
+		t.Fatal(err)
+	}
+	if json.Unmarshal(stored, &want) != nil || json.Unmarshal([]byte(written(t, func(w io.Writer) error { return JSON(w, &r) })), &got) != nil {
+		t.Fatal("not JSON")
+	}
+	added := cmp.FilterPath(func(p cmp.Path) bool {
+		old, _ := p.Last().Values()
+		_, isKey := p.Last().(cmp.MapIndex)
+		return isKey && !old.IsValid()
+	}, cmp.Ignore())
+	if diff := cmp.Diff(want, got, added); diff != "" {
+		t.Error(diff)
+	}
+}
