@@ -22,7 +22,8 @@ type Lift struct {
 	// Cost is the layer's share of the model: the mean of its shares of the arithmetic and of the weights.
 	Cost float64 `json:"cost"`
 
-	weighted bool
+	// narrow is set when the layer has static activations of under 16 bits.
+	weighted, narrow bool
 }
 
 const (
@@ -65,7 +66,7 @@ func (t *tuner) ladder(ranked []Lift) []Lift {
 		if cost += l.Cost; l.weighted {
 			weighted--
 		}
-		if l.To = toWide; computesWide(t.Backend) && t.has(isStatic) {
+		if l.To = toWide; l.narrow && computesWide(t.Backend) {
 			wide = append(wide, l)
 		}
 		l.To = toFloat

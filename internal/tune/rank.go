@@ -114,7 +114,7 @@ func (t *tuner) costs(ctx context.Context) ([]Lift, error) {
 			lifts[j].Cost += cost
 			continue
 		}
-		lifts = append(lifts, Lift{Name: l.Name, Op: l.Op, Cost: cost, weighted: l.Weight != nil})
+		lifts = append(lifts, Lift{Name: l.Name, Op: l.Op, Cost: cost, weighted: l.Weight != nil, narrow: isStatic(l) && l.Activation.Scheme.Type.Bits() < 16})
 	}
 	return lifts, nil
 }

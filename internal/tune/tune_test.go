@@ -43,6 +43,7 @@ func fragile(target string) (*ir.Model, prepare.Options) {
 		feeds[i] = []*tensor.Tensor{b.Random(1, 8, 16)}
 	}
 	recipe := &backend.Recipe{Format: 1, Steps: backend.Steps{Smooth: new(false), Equalize: new(false)}}
+	recipe.Default.Activations.Bits = 8
 	return b.Model(v), prepare.Options{Backend: must(backend.Load(target)), Recipe: recipe, Data: dataset.FromTensors(feeds)}
 }
 
