@@ -31,6 +31,13 @@ types:
     mode: dynamic
     activation: {type: uint8}
     weight: *int8
+  # Blocks of 512 give NaN.
+  - name: u4-blocks
+    mode: weight-only
+    weight: &blocks {type: uint4, symmetric: [false, true], granularity: [block], block_sizes: [32, 16, 64, 128, 256], packed: true, accuracy_level: 4}
+  - {name: u8-blocks, mode: weight-only, weight: {<<: *blocks, type: uint8}}
+  # Standard ONNX, which the runtime turns into MatMulNBits where it can.
+  - {name: s4-blocks, mode: weight-only, weight: {<<: *blocks, type: int4, packed: false}}
 
 patterns:
   # A residual Add is a unit of its own here: Conv, Add, Relu runs as QLinearConv and then QLinearAdd.

@@ -13,6 +13,10 @@ types:
     activation: {type: int8, symmetric: [true, false]}
     weight: *int8
     bias: float32
+  - {name: u4-blocks, mode: weight-only, weight: &blocks {type: uint4, symmetric: [false], granularity: [block], block_sizes: [32, 16, 64, 128]}}
+  - {name: s4-blocks, mode: weight-only, weight: {<<: *blocks, type: int4, symmetric: [true]}}
+  - {name: u8-blocks, mode: weight-only, weight: {<<: *blocks, type: uint8}}
+  - {name: s8-blocks, mode: weight-only, weight: {<<: *blocks, type: int8, symmetric: [true]}}
 
 patterns:
   - &weighted

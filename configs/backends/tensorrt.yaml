@@ -8,6 +8,7 @@ types:
     activation: {type: int8, symmetric: [true]}
     weight: {type: int8, min: -127, max: 127}
     bias: float32
+  - {name: s4-blocks, mode: weight-only, weight: {type: int4, granularity: [block], block_sizes: [128, 64]}}
 
 patterns:
   - &conv

@@ -30,6 +30,8 @@ type Recipe struct {
 	Steps       Steps    `yaml:"steps,omitempty" doc:"Switches for the steps that are on by default."`
 
 	Preprocess *dataset.Preprocess `yaml:"preprocess,omitempty" doc:"How images become inputs."`
+
+	BitsPerWeight float64 `yaml:"bits_per_weight,omitempty" doc:"Lift the most sensitive weights in blocks to 8 bits until they average this many, scales included. Needs data."`
 }
 
 // IO asks for integer inputs and outputs.
@@ -44,6 +46,7 @@ type Steps struct {
 	Reform     *bool `yaml:"reform,omitempty" doc:"Write activations and normalisations in the form that the backend runs best."`
 	Equalize   *bool `yaml:"equalize,omitempty" doc:"Even out channel ranges between neighbouring layers."`
 	Smooth     *bool `yaml:"smooth,omitempty" doc:"Move outlier channels of a MatMul's input into its weights."`
+	AWQ        *bool `yaml:"awq,omitempty" doc:"Before gptq rounds weights in blocks, enlarge the input channels whose errors cost most."`
 	Fragile    *bool `yaml:"fragile,omitempty" doc:"Keep masks, decoding tails and inputs of Exp and ArgMax in float."`
 }
 
@@ -58,7 +61,7 @@ type Settings struct {
 	Weights        WeightChoice     `yaml:"weights,omitempty,flow"`
 	Observer       string           `yaml:"observer,omitempty" enum:"minmax,percentile,entropy,mse,moving-average" doc:"How a range is chosen from the statistics."`
 	Percentile     float64          `yaml:"percentile,omitempty" doc:"Share of values, in percent, that the percentile observer keeps."`
-	Rounding       plan.RoundingWay `yaml:"rounding,omitempty" enum:"nearest,gptq" doc:"gptq compensates each weight's rounding error in the others, and needs data."`
+	Rounding       plan.RoundingWay `yaml:"rounding,omitempty" enum:"nearest,search,gptq" doc:"search looks for each block's best scale. gptq also makes up for each weight's error in the others, and needs data. Blocks get gptq with data and search without; other weights get nearest."`
 	BiasCorrection *bool            `yaml:"bias_correction,omitempty" doc:"Cancel the mean error of weight rounding in the bias. On by default."`
 	Smoothing      *float64         `yaml:"smoothing,omitempty" doc:"Strength of smoothing, from 0 to 1."`
 }
@@ -96,6 +99,9 @@ func LoadRecipe(nameOrFile string) (*Recipe, error) {
 	r.Format, r.Extends = Recipes.Format, ""
 	if err := r.Default.check(); err != nil {
 		return nil, errors.New(nameOrFile + ": default: " + err.Error())
+	}
+	if !(r.BitsPerWeight >= 0) {
+		return nil, errors.New(nameOrFile + ": bits_per_weight must be positive")
 	}
 	for _, rule := range r.Rules {
 		if err := rule.check(); err != nil {

@@ -2,7 +2,9 @@ package backend
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"slices"
 
 	"qtool/internal/config"
 	"qtool/internal/plan"
@@ -42,10 +44,12 @@ type Integers struct {
 
 // Weights constrains how a weight is quantized.
 type Weights struct {
-	Integers    `yaml:",inline"`
-	Granularity []Granularity `yaml:"granularity" enum:"tensor,channel,block" doc:"Allowed granularities. The first is the default."`
-	BlockSizes  []int         `yaml:"block_sizes" doc:"Allowed block sizes. The first is the default."`
-	PairSum     int32         `yaml:"pair_sum" doc:"Largest sum of two neighbouring weights of one sign that the target adds without saturating."`
+	Integers      `yaml:",inline"`
+	Granularity   []Granularity `yaml:"granularity" enum:"tensor,channel,block" doc:"Allowed granularities. The first is the default."`
+	BlockSizes    []int         `yaml:"block_sizes" doc:"Allowed block sizes. The first is the default."`
+	PairSum       int32         `yaml:"pair_sum" doc:"Largest sum of two neighbouring weights of one sign that the target adds without saturating."`
+	Packed        bool          `yaml:"packed" doc:"Write blocks as MatMulNBits and GatherBlockQuantized rather than behind DequantizeLinear."`
+	AccuracyLevel int           `yaml:"accuracy_level" enum:"0,1,2,3,4" doc:"MatMulNBits's attribute: 4 lets it quantize its input to 8 bits, block by block."`
 }
 
 func (t *Types) complete() error {
@@ -65,6 +69,9 @@ func (t *Types) complete() error {
 	if err := t.Weight.complete(true); err != nil {
 		return t.Place.Errorf("types %q: weight: %w", t.Name, err)
 	}
+	if err := t.checkBlocks(); err != nil {
+		return t.Place.Errorf("types %q: %w", t.Name, err)
+	}
 	if t.Mode == plan.WeightOnly {
 		return nil
 	}
@@ -73,6 +80,20 @@ func (t *Types) complete() error {
 	}
 	if t.Activation.Min != nil || t.Activation.Max != nil {
 		return t.Place.Errorf("types %q: an activation cannot have min or max, since QuantizeLinear uses its whole type", t.Name)
+	}
+	return nil
+}
+
+func (t *Types) checkBlocks() error {
+	w := &t.Weight
+	switch {
+	case !slices.Contains(w.Granularity, PerBlock):
+	case t.Mode != plan.WeightOnly || w.Type.Bits() > 8:
+		return errors.New("blocks need the mode weight-only and a type of 4 or 8 bits")
+	case len(w.BlockSizes) == 0 || slices.ContainsFunc(w.BlockSizes, func(n int) bool { return n < 8 || n > 4096 || n%8 != 0 }):
+		return errors.New("blocks need block_sizes, each a multiple of 8 up to 4096")
+	case w.Packed && w.Type.IsSigned():
+		return errors.New("packed blocks need an unsigned type")
 	}
 	return nil
 }

@@ -39,6 +39,7 @@ func (f *convertFlags) options() (convert.Options, error) {
 
 // convertAndSave quantizes m, which came from input, writes it and prints the summary.
 func (f *saveFlags) convertAndSave(cmd *cobra.Command, m *ir.Model, input *onnxio.File, p *plan.Plan, stats *observe.Stats, opts convert.Options) error {
+	opts.Progress = progressOf(cmd)
 	summary, err := convert.Apply(cmd.Context(), m, p, stats, opts)
 	if err != nil {
 		return fmt.Errorf("%s: %w", input.Paths[0], err)
@@ -103,5 +104,7 @@ func (o *convertOptions) run(cmd *cobra.Command, path string) (err error) {
 	case len(p.Observed) > 0:
 		return usageErrorf("%s has activations to quantize, so it needs --stats from qtool calibrate", path)
 	}
+	opts.Spill = o.save.newSpill()
+	defer func() { err = errors.Join(err, opts.Spill.Close()) }()
 	return o.save.convertAndSave(cmd, file.Model, file, p, stats, opts)
 }

@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -21,6 +23,7 @@ func init() { commands = append(commands, newPrepareCommand) }
 type planFlags struct {
 	backend, recipe string
 	exclude         []string
+	bitsPerWeight   float64
 }
 
 func (f *planFlags) add(cmd *cobra.Command) {
@@ -28,6 +31,7 @@ func (f *planFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.backend, "backend", backend.Default, "the target, by `NAME` or as a YAML file; see qtool backends")
 	flags.StringVar(&f.recipe, "recipe", backend.DefaultRecipe, fmt.Sprintf("a YAML file, or a `NAME` among %v", backend.Recipes.Shipped()))
 	flags.StringArrayVar(&f.exclude, "exclude", nil, "keep in float the nodes whose names match `GLOB` (repeatable)")
+	flags.Float64Var(&f.bitsPerWeight, "bits-per-weight", 0, "with 4-bit weights and data, lift the most sensitive layers to 8 bits up to a mean of `BITS`")
 }
 
 // load reads the backend and the recipe, to which it adds the exclusions.
@@ -38,6 +42,10 @@ func (f *planFlags) load() (opts prepare.Options, err error) {
 	if opts.Recipe, err = backend.LoadRecipe(f.recipe); err != nil {
 		return opts, err
 	}
+	if !(f.bitsPerWeight >= 0) {
+		return opts, usageErrorf("--bits-per-weight must be positive")
+	}
+	opts.Recipe.BitsPerWeight = cmp.Or(f.bitsPerWeight, opts.Recipe.BitsPerWeight)
 	for _, glob := range f.exclude {
 		if glob == "" {
 			return opts, usageErrorf("--exclude needs a name or a pattern")
@@ -72,6 +80,9 @@ func (f *saveFlags) open(path string, otherInputs ...string) (*onnxio.File, erro
 	}
 	return file, nil
 }
+
+// newSpill sets data aside where there must be room for the output anyway.
+func (f *saveFlags) newSpill() *onnxio.Spill { return &onnxio.Spill{Folder: filepath.Dir(f.output)} }
 
 func (f *saveFlags) save(m *ir.Model, input *onnxio.File) (size int64, err error) {
 	return onnxio.Save(m, f.output, onnxio.SaveOptions{External: f.external, Protect: input.Paths})
@@ -109,7 +120,8 @@ func (j *floatJob) run(cmd *cobra.Command, path string, work func(*onnxio.File, 
 	if data != nil {
 		defer func() { err = errors.Join(err, data.Close()) }()
 	}
-	opts.Data, opts.Jobs = data, j.data.jobs
+	opts.Data, opts.Jobs, opts.Spill, opts.Progress = data, j.data.jobs, j.save.newSpill(), progressOf(cmd)
+	defer func() { err = errors.Join(err, opts.Spill.Close()) }()
 	return work(file, opts)
 }
 

@@ -7,7 +7,13 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+
+	"qtool/internal/text"
 )
+
+func progressOf(cmd *cobra.Command) text.Progress {
+	return func(label string, total int) (step, done func()) { return newProgress(cmd, label, total) }
+}
 
 // newProgress shows a bar of total steps when standard error is a terminal.
 func newProgress(cmd *cobra.Command, label string, total int) (step, done func()) {

@@ -47,6 +47,7 @@ func (o *quantizeOptions) run(cmd *cobra.Command, path string) error {
 	convertOpts.Jobs = o.data.jobs
 	return o.floatJob.run(cmd, path, func(file *onnxio.File, opts prepare.Options) error {
 		m := file.Model.Clone()
+		convertOpts.Spill = opts.Spill
 		p, err := prepareModel(cmd, m, path, opts)
 		if err != nil {
 			return err

@@ -74,6 +74,9 @@ func largestFirst(groups map[string][]plan.Layer) []string {
 
 func printSummary(w io.Writer, s *convert.Summary, path string, before, after int64) {
 	printLayers(w, "Quantized", s.Layers)
+	if s.BlockWeights > 0 {
+		printLines(w, fmt.Sprintf("Weights in blocks: %s, at %.2f bits each with their scales", humanize.Comma(int64(s.BlockWeights)), s.BlockBits/float64(s.BlockWeights)))
+	}
 	for _, port := range s.Boundary {
 		side := map[bool]string{true: "Input", false: "Output"}[port.Input]
 		printLines(w, fmt.Sprintf("%s %q is %s, with scale %v and zero point %d", side, port.Name, port.Type, port.Scale, port.Zero))

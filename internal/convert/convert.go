@@ -13,9 +13,11 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/observe"
+	"qtool/internal/onnxio"
 	"qtool/internal/plan"
 	"qtool/internal/quant"
 	"qtool/internal/tensor"
+	"qtool/internal/text"
 )
 
 // DefaultObserver chooses ranges when neither the recipe nor Options names a method.
@@ -29,6 +31,9 @@ type Options struct {
 	Observer string
 	// Jobs is the number of cores to use; 0 means all.
 	Jobs int
+	// Spill, which may be nil, takes the weights in blocks. It must stay open while the model is in use.
+	Spill    *onnxio.Spill
+	Progress text.Progress
 }
 
 // Summary says what Apply did.
@@ -38,6 +43,9 @@ type Summary struct {
 	Layers   []plan.Layer
 	Boundary []Port
 	Warnings []string
+	// BlockWeights counts the weights stored in blocks, and BlockBits the room that they and their scales take.
+	BlockWeights int
+	BlockBits    float64
 }
 
 // Port is a model input or output that holds integers.
@@ -57,6 +65,8 @@ type converter struct {
 	names   *ir.Names
 	nodes   map[string]*ir.Node
 	summary Summary
+	// initializers are the main graph's, by name.
+	initializers map[string]*tensor.Tensor
 
 	layers []*layer
 	sites  siteSet
@@ -75,6 +85,10 @@ func Apply(ctx context.Context, m *ir.Model, p *plan.Plan, stats *observe.Stats,
 		Options: opts, ctx: ctx, model: m, plan: p, stats: stats, names: ir.NewNames(m), nodes: m.NodesByName(),
 		stored: map[*ir.Value][]*storedConstant{}, quantizers: map[valueInGraph]*ir.Node{},
 	}
+	c.initializers = map[string]*tensor.Tensor{}
+	for _, v := range m.Graph.Initializers() {
+		c.initializers[v.Name] = v.Const
+	}
 	for _, step := range []func() error{
 		c.chooseFormat,
 		c.resolveLayers,
@@ -83,6 +97,7 @@ func Apply(ctx context.Context, m *ir.Model, p *plan.Plan, stats *observe.Stats,
 		c.roundWeights,
 		c.writeActivations,
 		c.writeWeights,
+		c.writeBlocks,
 		c.shieldFloatLayers,
 		c.writeBoundary,
 		c.lowerToOperators,

@@ -8,6 +8,7 @@ import (
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
 	"qtool/internal/quant"
+	"qtool/internal/rounding"
 	"qtool/internal/tensor"
 )
 
@@ -25,7 +26,7 @@ type roundedWeight struct {
 func (w *roundedWeight) channel(i int) quant.Params { return w.params[i%len(w.params)] }
 
 func (c *converter) roundWeights() error {
-	weighted := slices.DeleteFunc(slices.Clone(c.layers), func(l *layer) bool { return l.Weight == nil })
+	weighted := slices.DeleteFunc(slices.Clone(c.layers), func(l *layer) bool { return l.Weight == nil || l.inBlocks() })
 	return inParallel(c, weighted, func(l *layer) (err error) {
 		v := c.read(l.Weight.Operand)
 		if plan.Stored(v) == nil {
@@ -46,10 +47,17 @@ func (c *converter) roundWeights() error {
 func (c *converter) roundWeight(l *layer, v *ir.Value) error {
 	w, scheme, values := l.rounded, l.Weight.Scheme, v.Const.Floats()
 	matrix := quant.NewMatrix(v.Const.Shape, w.layout.Axis, w.layout.Taps)
-	if w.params = fitWeight(l.Weight, w.layout, matrix, values); w.params == nil {
+	if w.params = l.Weight.Fit(w.layout, matrix, values); w.params == nil {
 		return fmt.Errorf("the weight %q of %s holds NaN or infinity", v.Name, l)
 	}
 	c.holdBias(l)
+	var chosen *rounding.Blocks
+	if l.Weight.Rounded != nil {
+		var err error
+		if chosen, err = c.prerounded(l, l.Weight.View(l.root)); err != nil {
+			return fmt.Errorf("the weight %q of %s %w", v.Name, l, err)
+		}
+	}
 
 	means := c.inputMeans(l)
 	if means != nil {
@@ -58,8 +66,13 @@ func (c *converter) roundWeight(l *layer, v *ir.Value) error {
 	integers := make([]int32, len(values))
 	matrix.EachRow(values, func(row int, weights []float32) {
 		p := w.channel(row)
+		// A scale that grew to hold the bias no longer suits the integers that prepare chose.
+		adopt := chosen != nil && chosen.Params(row, 0) == p
 		for k, weight := range weights {
 			q := scheme.Quantize(weight, p)
+			if adopt {
+				q = chosen.Integer(row, k)
+			}
 			integers[matrix.Index(row, k)], weights[k] = q, p.Value(q)-weight
 		}
 		if means != nil {
@@ -68,35 +81,6 @@ func (c *converter) roundWeight(l *layer, v *ir.Value) error {
 	})
 	w.integers = scheme.Tensor(integers, v.Const.Shape...)
 	return nil
-}
-
-// fitWeight returns the parameters of each channel or of the whole tensor, or nil if a value is not finite.
-func fitWeight(w *plan.Weight, layout plan.Layout, matrix quant.Matrix, values []float32) []quant.Params {
-	extents := make([]quant.Extent, matrix.Rows)
-	var whole quant.Extent
-	// With an odd number of inputs to a tap, targets differ in where they start a pair.
-	anyStart := layout.Taps > 1 && matrix.Columns()/layout.Taps%2 == 1
-	matrix.EachRow(values, func(row int, weights []float32) {
-		if extents[row] = quant.ExtentOf(weights); w.PairSum > 0 {
-			extents[row] = extents[row].Union(w.Scheme.PairExtent(weights, w.PairSum, anyStart))
-		}
-		whole = whole.Union(extents[row])
-	})
-	if !whole.Finite() {
-		return nil
-	}
-	if !w.PerChannel {
-		extents = []quant.Extent{whole}
-	}
-	params := make([]quant.Params, len(extents))
-	for i, e := range extents {
-		if e == (quant.Extent{}) {
-			// Any scale suits zeros, and a small one keeps the channel's bias precise.
-			e.Hi = whole.Hi / 1024
-		}
-		params[i] = w.Scheme.Fit(e.Lo, e.Hi)
-	}
-	return params
 }
 
 // holdBias widens the scales of channels whose bias would overflow int32.

@@ -19,7 +19,7 @@ func (c *converter) writeWeights() error {
 			}
 		}
 		switch {
-		case l.Weight == nil:
+		case l.Weight == nil || l.inBlocks():
 		case l.rounded.integers == nil:
 			c.writeBias(l)
 		case l.Mode == plan.Dynamic:

@@ -52,7 +52,9 @@ type RoundingWay string
 // The ways of rounding.
 const (
 	Nearest RoundingWay = "nearest"
-	GPTQ    RoundingWay = "gptq"
+	// Search also looks for the best scale and zero point of each block.
+	Search RoundingWay = "search"
+	GPTQ   RoundingWay = "gptq"
 )
 
 // Layer is a group of nodes that is quantized, or left in float, as one.
@@ -110,6 +112,12 @@ type Weight struct {
 	// PairSum bounds the sum of two neighbouring integers of one sign, unless it is 0.
 	PairSum  int32       `json:"pair_sum,omitempty"`
 	Rounding RoundingWay `json:"rounding,omitempty"`
+	// Packed blocks are read by MatMulNBits, with AccuracyLevel, and GatherBlockQuantized. Others get a DequantizeLinear.
+	Packed        bool `json:"packed,omitempty"`
+	AccuracyLevel int  `json:"accuracy_level,omitempty"`
+	// Tie is the root of the layer whose integers this one shares.
+	Tie     string   `json:"tie,omitempty"`
+	Rounded *Rounded `json:"rounded,omitempty"`
 }
 
 // Bias says how a layer's bias is written. The root's bias input may be absent.

@@ -112,7 +112,7 @@ func (p *placer) refuse(u *unit, problem string) {
 
 // obstacle returns the reason that u must stay float whatever its types, or "".
 func (p *placer) obstacle(u *unit, choice backend.Choice) string {
-	if reason := typeObstacle(u); reason != "" {
+	if reason := typeObstacle(u, choice); reason != "" {
 		return reason
 	}
 	switch {
@@ -133,7 +133,7 @@ func (p *placer) obstacle(u *unit, choice backend.Choice) string {
 	return constantObstacle(u)
 }
 
-func typeObstacle(u *unit) string {
+func typeObstacle(u *unit, choice backend.Choice) string {
 	if u.root.Op == "QuantizeLinear" || u.root.Op == "DequantizeLinear" {
 		return "part of the model's own quantization"
 	}
@@ -144,6 +144,8 @@ func typeObstacle(u *unit) string {
 	for _, v := range values {
 		switch {
 		case v == nil || v.Type.Elem == tensor.Float32:
+		case choice.Mode == plan.WeightOnly && u.weight != nil && fitsScales(plan.Stored(read(*u.weight)).Type):
+			// The weight tells the type, even where inference cannot, and the scales take it.
 		case v.Type.Elem == tensor.Undefined:
 			return "its element type is unknown without sample data"
 		case v.Type.Elem.IsFloat():
@@ -154,6 +156,8 @@ func typeObstacle(u *unit) string {
 	}
 	return ""
 }
+
+func fitsScales(t tensor.DType) bool { return t == tensor.Float32 || isHalf(t) }
 
 func constantObstacle(u *unit) string {
 	for _, use := range u.inputs {

@@ -13,8 +13,10 @@ import (
 	"qtool/internal/engine"
 	"qtool/internal/infer"
 	"qtool/internal/ir"
+	"qtool/internal/onnxio"
 	"qtool/internal/plan"
 	"qtool/internal/rewrite"
+	"qtool/internal/text"
 )
 
 // Options say what to prepare a model for.
@@ -24,6 +26,10 @@ type Options struct {
 	// Data is nil when there are no samples.
 	Data *dataset.Set
 	Jobs int
+	// Spill, which may be nil, takes what Round adds to the model. It must stay open while the model is in use.
+	Spill    *onnxio.Spill
+	Progress text.Progress
+	Memo     Memo
 }
 
 // preparer is a model on its way through the passes.
@@ -55,7 +61,7 @@ var passes = []pass{
 	{"remove no-ops", from(rewrite.RemoveNoOps), nil},
 	{"adopt trained scales", (*preparer).adoptTrained, nil},
 	{"normalise Gemm", from(rewrite.NormalizeGemm), quantizesActivations},
-	{"fold biases", from(rewrite.FoldBias), nil},
+	{"fold biases", from(rewrite.FoldBias), quantizesActivations},
 	{"fold BatchNormalization", from(rewrite.FoldBatchNorm), foldsBatchNorm},
 	{"fold padding", from(rewrite.FoldPad), nil},
 	{"drop unit dilations", from(rewrite.DropUnitDilations), nil},
@@ -71,7 +77,9 @@ func quantizesActivations(o Options) bool { return o.Recipe.Default.Mode != plan
 
 func calibrates(o Options) bool { return cmp.Or(o.Recipe.Default.Mode, plan.Static) == plan.Static }
 
-func foldsBatchNorm(o Options) bool { return o.Backend.Fuses(backend.FoldBatchNorm) }
+func foldsBatchNorm(o Options) bool {
+	return quantizesActivations(o) && o.Backend.Fuses(backend.FoldBatchNorm)
+}
 
 func foldsAffine(o Options) bool { return calibrates(o) && backend.On(o.Recipe.Steps.FoldAffine) }
 
@@ -92,11 +100,11 @@ func Run(ctx context.Context, m *ir.Model, opts Options) (*plan.Plan, error) {
 	if err := Rewrite(ctx, m, opts); err != nil {
 		return nil, err
 	}
-	return Plan(m, opts)
+	return Plan(ctx, m, opts)
 }
 
 // Plan is the part of Run that follows Rewrite.
-func Plan(m *ir.Model, opts Options) (*plan.Plan, error) {
+func Plan(ctx context.Context, m *ir.Model, opts Options) (*plan.Plan, error) {
 	p, err := Place(m, opts.Backend, opts.Recipe)
 	if err == nil && needsWideTypes(p) && m.Opsets.Version("") < wideTypesOpset {
 		if err := rewrite.UpgradeOpset(rewrite.NewContext(m), wideTypesOpset); err != nil {
@@ -105,6 +113,9 @@ func Plan(m *ir.Model, opts Options) (*plan.Plan, error) {
 		m.Graph.Prune()
 		infer.Types(m)
 		p, err = Place(m, opts.Backend, opts.Recipe)
+	}
+	if err == nil {
+		err = Round(ctx, m, p, opts)
 	}
 	if err != nil {
 		return nil, err
@@ -171,7 +182,7 @@ func (p *preparer) upgradeOpset() error {
 
 func needsWideTypes(p *plan.Plan) bool {
 	for _, l := range p.Layers {
-		if l.Activation.Scheme.Type.Bits() > 8 || l.Weight != nil && (l.Weight.Scheme.Type.Bits() != 8 || l.Weight.Block > 0) {
+		if l.Activation.Scheme.Type.Bits() > 8 || l.Weight != nil && !l.Weight.Packed && (l.Weight.Scheme.Type.Bits() != 8 || l.Weight.Block > 0) {
 			return true
 		}
 	}

@@ -21,6 +21,9 @@ func chooseTypes(u *unit, s backend.Settings) (*backend.Types, string) {
 	if mode == plan.Dynamic && len(u.inputs) > 0 && !u.root.Is("MatMul", "Gemm") {
 		return nil, "dynamic quantization covers only MatMul, Gemm and embeddings"
 	}
+	if mode == plan.WeightOnly && !isFloatMatrix(u) {
+		return nil, "weight-only quantization covers only the float matrices of MatMul, Gemm and embeddings"
+	}
 	for _, t := range u.pattern.Combinations {
 		if t.Mode == mode && (mode == plan.WeightOnly || allows(t.Activation, s.Activations)) &&
 			(u.weight == nil || allowsWeights(t.Weight, s.Weights)) {
@@ -35,6 +38,11 @@ func chooseTypes(u *unit, s backend.Settings) (*backend.Types, string) {
 		wanted = append(wanted, strings.Join(words, " ")+" weights")
 	}
 	return nil, fmt.Sprintf("the backend's %s pattern cannot run %s", u.pattern.Name, strings.Join(wanted, " with "))
+}
+
+func isFloatMatrix(u *unit) bool {
+	v := read(*u.weight)
+	return u.weight.Node == u.root && v.IsConst() && v.Const.Rank() == 2 && plan.LayoutOf(u.root, v.Const.Shape).Axis >= 0
 }
 
 func allows(n backend.Integers, c backend.IntegerChoice) bool {
@@ -154,7 +162,10 @@ func describeWeight(u *unit, types *backend.Types, choice backend.Choice) *plan.
 	if w.Scheme.Symmetric && !layout.Depthwise() && len(u.inputs) > 0 {
 		w.PairSum = allowed.PairSum
 	}
-	if choice.Rounding != plan.Nearest {
+	if w.Block > 0 {
+		w.Packed, w.AccuracyLevel = allowed.Packed, allowed.AccuracyLevel
+	}
+	if w.Block > 0 || choice.Rounding == plan.GPTQ {
 		w.Rounding = choice.Rounding
 	}
 	return w

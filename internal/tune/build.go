@@ -32,6 +32,7 @@ type builder struct {
 const keptRewritings = 2
 
 type rewriting struct {
+	rounded prepare.Memo
 	key     string
 	model   *ir.Model
 	targets []observe.Target
@@ -56,7 +57,7 @@ func (b *builder) rewritten(ctx context.Context, opts prepare.Options) (*rewriti
 	if err != nil {
 		return nil, err
 	}
-	r := &rewriting{key: key}
+	r := &rewriting{key: key, rounded: prepare.Memo{}}
 	if i := slices.IndexFunc(b.recent, func(r *rewriting) bool { return r.key == key }); i >= 0 {
 		r = b.recent[i]
 		b.recent = slices.Delete(b.recent, i, i+1)
@@ -103,7 +104,8 @@ func (b *builder) build(ctx context.Context, recipe *backend.Recipe, chosen func
 		return nil, err
 	}
 	m := r.model.Clone()
-	p, err := prepare.Plan(m, opts)
+	opts.Memo = r.rounded
+	p, err := prepare.Plan(ctx, m, opts)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,5 @@
+format: 1
+description: 4-bit weights in blocks and float activations, for language models; more accurate with data
+default:
+  mode: weight-only
+  weights: {bits: 4}
