@@ -95,7 +95,7 @@ func (in *imageInput) load(file string, b *buffers) (p *picture.Picture, size, a
 		p = p.Upright(picture.Orientation(content))
 	}
 	size, scaled, at := in.geometry(p.Width, p.Height)
-	if err := picture.CheckSize(size.X, size.Y); err != nil {
+	if err := picture.CheckSize(max(size.X, scaled.X), max(size.Y, scaled.Y)); err != nil {
 		return nil, size, at, err
 	}
 	visible := image.Rectangle{Max: scaled}.Add(at).Intersect(image.Rectangle{Max: size})

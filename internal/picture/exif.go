@@ -15,7 +15,10 @@ func Orientation(file []byte) int {
 	case bytes.HasPrefix(file, []byte("RIFF")):
 		file = webpEXIF(from(file, 12))
 	}
-	return tiffOrientation(bytes.TrimPrefix(file, exifPrefix))
+	if value := readDirectory(bytes.TrimPrefix(file, exifPrefix)).short(orientationTag); value >= 1 && value <= 8 {
+		return value
+	}
+	return 1
 }
 
 var exifPrefix = []byte("Exif\x00\x00")
@@ -53,28 +56,6 @@ func webpEXIF(chunks []byte) []byte {
 		chunks = from(chunks, 8+size+size%2)
 	}
 	return nil
-}
-
-// tiffOrientation reads the first directory of TIFF data, which is what EXIF data is.
-func tiffOrientation(data []byte) int {
-	const orientationTag, entrySize = 0x112, 12
-	var order binary.ByteOrder = binary.BigEndian
-	switch {
-	case len(data) < 8:
-		return 1
-	case string(data[:4]) == "II*\x00":
-		order = binary.LittleEndian
-	case string(data[:4]) != "MM\x00*":
-		return 1
-	}
-	directory := from(data, uint64(order.Uint32(data[4:])))
-	entries := from(directory, 2)
-	for i := 0; len(entries) >= entrySize && i < int(order.Uint16(directory)); i, entries = i+1, entries[entrySize:] {
-		if value := int(order.Uint16(entries[8:])); order.Uint16(entries) == orientationTag && value >= 1 && value <= 8 {
-			return value
-		}
-	}
-	return 1
 }
 
 // Upright returns the picture turned and mirrored as an EXIF orientation says.

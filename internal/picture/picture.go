@@ -16,8 +16,8 @@ import (
 	_ "golang.org/x/image/webp"
 )
 
-// MaxPixels bounds the images that are decoded, and those that resampling makes.
-const MaxPixels = 200_000_000
+// These bound the images that are decoded, and those that resampling makes.
+const maxPixels, maxSide = 200_000_000, 1_000_000
 
 // Picture holds rows of 8-bit pixels: grey, or red, green and blue.
 type Picture struct {
@@ -37,8 +37,8 @@ func CheckSize(width, height int) error {
 	if width < 1 || height < 1 {
 		return errors.New("the image has no pixels")
 	}
-	if width > MaxPixels/height {
-		return fmt.Errorf("%d x %d pixels are over the limit of %d million", width, height, MaxPixels/1_000_000)
+	if width > maxPixels/height || max(width, height) > maxSide {
+		return fmt.Errorf("%d x %d pixels are over the limit of %d million, or of %d a side", width, height, maxPixels/1_000_000, maxSide)
 	}
 	return nil
 }
@@ -46,6 +46,10 @@ func CheckSize(width, height int) error {
 // Decode reads a JPEG, PNG, WebP, BMP or TIFF file as red, green and blue. Alpha is dropped, and so are the low
 // bits of 16-bit values.
 func Decode(file []byte) (*Picture, error) {
+	inks := inksAsChannels(file)
+	if inks != nil {
+		file = inks
+	}
 	config, _, err := image.DecodeConfig(bytes.NewReader(file))
 	if errors.Is(err, image.ErrFormat) {
 		return nil, errors.New("not a JPEG, PNG, WebP, BMP or TIFF image")
@@ -61,6 +65,14 @@ func Decode(file []byte) (*Picture, error) {
 		return nil, fmt.Errorf("the image is truncated or damaged: %w", err)
 	}
 	switch m := decoded.(type) {
+	case *image.NRGBA:
+		if inks != nil {
+			return fromColors((*image.CMYK)(m)), nil
+		}
+	case *image.NRGBA64:
+		if inks != nil {
+			return nil, errors.New("16-bit CMYK is not supported")
+		}
 	case *image.NYCbCrA:
 		return fromYCbCr(&m.YCbCr, videoRange), nil
 	case *image.YCbCr:
@@ -91,6 +103,12 @@ func colorReader(m image.Image) func(x, y int) (r, g, b byte) {
 		return func(x, y int) (r, g, b byte) { c := m.NRGBAAt(x, y); return c.R, c.G, c.B }
 	case *image.NRGBA64:
 		return func(x, y int) (r, g, b byte) { c := m.NRGBA64At(x, y); return high(c.R, c.G, c.B) }
+	case *image.CMYK:
+		return func(x, y int) (r, g, b byte) {
+			c := m.CMYKAt(x, y)
+			light := func(ink byte) byte { return byte((int(255-ink)*int(255-c.K) + 127) / 255) }
+			return light(c.C), light(c.M), light(c.Y)
+		}
 	case *image.Paletted:
 		var palette [256]color.NRGBA
 		for i, c := range m.Palette[:min(len(m.Palette), len(palette))] {

@@ -45,15 +45,14 @@ type taps struct {
 // plan returns the taps of the output pixels in [from, to) when in pixels become out.
 func (f Filter) plan(in, out, from, to int) []taps {
 	scale := float64(in) / float64(out)
+	if f.weight == nil || in == out {
+		return nearest(in, scale, to)[from:]
+	}
 	width := max(scale, 1)
 	result := make([]taps, to-from)
 	var weights []float64
 	for i := range result {
 		centre := (float64(from+i) + 0.5) * scale
-		if f.weight == nil || in == out {
-			result[i] = taps{min(int(centre), in-1), []int32{1 << weightBits}}
-			continue
-		}
 		first, end := max(int(centre-f.support*width+0.5), 0), min(int(centre+f.support*width+0.5), in)
 		sum := 0.0
 		weights = weights[:0]
@@ -69,33 +68,67 @@ func (f Filter) plan(in, out, from, to int) []taps {
 	return result
 }
 
+// nearest steps by addition, which decides ties as Pillow does.
+func nearest(in int, scale float64, n int) []taps {
+	result, one, centre := make([]taps, n), []int32{1 << weightBits}, scale/2
+	for i := range result {
+		result[i] = taps{min(int(centre), in-1), one}
+		centre += scale
+	}
+	return result
+}
+
 // Resize returns the part inside window of the picture scaled to size. Only that part is computed.
 func (p *Picture) Resize(size image.Point, window image.Rectangle, f Filter) *Picture {
 	columns, rows := f.plan(p.Width, size.X, window.Min.X, window.Max.X), f.plan(p.Height, size.Y, window.Min.Y, window.Max.Y)
 	out := newPicture(len(columns), len(rows), p.Channels)
-	// Rows are scaled across as they are needed, and kept in a ring while the rows below may need them.
+	// Each pass rounds and clamps, so their order shows. This is the order that Pillow 13 takes.
+	if lost := p.Height - size.Y; lost > max(0, 2*(p.Width-size.X)) {
+		p.downThenAcross(out, columns, rows)
+	} else {
+		p.acrossThenDown(out, columns, rows)
+	}
+	return out
+}
+
+func (p *Picture) downThenAcross(out *Picture, columns, rows []taps) {
+	blended, sums := make([]byte, p.Width*p.Channels), make([]int32, p.Width*p.Channels)
+	for y, t := range rows {
+		blendRows(blended, sums, t, p.Row)
+		scaleRow(out.Row(y), blended, columns, p.Channels)
+	}
+}
+
+// acrossThenDown scales rows as they are needed, and keeps them in a ring while the rows below may need them.
+func (p *Picture) acrossThenDown(out *Picture, columns, rows []taps) {
 	depth := 0
 	for _, t := range rows {
 		depth = max(depth, len(t.weights))
 	}
-	ring, next := newPicture(out.Width, depth, p.Channels), 0
-	sums := make([]int32, out.Width*p.Channels)
+	ring, sums, next := newPicture(out.Width, depth, p.Channels), make([]int32, out.Width*p.Channels), 0
+	scaled := func(y int) []byte { return ring.Row(y % depth) }
 	for y, t := range rows {
 		for next = max(next, t.first); next < t.first+len(t.weights); next++ {
-			scaleRow(ring.Row(next%depth), p.Row(next), columns, p.Channels)
+			scaleRow(scaled(next), p.Row(next), columns, p.Channels)
 		}
-		clear(sums)
-		for k, w := range t.weights {
-			for i, v := range ring.Row((t.first + k) % depth)[:len(sums)] {
-				sums[i] += w * int32(v)
-			}
-		}
-		row := out.Row(y)[:len(sums)]
-		for i, sum := range sums {
-			row[i] = rounded(sum)
+		blendRows(out.Row(y), sums, t, scaled)
+	}
+}
+
+func blendRows(dst []byte, sums []int32, t taps, row func(y int) []byte) {
+	if len(t.weights) == 1 {
+		copy(dst, row(t.first))
+		return
+	}
+	clear(sums)
+	for k, w := range t.weights {
+		for i, v := range row(t.first + k)[:len(sums)] {
+			sums[i] += w * int32(v)
 		}
 	}
-	return out
+	for i, sum := range sums[:len(dst)] {
+		dst[i] = rounded(sum)
+	}
 }
 
 func rounded(sum int32) byte { return clampByte((sum + 1<<(weightBits-1)) >> weightBits) }

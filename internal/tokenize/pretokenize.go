@@ -130,9 +130,10 @@ func (p *preTokenizer) digitClass(r rune) class {
 const gpt2Words = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+` + spacesButLast
 
 // byteLevel splits into words and writes each byte as one printable character.
-func (p *preTokenizer) byteLevel() (split splitter, err error) {
-	if split = whole; p.UseRegex == nil || *p.UseRegex {
-		split, err = byPattern(gpt2Words)
+func (p *preTokenizer) byteLevel() (splitter, error) {
+	split, err := byPattern(gpt2Words)
+	if p.UseRegex != nil && !*p.UseRegex {
+		split = whole
 	}
 	return func(s string, word func(string)) {
 		if p.AddPrefixSpace && !strings.HasPrefix(s, " ") {
