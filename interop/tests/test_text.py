@@ -5,8 +5,8 @@ import random
 
 import numpy as np
 import pytest
-from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers, processors
 from tokenizers import AddedToken as Added
+from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers, processors
 
 from harness import graphs, samples, zoo
 
