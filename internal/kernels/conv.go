@@ -10,13 +10,20 @@ type Conv struct {
 	Batch, Groups, Channels, Filters int
 	X, Weights, Y                    []float32
 	Epilogue
+
+	// For integers, X and Weights hold words of several channels, and padding is such a word.
+	integerSums
+	padding float32
 }
+
+// Depthwise reports whether each of several channels has one filter of its own.
+func (c *Conv) Depthwise() bool { return c.Groups > 1 && c.Groups == c.Channels && c.Groups == c.Filters }
 
 // Run computes Y. Every element is summed in the same order whatever the number of threads.
 func (c *Conv) Run(threads int, scratch Scratch) {
 	switch {
 	case c.Batch*c.Filters*c.Window.Outputs() == 0:
-	case c.Groups > 1 && c.Groups == c.Channels && c.Groups == c.Filters:
+	case c.encoding == plainFloats && c.Depthwise():
 		c.depthwise(threads, scratch)
 	default:
 		c.multiply(threads, scratch)
@@ -27,13 +34,13 @@ func (c *Conv) Run(threads int, scratch Scratch) {
 func (c *Conv) multiply(threads int, scratch Scratch) {
 	channels, filters := c.Channels/c.Groups, c.Filters/c.Groups
 	inputs, outputs, depth := c.Window.Inputs(), c.Window.Outputs(), channels*c.Window.Taps()
-	p := Product{B: Dense(nil, depth, outputs), Epilogue: Epilogue{Clamp: c.Clamp, Lo: c.Lo, Hi: c.Hi}}
+	p := Product{B: Dense(nil, depth, outputs), Epilogue: Epilogue{Clamp: c.Clamp, Lo: c.Lo, Hi: c.Hi}, integerSums: c.integerSums}
 	l := newLayout(&c.Window, false)
 	if !c.Window.pointwise() {
 		w := acquireWorkspace()
 		defer w.release()
 		p.B.Data, p.B.RowStride, p.taps = scratch(channels*l.channel), l.channel, l.tapOffsets(w)
-		clear(p.B.Data)
+		setAll(p.B.Data, c.padding)
 	}
 	for i := range c.Batch * c.Groups {
 		if x := c.X[i*channels*inputs:]; p.taps == nil {
@@ -44,6 +51,7 @@ func (c *Conv) multiply(threads int, scratch Scratch) {
 		first, at := i%c.Groups*filters, i*filters*outputs
 		p.A, p.rowBias = Dense(c.Weights[first*depth:], filters, depth), rest(c.Bias, first)
 		p.C, p.Residual = c.Y[at:], rest(c.Residual, at)
+		p.offsets, p.scales = rest(c.offsets, first), rest(c.scales, first)
 		p.Run(threads)
 	}
 }

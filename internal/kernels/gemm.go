@@ -25,6 +25,7 @@ type Product struct {
 	// A convolution has its bias by row, and len(taps) rows of B for each RowStride.
 	rowBias []float32
 	taps    []int
+	integerSums
 }
 
 // workPerThread is the number of multiplications below which waking another thread costs more than it saves.
@@ -96,13 +97,10 @@ func (p *Product) runPart(rowLo, rowHi, colLo, colHi int) {
 
 // finishEmpty handles a product without terms, which is its epilogue alone.
 func (p *Product) finishEmpty() {
-	t := tile{c: p.C, cStride: p.Stride, accumulate: p.Accumulate, rowBias: p.rowBias, colBias: p.Bias,
-		residual: p.Residual, clamp: p.Clamp, lo: p.Lo, hi: p.Hi}
-	for r := range p.A.Rows {
-		for col := range p.B.Cols {
-			t.finish(r, col, []float32{0})
-		}
-	}
+	t := tile{c: p.C, cStride: p.Stride, rows: p.A.Rows, cols: p.B.Cols, accumulate: p.Accumulate, integerSums: p.integerSums,
+		clamp: p.Clamp, lo: p.Lo, hi: p.Hi}
+	p.setEpilogue(&t, 0, 0)
+	tileGo(&t, 0)
 }
 
 // panelSet is a block of B in panels, and the distance from each of them to the one that is needed next.
@@ -133,6 +131,7 @@ func (p *Product) multiplyBlock(w *workspace, at block, b panelSet, rowLo, rowHi
 	shape, last := tilings[active], at.k+at.depth == p.A.Cols
 	t := tile{cStride: p.Stride, rows: shape.rows, depth: at.depth, accumulate: p.Accumulate || at.k > 0,
 		clamp: last && p.Clamp, lo: p.Lo, hi: p.Hi}
+	t.encoding, t.vnni, t.byRow = p.encoding, p.vnni, p.byRow
 	for row := rowLo; row < rowHi; row += t.rows {
 		for t.rows > rowHi-row {
 			t.rows /= 2
@@ -141,7 +140,7 @@ func (p *Product) multiplyBlock(w *workspace, at block, b panelSet, rowLo, rowHi
 		for col, panel := at.col, 0; col < at.col+at.cols; col, panel = col+shape.width, panel+b.stride {
 			t.b, t.c, t.cols = b.data[panel:], p.C[row*p.Stride+col:], min(shape.width, at.col+at.cols-col)
 			if last {
-				t.rowBias, t.colBias, t.residual = rest(p.rowBias, row), rest(p.Bias, col), rest(p.Residual, row*p.Stride+col)
+				p.setEpilogue(&t, row, col)
 			}
 			t.ahead, t.aheadStride, t.aheadStep = t.b, 0, 0
 			if share := (row - rowLo) * at.depth; b.next > 0 && row-rowLo < shape.width && b.next+share < len(t.b) {
@@ -149,9 +148,17 @@ func (p *Product) multiplyBlock(w *workspace, at block, b panelSet, rowLo, rowHi
 			} else if panel == 0 && t.rows*t.aStride < len(t.a) {
 				t.ahead, t.aheadStride, t.aheadStep = t.a[t.rows*t.aStride:], t.aStride, lineWords
 			}
-			floatTile(&t)
+			runTile(&t)
 		}
 	}
+}
+
+func (p *Product) setEpilogue(t *tile, row, col int) {
+	t.rowBias, t.colBias, t.residual = rest(p.rowBias, row), rest(p.Bias, col), rest(p.Residual, row*p.Stride+col)
+	if p.byRow {
+		col = row
+	}
+	t.offsets, t.scales = rest(p.offsets, col), rest(p.scales, col)
 }
 
 // rowsOfA returns contiguous rows and their stride. A is read where it lies unless it is transposed.
@@ -166,4 +173,4 @@ func (p *Product) rowsOfA(w *workspace, row, rows int, at block) ([]float32, int
 }
 
 // rest skips n elements of an optional slice.
-func rest(optional []float32, n int) []float32 { return optional[min(n, len(optional)):] }
+func rest[T any](optional []T, n int) []T { return optional[min(n, len(optional)):] }

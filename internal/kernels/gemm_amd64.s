@@ -29,7 +29,7 @@ TEXT ·floatTileAVX2(SB), NOSPLIT, $0-8
 	CMPQ    96(AX), $0x10
 	JLE     narrower_4x3
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -62,8 +62,8 @@ prefetch_4x3:
 	SHLQ       $0x02, DX
 	LEAQ       (DX)(DX*2), BX
 	MOVQ       24(AX), SI
-	MOVQ       208(AX), DI
-	MOVQ       232(AX), R8
+	MOVQ       264(AX), DI
+	MOVQ       288(AX), R8
 	SHLQ       $0x02, R8
 	MOVQ       104(AX), R9
 
@@ -77,7 +77,7 @@ line_4x3:
 	ADDQ       R8, R10
 	PREFETCHT1 (R10)
 	ADDQ       R8, R10
-	MOVQ       240(AX), R10
+	MOVQ       296(AX), R10
 	SHLQ       $0x02, R10
 	ADDQ       R10, DI
 	MOVQ       $0x00000010, R10
@@ -115,119 +115,121 @@ step_4x3:
 	VMOVQ        CX, X12
 	VPBROADCASTD X12, Y12
 	VPCMPGTD     laneNumbers<>+0(SB), Y12, Y12
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_4x3
-	MOVQ         48(AX), DX
-	VMOVUPS      (DX), Y13
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Y13
 	VADDPS       Y13, Y0, Y0
-	VMOVUPS      32(DX), Y13
+	VMOVUPS      32(CX), Y13
 	VADDPS       Y13, Y1, Y1
-	VMASKMOVPS   64(DX), Y12, Y13
+	VMASKMOVPS   64(CX), Y12, Y13
 	VADDPS       Y13, Y2, Y2
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Y13
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y13
 	VADDPS       Y13, Y3, Y3
-	VMOVUPS      32(DX), Y13
+	VMOVUPS      32(CX), Y13
 	VADDPS       Y13, Y4, Y4
-	VMASKMOVPS   64(DX), Y12, Y13
+	VMASKMOVPS   64(CX), Y12, Y13
 	VADDPS       Y13, Y5, Y5
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Y13
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y13
 	VADDPS       Y13, Y6, Y6
-	VMOVUPS      32(DX), Y13
+	VMOVUPS      32(CX), Y13
 	VADDPS       Y13, Y7, Y7
-	VMASKMOVPS   64(DX), Y12, Y13
+	VMASKMOVPS   64(CX), Y12, Y13
 	VADDPS       Y13, Y8, Y8
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Y13
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y13
 	VADDPS       Y13, Y9, Y9
-	VMOVUPS      32(DX), Y13
+	VMOVUPS      32(CX), Y13
 	VADDPS       Y13, Y10, Y10
-	VMASKMOVPS   64(DX), Y12, Y13
+	VMASKMOVPS   64(CX), Y12, Y13
 	VADDPS       Y13, Y11, Y11
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_4x3:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_4x3
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Y13
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y13
 	VADDPS       Y13, Y0, Y0
 	VADDPS       Y13, Y1, Y1
 	VADDPS       Y13, Y2, Y2
-	VBROADCASTSS 4(DX), Y13
+	VBROADCASTSS 4(CX), Y13
 	VADDPS       Y13, Y3, Y3
 	VADDPS       Y13, Y4, Y4
 	VADDPS       Y13, Y5, Y5
-	VBROADCASTSS 8(DX), Y13
+	VBROADCASTSS 8(CX), Y13
 	VADDPS       Y13, Y6, Y6
 	VADDPS       Y13, Y7, Y7
 	VADDPS       Y13, Y8, Y8
-	VBROADCASTSS 12(DX), Y13
+	VBROADCASTSS 12(CX), Y13
 	VADDPS       Y13, Y9, Y9
 	VADDPS       Y13, Y10, Y10
 	VADDPS       Y13, Y11, Y11
 
 after_rowBias_4x3:
-	CMPQ       152(AX), $0x00
+	CMPQ       208(AX), $0x00
 	JE         after_colBias_4x3
-	MOVQ       144(AX), DX
-	VMOVUPS    (DX), Y13
+	MOVQ       200(AX), CX
+	VMOVUPS    (CX), Y13
 	VADDPS     Y13, Y0, Y0
 	VADDPS     Y13, Y3, Y3
 	VADDPS     Y13, Y6, Y6
 	VADDPS     Y13, Y9, Y9
-	VMOVUPS    32(DX), Y13
+	VMOVUPS    32(CX), Y13
 	VADDPS     Y13, Y1, Y1
 	VADDPS     Y13, Y4, Y4
 	VADDPS     Y13, Y7, Y7
 	VADDPS     Y13, Y10, Y10
-	VMASKMOVPS 64(DX), Y12, Y13
+	VMASKMOVPS 64(CX), Y12, Y13
 	VADDPS     Y13, Y2, Y2
 	VADDPS     Y13, Y5, Y5
 	VADDPS     Y13, Y8, Y8
 	VADDPS     Y13, Y11, Y11
 
 after_colBias_4x3:
-	CMPQ       176(AX), $0x00
+	CMPQ       232(AX), $0x00
 	JE         after_residual_4x3
-	MOVQ       168(AX), DX
-	VMOVUPS    (DX), Y13
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMOVUPS    (CX), Y13
 	VADDPS     Y13, Y0, Y0
-	VMOVUPS    32(DX), Y13
+	VMOVUPS    32(CX), Y13
 	VADDPS     Y13, Y1, Y1
-	VMASKMOVPS 64(DX), Y12, Y13
+	VMASKMOVPS 64(CX), Y12, Y13
 	VADDPS     Y13, Y2, Y2
-	ADDQ       CX, DX
-	VMOVUPS    (DX), Y13
+	ADDQ       DX, CX
+	VMOVUPS    (CX), Y13
 	VADDPS     Y13, Y3, Y3
-	VMOVUPS    32(DX), Y13
+	VMOVUPS    32(CX), Y13
 	VADDPS     Y13, Y4, Y4
-	VMASKMOVPS 64(DX), Y12, Y13
+	VMASKMOVPS 64(CX), Y12, Y13
 	VADDPS     Y13, Y5, Y5
-	ADDQ       CX, DX
-	VMOVUPS    (DX), Y13
+	ADDQ       DX, CX
+	VMOVUPS    (CX), Y13
 	VADDPS     Y13, Y6, Y6
-	VMOVUPS    32(DX), Y13
+	VMOVUPS    32(CX), Y13
 	VADDPS     Y13, Y7, Y7
-	VMASKMOVPS 64(DX), Y12, Y13
+	VMASKMOVPS 64(CX), Y12, Y13
 	VADDPS     Y13, Y8, Y8
-	ADDQ       CX, DX
-	VMOVUPS    (DX), Y13
+	ADDQ       DX, CX
+	VMOVUPS    (CX), Y13
 	VADDPS     Y13, Y9, Y9
-	VMOVUPS    32(DX), Y13
+	VMOVUPS    32(CX), Y13
 	VADDPS     Y13, Y10, Y10
-	VMASKMOVPS 64(DX), Y12, Y13
+	VMASKMOVPS 64(CX), Y12, Y13
 	VADDPS     Y13, Y11, Y11
-	ADDQ       CX, DX
+	ADDQ       DX, CX
 
 after_residual_4x3:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_4x3
-	VBROADCASTSS 196(AX), Y13
-	VBROADCASTSS 200(AX), Y14
+	VBROADCASTSS 252(AX), Y13
+	VBROADCASTSS 256(AX), Y14
 	VMAXPS       Y0, Y13, Y0
 	VMINPS       Y0, Y14, Y0
 	VMAXPS       Y1, Y13, Y1
@@ -254,23 +256,25 @@ after_residual_4x3:
 	VMINPS       Y11, Y14, Y11
 
 after_clamp_4x3:
-	MOVQ       48(AX), AX
-	VMOVUPS    Y0, (AX)
-	VMOVUPS    Y1, 32(AX)
-	VMASKMOVPS Y2, Y12, 64(AX)
-	ADDQ       CX, AX
-	VMOVUPS    Y3, (AX)
-	VMOVUPS    Y4, 32(AX)
-	VMASKMOVPS Y5, Y12, 64(AX)
-	ADDQ       CX, AX
-	VMOVUPS    Y6, (AX)
-	VMOVUPS    Y7, 32(AX)
-	VMASKMOVPS Y8, Y12, 64(AX)
-	ADDQ       CX, AX
-	VMOVUPS    Y9, (AX)
-	VMOVUPS    Y10, 32(AX)
-	VMASKMOVPS Y11, Y12, 64(AX)
-	ADDQ       CX, AX
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMOVUPS    Y0, (CX)
+	VMOVUPS    Y1, 32(CX)
+	VMASKMOVPS Y2, Y12, 64(CX)
+	ADDQ       AX, CX
+	VMOVUPS    Y3, (CX)
+	VMOVUPS    Y4, 32(CX)
+	VMASKMOVPS Y5, Y12, 64(CX)
+	ADDQ       AX, CX
+	VMOVUPS    Y6, (CX)
+	VMOVUPS    Y7, 32(CX)
+	VMASKMOVPS Y8, Y12, 64(CX)
+	ADDQ       AX, CX
+	VMOVUPS    Y9, (CX)
+	VMOVUPS    Y10, 32(CX)
+	VMASKMOVPS Y11, Y12, 64(CX)
+	ADDQ       AX, CX
 	VZEROUPPER
 	RET
 
@@ -278,7 +282,7 @@ narrower_4x3:
 	CMPQ    96(AX), $0x08
 	JLE     narrower_4x2
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -305,8 +309,8 @@ prefetch_4x2:
 	SHLQ       $0x02, DX
 	LEAQ       (DX)(DX*2), BX
 	MOVQ       24(AX), SI
-	MOVQ       208(AX), DI
-	MOVQ       232(AX), R8
+	MOVQ       264(AX), DI
+	MOVQ       288(AX), R8
 	SHLQ       $0x02, R8
 	MOVQ       104(AX), R9
 
@@ -320,7 +324,7 @@ line_4x2:
 	ADDQ       R8, R10
 	PREFETCHT1 (R10)
 	ADDQ       R8, R10
-	MOVQ       240(AX), R10
+	MOVQ       296(AX), R10
 	SHLQ       $0x02, R10
 	ADDQ       R10, DI
 	MOVQ       $0x00000010, R10
@@ -353,94 +357,96 @@ step_4x2:
 	VMOVQ        CX, X8
 	VPBROADCASTD X8, Y8
 	VPCMPGTD     laneNumbers<>+0(SB), Y8, Y8
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_4x2
-	MOVQ         48(AX), DX
-	VMOVUPS      (DX), Y9
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Y9
 	VADDPS       Y9, Y0, Y0
-	VMASKMOVPS   32(DX), Y8, Y9
+	VMASKMOVPS   32(CX), Y8, Y9
 	VADDPS       Y9, Y1, Y1
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Y9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y9
 	VADDPS       Y9, Y2, Y2
-	VMASKMOVPS   32(DX), Y8, Y9
+	VMASKMOVPS   32(CX), Y8, Y9
 	VADDPS       Y9, Y3, Y3
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Y9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y9
 	VADDPS       Y9, Y4, Y4
-	VMASKMOVPS   32(DX), Y8, Y9
+	VMASKMOVPS   32(CX), Y8, Y9
 	VADDPS       Y9, Y5, Y5
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Y9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y9
 	VADDPS       Y9, Y6, Y6
-	VMASKMOVPS   32(DX), Y8, Y9
+	VMASKMOVPS   32(CX), Y8, Y9
 	VADDPS       Y9, Y7, Y7
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_4x2:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_4x2
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Y9
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y9
 	VADDPS       Y9, Y0, Y0
 	VADDPS       Y9, Y1, Y1
-	VBROADCASTSS 4(DX), Y9
+	VBROADCASTSS 4(CX), Y9
 	VADDPS       Y9, Y2, Y2
 	VADDPS       Y9, Y3, Y3
-	VBROADCASTSS 8(DX), Y9
+	VBROADCASTSS 8(CX), Y9
 	VADDPS       Y9, Y4, Y4
 	VADDPS       Y9, Y5, Y5
-	VBROADCASTSS 12(DX), Y9
+	VBROADCASTSS 12(CX), Y9
 	VADDPS       Y9, Y6, Y6
 	VADDPS       Y9, Y7, Y7
 
 after_rowBias_4x2:
-	CMPQ       152(AX), $0x00
+	CMPQ       208(AX), $0x00
 	JE         after_colBias_4x2
-	MOVQ       144(AX), DX
-	VMOVUPS    (DX), Y9
+	MOVQ       200(AX), CX
+	VMOVUPS    (CX), Y9
 	VADDPS     Y9, Y0, Y0
 	VADDPS     Y9, Y2, Y2
 	VADDPS     Y9, Y4, Y4
 	VADDPS     Y9, Y6, Y6
-	VMASKMOVPS 32(DX), Y8, Y9
+	VMASKMOVPS 32(CX), Y8, Y9
 	VADDPS     Y9, Y1, Y1
 	VADDPS     Y9, Y3, Y3
 	VADDPS     Y9, Y5, Y5
 	VADDPS     Y9, Y7, Y7
 
 after_colBias_4x2:
-	CMPQ       176(AX), $0x00
+	CMPQ       232(AX), $0x00
 	JE         after_residual_4x2
-	MOVQ       168(AX), DX
-	VMOVUPS    (DX), Y9
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMOVUPS    (CX), Y9
 	VADDPS     Y9, Y0, Y0
-	VMASKMOVPS 32(DX), Y8, Y9
+	VMASKMOVPS 32(CX), Y8, Y9
 	VADDPS     Y9, Y1, Y1
-	ADDQ       CX, DX
-	VMOVUPS    (DX), Y9
+	ADDQ       DX, CX
+	VMOVUPS    (CX), Y9
 	VADDPS     Y9, Y2, Y2
-	VMASKMOVPS 32(DX), Y8, Y9
+	VMASKMOVPS 32(CX), Y8, Y9
 	VADDPS     Y9, Y3, Y3
-	ADDQ       CX, DX
-	VMOVUPS    (DX), Y9
+	ADDQ       DX, CX
+	VMOVUPS    (CX), Y9
 	VADDPS     Y9, Y4, Y4
-	VMASKMOVPS 32(DX), Y8, Y9
+	VMASKMOVPS 32(CX), Y8, Y9
 	VADDPS     Y9, Y5, Y5
-	ADDQ       CX, DX
-	VMOVUPS    (DX), Y9
+	ADDQ       DX, CX
+	VMOVUPS    (CX), Y9
 	VADDPS     Y9, Y6, Y6
-	VMASKMOVPS 32(DX), Y8, Y9
+	VMASKMOVPS 32(CX), Y8, Y9
 	VADDPS     Y9, Y7, Y7
-	ADDQ       CX, DX
+	ADDQ       DX, CX
 
 after_residual_4x2:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_4x2
-	VBROADCASTSS 196(AX), Y9
-	VBROADCASTSS 200(AX), Y10
+	VBROADCASTSS 252(AX), Y9
+	VBROADCASTSS 256(AX), Y10
 	VMAXPS       Y0, Y9, Y0
 	VMINPS       Y0, Y10, Y0
 	VMAXPS       Y1, Y9, Y1
@@ -459,25 +465,27 @@ after_residual_4x2:
 	VMINPS       Y7, Y10, Y7
 
 after_clamp_4x2:
-	MOVQ       48(AX), AX
-	VMOVUPS    Y0, (AX)
-	VMASKMOVPS Y1, Y8, 32(AX)
-	ADDQ       CX, AX
-	VMOVUPS    Y2, (AX)
-	VMASKMOVPS Y3, Y8, 32(AX)
-	ADDQ       CX, AX
-	VMOVUPS    Y4, (AX)
-	VMASKMOVPS Y5, Y8, 32(AX)
-	ADDQ       CX, AX
-	VMOVUPS    Y6, (AX)
-	VMASKMOVPS Y7, Y8, 32(AX)
-	ADDQ       CX, AX
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y8, 32(CX)
+	ADDQ       AX, CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y8, 32(CX)
+	ADDQ       AX, CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y8, 32(CX)
+	ADDQ       AX, CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y8, 32(CX)
+	ADDQ       AX, CX
 	VZEROUPPER
 	RET
 
 narrower_4x2:
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -500,8 +508,8 @@ prefetch_4x1:
 	SHLQ       $0x02, DX
 	LEAQ       (DX)(DX*2), BX
 	MOVQ       24(AX), SI
-	MOVQ       208(AX), DI
-	MOVQ       232(AX), R8
+	MOVQ       264(AX), DI
+	MOVQ       288(AX), R8
 	SHLQ       $0x02, R8
 	MOVQ       104(AX), R9
 
@@ -515,7 +523,7 @@ line_4x1:
 	ADDQ       R8, R10
 	PREFETCHT1 (R10)
 	ADDQ       R8, R10
-	MOVQ       240(AX), R10
+	MOVQ       296(AX), R10
 	SHLQ       $0x02, R10
 	ADDQ       R10, DI
 	MOVQ       $0x00000010, R10
@@ -542,69 +550,71 @@ step_4x1:
 	VMOVQ        CX, X4
 	VPBROADCASTD X4, Y4
 	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_4x1
-	MOVQ         48(AX), DX
-	VMASKMOVPS   (DX), Y4, Y5
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMASKMOVPS   (CX), Y4, Y5
 	VADDPS       Y5, Y0, Y0
-	ADDQ         CX, DX
-	VMASKMOVPS   (DX), Y4, Y5
+	ADDQ         DX, CX
+	VMASKMOVPS   (CX), Y4, Y5
 	VADDPS       Y5, Y1, Y1
-	ADDQ         CX, DX
-	VMASKMOVPS   (DX), Y4, Y5
+	ADDQ         DX, CX
+	VMASKMOVPS   (CX), Y4, Y5
 	VADDPS       Y5, Y2, Y2
-	ADDQ         CX, DX
-	VMASKMOVPS   (DX), Y4, Y5
+	ADDQ         DX, CX
+	VMASKMOVPS   (CX), Y4, Y5
 	VADDPS       Y5, Y3, Y3
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_4x1:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_4x1
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Y5
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y5
 	VADDPS       Y5, Y0, Y0
-	VBROADCASTSS 4(DX), Y5
+	VBROADCASTSS 4(CX), Y5
 	VADDPS       Y5, Y1, Y1
-	VBROADCASTSS 8(DX), Y5
+	VBROADCASTSS 8(CX), Y5
 	VADDPS       Y5, Y2, Y2
-	VBROADCASTSS 12(DX), Y5
+	VBROADCASTSS 12(CX), Y5
 	VADDPS       Y5, Y3, Y3
 
 after_rowBias_4x1:
-	CMPQ       152(AX), $0x00
+	CMPQ       208(AX), $0x00
 	JE         after_colBias_4x1
-	MOVQ       144(AX), DX
-	VMASKMOVPS (DX), Y4, Y5
+	MOVQ       200(AX), CX
+	VMASKMOVPS (CX), Y4, Y5
 	VADDPS     Y5, Y0, Y0
 	VADDPS     Y5, Y1, Y1
 	VADDPS     Y5, Y2, Y2
 	VADDPS     Y5, Y3, Y3
 
 after_colBias_4x1:
-	CMPQ       176(AX), $0x00
+	CMPQ       232(AX), $0x00
 	JE         after_residual_4x1
-	MOVQ       168(AX), DX
-	VMASKMOVPS (DX), Y4, Y5
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMASKMOVPS (CX), Y4, Y5
 	VADDPS     Y5, Y0, Y0
-	ADDQ       CX, DX
-	VMASKMOVPS (DX), Y4, Y5
+	ADDQ       DX, CX
+	VMASKMOVPS (CX), Y4, Y5
 	VADDPS     Y5, Y1, Y1
-	ADDQ       CX, DX
-	VMASKMOVPS (DX), Y4, Y5
+	ADDQ       DX, CX
+	VMASKMOVPS (CX), Y4, Y5
 	VADDPS     Y5, Y2, Y2
-	ADDQ       CX, DX
-	VMASKMOVPS (DX), Y4, Y5
+	ADDQ       DX, CX
+	VMASKMOVPS (CX), Y4, Y5
 	VADDPS     Y5, Y3, Y3
-	ADDQ       CX, DX
+	ADDQ       DX, CX
 
 after_residual_4x1:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_4x1
-	VBROADCASTSS 196(AX), Y5
-	VBROADCASTSS 200(AX), Y6
+	VBROADCASTSS 252(AX), Y5
+	VBROADCASTSS 256(AX), Y6
 	VMAXPS       Y0, Y5, Y0
 	VMINPS       Y0, Y6, Y0
 	VMAXPS       Y1, Y5, Y1
@@ -615,15 +625,17 @@ after_residual_4x1:
 	VMINPS       Y3, Y6, Y3
 
 after_clamp_4x1:
-	MOVQ       48(AX), AX
-	VMASKMOVPS Y0, Y4, (AX)
-	ADDQ       CX, AX
-	VMASKMOVPS Y1, Y4, (AX)
-	ADDQ       CX, AX
-	VMASKMOVPS Y2, Y4, (AX)
-	ADDQ       CX, AX
-	VMASKMOVPS Y3, Y4, (AX)
-	ADDQ       CX, AX
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMASKMOVPS Y0, Y4, (CX)
+	ADDQ       AX, CX
+	VMASKMOVPS Y1, Y4, (CX)
+	ADDQ       AX, CX
+	VMASKMOVPS Y2, Y4, (CX)
+	ADDQ       AX, CX
+	VMASKMOVPS Y3, Y4, (CX)
+	ADDQ       AX, CX
 	VZEROUPPER
 	RET
 
@@ -633,7 +645,7 @@ below_4_rows:
 	CMPQ    96(AX), $0x10
 	JLE     narrower_2x3
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -659,8 +671,8 @@ prefetch_2x3:
 	MOVQ       72(AX), DX
 	SHLQ       $0x02, DX
 	MOVQ       24(AX), BX
-	MOVQ       208(AX), SI
-	MOVQ       232(AX), DI
+	MOVQ       264(AX), SI
+	MOVQ       288(AX), DI
 	SHLQ       $0x02, DI
 	MOVQ       104(AX), R8
 
@@ -670,7 +682,7 @@ line_2x3:
 	ADDQ       DI, R9
 	PREFETCHT1 (R9)
 	ADDQ       DI, R9
-	MOVQ       240(AX), R9
+	MOVQ       296(AX), R9
 	SHLQ       $0x02, R9
 	ADDQ       R9, SI
 	MOVQ       $0x00000010, R9
@@ -700,77 +712,79 @@ step_2x3:
 	VMOVQ        CX, X6
 	VPBROADCASTD X6, Y6
 	VPCMPGTD     laneNumbers<>+0(SB), Y6, Y6
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_2x3
-	MOVQ         48(AX), DX
-	VMOVUPS      (DX), Y7
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Y7
 	VADDPS       Y7, Y0, Y0
-	VMOVUPS      32(DX), Y7
+	VMOVUPS      32(CX), Y7
 	VADDPS       Y7, Y1, Y1
-	VMASKMOVPS   64(DX), Y6, Y7
+	VMASKMOVPS   64(CX), Y6, Y7
 	VADDPS       Y7, Y2, Y2
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Y7
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y7
 	VADDPS       Y7, Y3, Y3
-	VMOVUPS      32(DX), Y7
+	VMOVUPS      32(CX), Y7
 	VADDPS       Y7, Y4, Y4
-	VMASKMOVPS   64(DX), Y6, Y7
+	VMASKMOVPS   64(CX), Y6, Y7
 	VADDPS       Y7, Y5, Y5
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_2x3:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_2x3
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Y7
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y7
 	VADDPS       Y7, Y0, Y0
 	VADDPS       Y7, Y1, Y1
 	VADDPS       Y7, Y2, Y2
-	VBROADCASTSS 4(DX), Y7
+	VBROADCASTSS 4(CX), Y7
 	VADDPS       Y7, Y3, Y3
 	VADDPS       Y7, Y4, Y4
 	VADDPS       Y7, Y5, Y5
 
 after_rowBias_2x3:
-	CMPQ       152(AX), $0x00
+	CMPQ       208(AX), $0x00
 	JE         after_colBias_2x3
-	MOVQ       144(AX), DX
-	VMOVUPS    (DX), Y7
+	MOVQ       200(AX), CX
+	VMOVUPS    (CX), Y7
 	VADDPS     Y7, Y0, Y0
 	VADDPS     Y7, Y3, Y3
-	VMOVUPS    32(DX), Y7
+	VMOVUPS    32(CX), Y7
 	VADDPS     Y7, Y1, Y1
 	VADDPS     Y7, Y4, Y4
-	VMASKMOVPS 64(DX), Y6, Y7
+	VMASKMOVPS 64(CX), Y6, Y7
 	VADDPS     Y7, Y2, Y2
 	VADDPS     Y7, Y5, Y5
 
 after_colBias_2x3:
-	CMPQ       176(AX), $0x00
+	CMPQ       232(AX), $0x00
 	JE         after_residual_2x3
-	MOVQ       168(AX), DX
-	VMOVUPS    (DX), Y7
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMOVUPS    (CX), Y7
 	VADDPS     Y7, Y0, Y0
-	VMOVUPS    32(DX), Y7
+	VMOVUPS    32(CX), Y7
 	VADDPS     Y7, Y1, Y1
-	VMASKMOVPS 64(DX), Y6, Y7
+	VMASKMOVPS 64(CX), Y6, Y7
 	VADDPS     Y7, Y2, Y2
-	ADDQ       CX, DX
-	VMOVUPS    (DX), Y7
+	ADDQ       DX, CX
+	VMOVUPS    (CX), Y7
 	VADDPS     Y7, Y3, Y3
-	VMOVUPS    32(DX), Y7
+	VMOVUPS    32(CX), Y7
 	VADDPS     Y7, Y4, Y4
-	VMASKMOVPS 64(DX), Y6, Y7
+	VMASKMOVPS 64(CX), Y6, Y7
 	VADDPS     Y7, Y5, Y5
-	ADDQ       CX, DX
+	ADDQ       DX, CX
 
 after_residual_2x3:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_2x3
-	VBROADCASTSS 196(AX), Y7
-	VBROADCASTSS 200(AX), Y8
+	VBROADCASTSS 252(AX), Y7
+	VBROADCASTSS 256(AX), Y8
 	VMAXPS       Y0, Y7, Y0
 	VMINPS       Y0, Y8, Y0
 	VMAXPS       Y1, Y7, Y1
@@ -785,15 +799,17 @@ after_residual_2x3:
 	VMINPS       Y5, Y8, Y5
 
 after_clamp_2x3:
-	MOVQ       48(AX), AX
-	VMOVUPS    Y0, (AX)
-	VMOVUPS    Y1, 32(AX)
-	VMASKMOVPS Y2, Y6, 64(AX)
-	ADDQ       CX, AX
-	VMOVUPS    Y3, (AX)
-	VMOVUPS    Y4, 32(AX)
-	VMASKMOVPS Y5, Y6, 64(AX)
-	ADDQ       CX, AX
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMOVUPS    Y0, (CX)
+	VMOVUPS    Y1, 32(CX)
+	VMASKMOVPS Y2, Y6, 64(CX)
+	ADDQ       AX, CX
+	VMOVUPS    Y3, (CX)
+	VMOVUPS    Y4, 32(CX)
+	VMASKMOVPS Y5, Y6, 64(CX)
+	ADDQ       AX, CX
 	VZEROUPPER
 	RET
 
@@ -801,7 +817,7 @@ narrower_2x3:
 	CMPQ    96(AX), $0x08
 	JLE     narrower_2x2
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -823,8 +839,8 @@ prefetch_2x2:
 	MOVQ       72(AX), DX
 	SHLQ       $0x02, DX
 	MOVQ       24(AX), BX
-	MOVQ       208(AX), SI
-	MOVQ       232(AX), DI
+	MOVQ       264(AX), SI
+	MOVQ       288(AX), DI
 	SHLQ       $0x02, DI
 	MOVQ       104(AX), R8
 
@@ -834,7 +850,7 @@ line_2x2:
 	ADDQ       DI, R9
 	PREFETCHT1 (R9)
 	ADDQ       DI, R9
-	MOVQ       240(AX), R9
+	MOVQ       296(AX), R9
 	SHLQ       $0x02, R9
 	ADDQ       R9, SI
 	MOVQ       $0x00000010, R9
@@ -861,64 +877,66 @@ step_2x2:
 	VMOVQ        CX, X4
 	VPBROADCASTD X4, Y4
 	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_2x2
-	MOVQ         48(AX), DX
-	VMOVUPS      (DX), Y5
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Y5
 	VADDPS       Y5, Y0, Y0
-	VMASKMOVPS   32(DX), Y4, Y5
+	VMASKMOVPS   32(CX), Y4, Y5
 	VADDPS       Y5, Y1, Y1
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Y5
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y5
 	VADDPS       Y5, Y2, Y2
-	VMASKMOVPS   32(DX), Y4, Y5
+	VMASKMOVPS   32(CX), Y4, Y5
 	VADDPS       Y5, Y3, Y3
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_2x2:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_2x2
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Y5
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y5
 	VADDPS       Y5, Y0, Y0
 	VADDPS       Y5, Y1, Y1
-	VBROADCASTSS 4(DX), Y5
+	VBROADCASTSS 4(CX), Y5
 	VADDPS       Y5, Y2, Y2
 	VADDPS       Y5, Y3, Y3
 
 after_rowBias_2x2:
-	CMPQ       152(AX), $0x00
+	CMPQ       208(AX), $0x00
 	JE         after_colBias_2x2
-	MOVQ       144(AX), DX
-	VMOVUPS    (DX), Y5
+	MOVQ       200(AX), CX
+	VMOVUPS    (CX), Y5
 	VADDPS     Y5, Y0, Y0
 	VADDPS     Y5, Y2, Y2
-	VMASKMOVPS 32(DX), Y4, Y5
+	VMASKMOVPS 32(CX), Y4, Y5
 	VADDPS     Y5, Y1, Y1
 	VADDPS     Y5, Y3, Y3
 
 after_colBias_2x2:
-	CMPQ       176(AX), $0x00
+	CMPQ       232(AX), $0x00
 	JE         after_residual_2x2
-	MOVQ       168(AX), DX
-	VMOVUPS    (DX), Y5
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMOVUPS    (CX), Y5
 	VADDPS     Y5, Y0, Y0
-	VMASKMOVPS 32(DX), Y4, Y5
+	VMASKMOVPS 32(CX), Y4, Y5
 	VADDPS     Y5, Y1, Y1
-	ADDQ       CX, DX
-	VMOVUPS    (DX), Y5
+	ADDQ       DX, CX
+	VMOVUPS    (CX), Y5
 	VADDPS     Y5, Y2, Y2
-	VMASKMOVPS 32(DX), Y4, Y5
+	VMASKMOVPS 32(CX), Y4, Y5
 	VADDPS     Y5, Y3, Y3
-	ADDQ       CX, DX
+	ADDQ       DX, CX
 
 after_residual_2x2:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_2x2
-	VBROADCASTSS 196(AX), Y5
-	VBROADCASTSS 200(AX), Y6
+	VBROADCASTSS 252(AX), Y5
+	VBROADCASTSS 256(AX), Y6
 	VMAXPS       Y0, Y5, Y0
 	VMINPS       Y0, Y6, Y0
 	VMAXPS       Y1, Y5, Y1
@@ -929,19 +947,21 @@ after_residual_2x2:
 	VMINPS       Y3, Y6, Y3
 
 after_clamp_2x2:
-	MOVQ       48(AX), AX
-	VMOVUPS    Y0, (AX)
-	VMASKMOVPS Y1, Y4, 32(AX)
-	ADDQ       CX, AX
-	VMOVUPS    Y2, (AX)
-	VMASKMOVPS Y3, Y4, 32(AX)
-	ADDQ       CX, AX
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y4, 32(CX)
+	ADDQ       AX, CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y4, 32(CX)
+	ADDQ       AX, CX
 	VZEROUPPER
 	RET
 
 narrower_2x2:
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -961,8 +981,8 @@ prefetch_2x1:
 	MOVQ       72(AX), DX
 	SHLQ       $0x02, DX
 	MOVQ       24(AX), BX
-	MOVQ       208(AX), SI
-	MOVQ       232(AX), DI
+	MOVQ       264(AX), SI
+	MOVQ       288(AX), DI
 	SHLQ       $0x02, DI
 	MOVQ       104(AX), R8
 
@@ -972,7 +992,7 @@ line_2x1:
 	ADDQ       DI, R9
 	PREFETCHT1 (R9)
 	ADDQ       DI, R9
-	MOVQ       240(AX), R9
+	MOVQ       296(AX), R9
 	SHLQ       $0x02, R9
 	ADDQ       R9, SI
 	MOVQ       $0x00000010, R9
@@ -995,62 +1015,66 @@ step_2x1:
 	VMOVQ        CX, X2
 	VPBROADCASTD X2, Y2
 	VPCMPGTD     laneNumbers<>+0(SB), Y2, Y2
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_2x1
-	MOVQ         48(AX), DX
-	VMASKMOVPS   (DX), Y2, Y3
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMASKMOVPS   (CX), Y2, Y3
 	VADDPS       Y3, Y0, Y0
-	ADDQ         CX, DX
-	VMASKMOVPS   (DX), Y2, Y3
+	ADDQ         DX, CX
+	VMASKMOVPS   (CX), Y2, Y3
 	VADDPS       Y3, Y1, Y1
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_2x1:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_2x1
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Y3
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y3
 	VADDPS       Y3, Y0, Y0
-	VBROADCASTSS 4(DX), Y3
+	VBROADCASTSS 4(CX), Y3
 	VADDPS       Y3, Y1, Y1
 
 after_rowBias_2x1:
-	CMPQ       152(AX), $0x00
+	CMPQ       208(AX), $0x00
 	JE         after_colBias_2x1
-	MOVQ       144(AX), DX
-	VMASKMOVPS (DX), Y2, Y3
+	MOVQ       200(AX), CX
+	VMASKMOVPS (CX), Y2, Y3
 	VADDPS     Y3, Y0, Y0
 	VADDPS     Y3, Y1, Y1
 
 after_colBias_2x1:
-	CMPQ       176(AX), $0x00
+	CMPQ       232(AX), $0x00
 	JE         after_residual_2x1
-	MOVQ       168(AX), DX
-	VMASKMOVPS (DX), Y2, Y3
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMASKMOVPS (CX), Y2, Y3
 	VADDPS     Y3, Y0, Y0
-	ADDQ       CX, DX
-	VMASKMOVPS (DX), Y2, Y3
+	ADDQ       DX, CX
+	VMASKMOVPS (CX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
-	ADDQ       CX, DX
+	ADDQ       DX, CX
 
 after_residual_2x1:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_2x1
-	VBROADCASTSS 196(AX), Y3
-	VBROADCASTSS 200(AX), Y4
+	VBROADCASTSS 252(AX), Y3
+	VBROADCASTSS 256(AX), Y4
 	VMAXPS       Y0, Y3, Y0
 	VMINPS       Y0, Y4, Y0
 	VMAXPS       Y1, Y3, Y1
 	VMINPS       Y1, Y4, Y1
 
 after_clamp_2x1:
-	MOVQ       48(AX), AX
-	VMASKMOVPS Y0, Y2, (AX)
-	ADDQ       CX, AX
-	VMASKMOVPS Y1, Y2, (AX)
-	ADDQ       CX, AX
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMASKMOVPS Y0, Y2, (CX)
+	ADDQ       AX, CX
+	VMASKMOVPS Y1, Y2, (CX)
+	ADDQ       AX, CX
 	VZEROUPPER
 	RET
 
@@ -1058,7 +1082,7 @@ below_2_rows:
 	CMPQ    96(AX), $0x10
 	JLE     narrower_1x3
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -1081,8 +1105,8 @@ prefetch_1x3:
 	MOVQ       72(AX), DX
 	SHLQ       $0x02, DX
 	MOVQ       24(AX), DX
-	MOVQ       208(AX), BX
-	MOVQ       232(AX), SI
+	MOVQ       264(AX), BX
+	MOVQ       288(AX), SI
 	SHLQ       $0x02, SI
 	MOVQ       104(AX), DI
 
@@ -1090,7 +1114,7 @@ line_1x3:
 	MOVQ       BX, R8
 	PREFETCHT1 (R8)
 	ADDQ       SI, R8
-	MOVQ       240(AX), R8
+	MOVQ       296(AX), R8
 	SHLQ       $0x02, R8
 	ADDQ       R8, BX
 	MOVQ       $0x00000010, R8
@@ -1116,56 +1140,58 @@ step_1x3:
 	VMOVQ        CX, X3
 	VPBROADCASTD X3, Y3
 	VPCMPGTD     laneNumbers<>+0(SB), Y3, Y3
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_1x3
-	MOVQ         48(AX), DX
-	VMOVUPS      (DX), Y4
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Y4
 	VADDPS       Y4, Y0, Y0
-	VMOVUPS      32(DX), Y4
+	VMOVUPS      32(CX), Y4
 	VADDPS       Y4, Y1, Y1
-	VMASKMOVPS   64(DX), Y3, Y4
+	VMASKMOVPS   64(CX), Y3, Y4
 	VADDPS       Y4, Y2, Y2
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_1x3:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_1x3
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Y4
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y4
 	VADDPS       Y4, Y0, Y0
 	VADDPS       Y4, Y1, Y1
 	VADDPS       Y4, Y2, Y2
 
 after_rowBias_1x3:
-	CMPQ       152(AX), $0x00
+	CMPQ       208(AX), $0x00
 	JE         after_colBias_1x3
-	MOVQ       144(AX), DX
-	VMOVUPS    (DX), Y4
+	MOVQ       200(AX), CX
+	VMOVUPS    (CX), Y4
 	VADDPS     Y4, Y0, Y0
-	VMOVUPS    32(DX), Y4
+	VMOVUPS    32(CX), Y4
 	VADDPS     Y4, Y1, Y1
-	VMASKMOVPS 64(DX), Y3, Y4
+	VMASKMOVPS 64(CX), Y3, Y4
 	VADDPS     Y4, Y2, Y2
 
 after_colBias_1x3:
-	CMPQ       176(AX), $0x00
+	CMPQ       232(AX), $0x00
 	JE         after_residual_1x3
-	MOVQ       168(AX), DX
-	VMOVUPS    (DX), Y4
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMOVUPS    (CX), Y4
 	VADDPS     Y4, Y0, Y0
-	VMOVUPS    32(DX), Y4
+	VMOVUPS    32(CX), Y4
 	VADDPS     Y4, Y1, Y1
-	VMASKMOVPS 64(DX), Y3, Y4
+	VMASKMOVPS 64(CX), Y3, Y4
 	VADDPS     Y4, Y2, Y2
-	ADDQ       CX, DX
+	ADDQ       DX, CX
 
 after_residual_1x3:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_1x3
-	VBROADCASTSS 196(AX), Y4
-	VBROADCASTSS 200(AX), Y5
+	VBROADCASTSS 252(AX), Y4
+	VBROADCASTSS 256(AX), Y5
 	VMAXPS       Y0, Y4, Y0
 	VMINPS       Y0, Y5, Y0
 	VMAXPS       Y1, Y4, Y1
@@ -1174,11 +1200,13 @@ after_residual_1x3:
 	VMINPS       Y2, Y5, Y2
 
 after_clamp_1x3:
-	MOVQ       48(AX), AX
-	VMOVUPS    Y0, (AX)
-	VMOVUPS    Y1, 32(AX)
-	VMASKMOVPS Y2, Y3, 64(AX)
-	ADDQ       CX, AX
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMOVUPS    Y0, (CX)
+	VMOVUPS    Y1, 32(CX)
+	VMASKMOVPS Y2, Y3, 64(CX)
+	ADDQ       AX, CX
 	VZEROUPPER
 	RET
 
@@ -1186,7 +1214,7 @@ narrower_1x3:
 	CMPQ    96(AX), $0x08
 	JLE     narrower_1x2
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -1206,8 +1234,8 @@ prefetch_1x2:
 	MOVQ       72(AX), DX
 	SHLQ       $0x02, DX
 	MOVQ       24(AX), DX
-	MOVQ       208(AX), BX
-	MOVQ       232(AX), SI
+	MOVQ       264(AX), BX
+	MOVQ       288(AX), SI
 	SHLQ       $0x02, SI
 	MOVQ       104(AX), DI
 
@@ -1215,7 +1243,7 @@ line_1x2:
 	MOVQ       BX, R8
 	PREFETCHT1 (R8)
 	ADDQ       SI, R8
-	MOVQ       240(AX), R8
+	MOVQ       296(AX), R8
 	SHLQ       $0x02, R8
 	ADDQ       R8, BX
 	MOVQ       $0x00000010, R8
@@ -1239,65 +1267,69 @@ step_1x2:
 	VMOVQ        CX, X2
 	VPBROADCASTD X2, Y2
 	VPCMPGTD     laneNumbers<>+0(SB), Y2, Y2
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_1x2
-	MOVQ         48(AX), DX
-	VMOVUPS      (DX), Y3
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Y3
 	VADDPS       Y3, Y0, Y0
-	VMASKMOVPS   32(DX), Y2, Y3
+	VMASKMOVPS   32(CX), Y2, Y3
 	VADDPS       Y3, Y1, Y1
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_1x2:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_1x2
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Y3
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y3
 	VADDPS       Y3, Y0, Y0
 	VADDPS       Y3, Y1, Y1
 
 after_rowBias_1x2:
-	CMPQ       152(AX), $0x00
+	CMPQ       208(AX), $0x00
 	JE         after_colBias_1x2
-	MOVQ       144(AX), DX
-	VMOVUPS    (DX), Y3
+	MOVQ       200(AX), CX
+	VMOVUPS    (CX), Y3
 	VADDPS     Y3, Y0, Y0
-	VMASKMOVPS 32(DX), Y2, Y3
+	VMASKMOVPS 32(CX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
 
 after_colBias_1x2:
-	CMPQ       176(AX), $0x00
+	CMPQ       232(AX), $0x00
 	JE         after_residual_1x2
-	MOVQ       168(AX), DX
-	VMOVUPS    (DX), Y3
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMOVUPS    (CX), Y3
 	VADDPS     Y3, Y0, Y0
-	VMASKMOVPS 32(DX), Y2, Y3
+	VMASKMOVPS 32(CX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
-	ADDQ       CX, DX
+	ADDQ       DX, CX
 
 after_residual_1x2:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_1x2
-	VBROADCASTSS 196(AX), Y3
-	VBROADCASTSS 200(AX), Y4
+	VBROADCASTSS 252(AX), Y3
+	VBROADCASTSS 256(AX), Y4
 	VMAXPS       Y0, Y3, Y0
 	VMINPS       Y0, Y4, Y0
 	VMAXPS       Y1, Y3, Y1
 	VMINPS       Y1, Y4, Y1
 
 after_clamp_1x2:
-	MOVQ       48(AX), AX
-	VMOVUPS    Y0, (AX)
-	VMASKMOVPS Y1, Y2, 32(AX)
-	ADDQ       CX, AX
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y2, 32(CX)
+	ADDQ       AX, CX
 	VZEROUPPER
 	RET
 
 narrower_1x2:
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -1316,8 +1348,8 @@ prefetch_1x1:
 	MOVQ       72(AX), DX
 	SHLQ       $0x02, DX
 	MOVQ       24(AX), DX
-	MOVQ       208(AX), BX
-	MOVQ       232(AX), SI
+	MOVQ       264(AX), BX
+	MOVQ       288(AX), SI
 	SHLQ       $0x02, SI
 	MOVQ       104(AX), DI
 
@@ -1325,7 +1357,7 @@ line_1x1:
 	MOVQ       BX, R8
 	PREFETCHT1 (R8)
 	ADDQ       SI, R8
-	MOVQ       240(AX), R8
+	MOVQ       296(AX), R8
 	SHLQ       $0x02, R8
 	ADDQ       R8, BX
 	MOVQ       $0x00000010, R8
@@ -1346,49 +1378,1998 @@ step_1x1:
 	VMOVQ        CX, X1
 	VPBROADCASTD X1, Y1
 	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_1x1
-	MOVQ         48(AX), DX
-	VMASKMOVPS   (DX), Y1, Y2
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMASKMOVPS   (CX), Y1, Y2
 	VADDPS       Y2, Y0, Y0
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_1x1:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_1x1
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Y2
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y2
 	VADDPS       Y2, Y0, Y0
 
 after_rowBias_1x1:
-	CMPQ       152(AX), $0x00
+	CMPQ       208(AX), $0x00
 	JE         after_colBias_1x1
-	MOVQ       144(AX), DX
-	VMASKMOVPS (DX), Y1, Y2
+	MOVQ       200(AX), CX
+	VMASKMOVPS (CX), Y1, Y2
 	VADDPS     Y2, Y0, Y0
 
 after_colBias_1x1:
-	CMPQ       176(AX), $0x00
+	CMPQ       232(AX), $0x00
 	JE         after_residual_1x1
-	MOVQ       168(AX), DX
-	VMASKMOVPS (DX), Y1, Y2
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMASKMOVPS (CX), Y1, Y2
 	VADDPS     Y2, Y0, Y0
-	ADDQ       CX, DX
+	ADDQ       DX, CX
 
 after_residual_1x1:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_1x1
-	VBROADCASTSS 196(AX), Y2
-	VBROADCASTSS 200(AX), Y3
+	VBROADCASTSS 252(AX), Y2
+	VBROADCASTSS 256(AX), Y3
 	VMAXPS       Y0, Y2, Y0
 	VMINPS       Y0, Y3, Y0
 
 after_clamp_1x1:
-	MOVQ       48(AX), AX
-	VMASKMOVPS Y0, Y1, (AX)
-	ADDQ       CX, AX
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMASKMOVPS Y0, Y1, (CX)
+	ADDQ       AX, CX
+	VZEROUPPER
+	RET
+
+// func integerTileAVX2(args *tile)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·integerTileAVX2(SB), NOSPLIT, $0-8
+	MOVQ    args+0(FP), AX
+	CMPQ    88(AX), $0x04
+	JL      below_4_rows
+	CMPQ    96(AX), $0x10
+	JLE     narrower_4x3
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_4x3:
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_4x3
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	VXORPS     Y10, Y10, Y10
+	VXORPS     Y11, Y11, Y11
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	LEAQ       (DX)(DX*2), BX
+	MOVQ       24(AX), SI
+	MOVQ       264(AX), DI
+	MOVQ       288(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
+
+line_4x3:
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       296(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
+
+pairs_4x3:
+	VMOVUPS      32(SI), Y12
+	VMOVUPS      64(SI), Y13
+	VBROADCASTSS (CX), Y14
+	VPMADDWD     (SI), Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y1, Y1
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y2, Y2
+	VBROADCASTSS (CX)(DX*1), Y14
+	VPMADDWD     (SI), Y14, Y15
+	VPADDD       Y15, Y3, Y3
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (CX)(DX*2), Y14
+	VPMADDWD     (SI), Y14, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y7, Y7
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y8, Y8
+	VBROADCASTSS (CX)(BX*1), Y14
+	VPMADDWD     (SI), Y14, Y15
+	VPADDD       Y15, Y9, Y9
+	VPMADDWD     Y12, Y14, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDWD     Y13, Y14, Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         $0x04, CX
+	ADDQ         $0x00000060, SI
+	DECQ         R10
+	JNZ          pairs_4x3
+	SUBQ         $0x10, R9
+	JG           line_4x3
+	MOVQ         96(AX), CX
+	SUBQ         $0x00000010, CX
+	VMOVQ        CX, X12
+	VPBROADCASTD X12, Y12
+	VPCMPGTD     laneNumbers<>+0(SB), Y12, Y12
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_4x3
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Y13
+	VPADDD       Y13, Y0, Y0
+	VMOVUPS      32(CX), Y13
+	VPADDD       Y13, Y1, Y1
+	VMASKMOVPS   64(CX), Y12, Y13
+	VPADDD       Y13, Y2, Y2
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y13
+	VPADDD       Y13, Y3, Y3
+	VMOVUPS      32(CX), Y13
+	VPADDD       Y13, Y4, Y4
+	VMASKMOVPS   64(CX), Y12, Y13
+	VPADDD       Y13, Y5, Y5
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y13
+	VPADDD       Y13, Y6, Y6
+	VMOVUPS      32(CX), Y13
+	VPADDD       Y13, Y7, Y7
+	VMASKMOVPS   64(CX), Y12, Y13
+	VPADDD       Y13, Y8, Y8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y13
+	VPADDD       Y13, Y9, Y9
+	VMOVUPS      32(CX), Y13
+	VPADDD       Y13, Y10, Y10
+	VMASKMOVPS   64(CX), Y12, Y13
+	VPADDD       Y13, Y11, Y11
+	ADDQ         DX, CX
+
+after_accumulate_4x3:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_4x3
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_4x3
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Y13
+	VPADDD       Y13, Y0, Y0
+	VPADDD       Y13, Y1, Y1
+	VPADDD       Y13, Y2, Y2
+	VBROADCASTSS 4(CX), Y13
+	VPADDD       Y13, Y3, Y3
+	VPADDD       Y13, Y4, Y4
+	VPADDD       Y13, Y5, Y5
+	VBROADCASTSS 8(CX), Y13
+	VPADDD       Y13, Y6, Y6
+	VPADDD       Y13, Y7, Y7
+	VPADDD       Y13, Y8, Y8
+	VBROADCASTSS 12(CX), Y13
+	VPADDD       Y13, Y9, Y9
+	VPADDD       Y13, Y10, Y10
+	VPADDD       Y13, Y11, Y11
+	JMP          offsets_done_4x3
+
+after_offsets_by_row_4x3:
+	MOVQ       128(AX), CX
+	VMOVUPS    (CX), Y13
+	VPADDD     Y13, Y0, Y0
+	VPADDD     Y13, Y3, Y3
+	VPADDD     Y13, Y6, Y6
+	VPADDD     Y13, Y9, Y9
+	VMOVUPS    32(CX), Y13
+	VPADDD     Y13, Y1, Y1
+	VPADDD     Y13, Y4, Y4
+	VPADDD     Y13, Y7, Y7
+	VPADDD     Y13, Y10, Y10
+	VMASKMOVPS 64(CX), Y12, Y13
+	VPADDD     Y13, Y2, Y2
+	VPADDD     Y13, Y5, Y5
+	VPADDD     Y13, Y8, Y8
+	VPADDD     Y13, Y11, Y11
+
+offsets_done_4x3:
+after_offsets_4x3:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_4x3
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VCVTDQ2PS    Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VCVTDQ2PS    Y8, Y8
+	VCVTDQ2PS    Y9, Y9
+	VCVTDQ2PS    Y10, Y10
+	VCVTDQ2PS    Y11, Y11
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_4x3
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Y13
+	VMULPS       Y13, Y0, Y0
+	VMULPS       Y13, Y1, Y1
+	VMULPS       Y13, Y2, Y2
+	VBROADCASTSS 4(CX), Y13
+	VMULPS       Y13, Y3, Y3
+	VMULPS       Y13, Y4, Y4
+	VMULPS       Y13, Y5, Y5
+	VBROADCASTSS 8(CX), Y13
+	VMULPS       Y13, Y6, Y6
+	VMULPS       Y13, Y7, Y7
+	VMULPS       Y13, Y8, Y8
+	VBROADCASTSS 12(CX), Y13
+	VMULPS       Y13, Y9, Y9
+	VMULPS       Y13, Y10, Y10
+	VMULPS       Y13, Y11, Y11
+	JMP          scales_done_4x3
+
+after_scales_by_row_4x3:
+	MOVQ       152(AX), CX
+	VMOVUPS    (CX), Y13
+	VMULPS     Y13, Y0, Y0
+	VMULPS     Y13, Y3, Y3
+	VMULPS     Y13, Y6, Y6
+	VMULPS     Y13, Y9, Y9
+	VMOVUPS    32(CX), Y13
+	VMULPS     Y13, Y1, Y1
+	VMULPS     Y13, Y4, Y4
+	VMULPS     Y13, Y7, Y7
+	VMULPS     Y13, Y10, Y10
+	VMASKMOVPS 64(CX), Y12, Y13
+	VMULPS     Y13, Y2, Y2
+	VMULPS     Y13, Y5, Y5
+	VMULPS     Y13, Y8, Y8
+	VMULPS     Y13, Y11, Y11
+
+scales_done_4x3:
+after_scales_4x3:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_4x3
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y13
+	VADDPS       Y13, Y0, Y0
+	VADDPS       Y13, Y1, Y1
+	VADDPS       Y13, Y2, Y2
+	VBROADCASTSS 4(CX), Y13
+	VADDPS       Y13, Y3, Y3
+	VADDPS       Y13, Y4, Y4
+	VADDPS       Y13, Y5, Y5
+	VBROADCASTSS 8(CX), Y13
+	VADDPS       Y13, Y6, Y6
+	VADDPS       Y13, Y7, Y7
+	VADDPS       Y13, Y8, Y8
+	VBROADCASTSS 12(CX), Y13
+	VADDPS       Y13, Y9, Y9
+	VADDPS       Y13, Y10, Y10
+	VADDPS       Y13, Y11, Y11
+
+after_rowBias_4x3:
+	CMPQ       208(AX), $0x00
+	JE         after_colBias_4x3
+	MOVQ       200(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y0, Y0
+	VADDPS     Y13, Y3, Y3
+	VADDPS     Y13, Y6, Y6
+	VADDPS     Y13, Y9, Y9
+	VMOVUPS    32(CX), Y13
+	VADDPS     Y13, Y1, Y1
+	VADDPS     Y13, Y4, Y4
+	VADDPS     Y13, Y7, Y7
+	VADDPS     Y13, Y10, Y10
+	VMASKMOVPS 64(CX), Y12, Y13
+	VADDPS     Y13, Y2, Y2
+	VADDPS     Y13, Y5, Y5
+	VADDPS     Y13, Y8, Y8
+	VADDPS     Y13, Y11, Y11
+
+after_colBias_4x3:
+	CMPQ       232(AX), $0x00
+	JE         after_residual_4x3
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y0, Y0
+	VMOVUPS    32(CX), Y13
+	VADDPS     Y13, Y1, Y1
+	VMASKMOVPS 64(CX), Y12, Y13
+	VADDPS     Y13, Y2, Y2
+	ADDQ       DX, CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y3, Y3
+	VMOVUPS    32(CX), Y13
+	VADDPS     Y13, Y4, Y4
+	VMASKMOVPS 64(CX), Y12, Y13
+	VADDPS     Y13, Y5, Y5
+	ADDQ       DX, CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y6, Y6
+	VMOVUPS    32(CX), Y13
+	VADDPS     Y13, Y7, Y7
+	VMASKMOVPS 64(CX), Y12, Y13
+	VADDPS     Y13, Y8, Y8
+	ADDQ       DX, CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y9, Y9
+	VMOVUPS    32(CX), Y13
+	VADDPS     Y13, Y10, Y10
+	VMASKMOVPS 64(CX), Y12, Y13
+	VADDPS     Y13, Y11, Y11
+	ADDQ       DX, CX
+
+after_residual_4x3:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_4x3
+	VBROADCASTSS 252(AX), Y13
+	VBROADCASTSS 256(AX), Y14
+	VMAXPS       Y0, Y13, Y0
+	VMINPS       Y0, Y14, Y0
+	VMAXPS       Y1, Y13, Y1
+	VMINPS       Y1, Y14, Y1
+	VMAXPS       Y2, Y13, Y2
+	VMINPS       Y2, Y14, Y2
+	VMAXPS       Y3, Y13, Y3
+	VMINPS       Y3, Y14, Y3
+	VMAXPS       Y4, Y13, Y4
+	VMINPS       Y4, Y14, Y4
+	VMAXPS       Y5, Y13, Y5
+	VMINPS       Y5, Y14, Y5
+	VMAXPS       Y6, Y13, Y6
+	VMINPS       Y6, Y14, Y6
+	VMAXPS       Y7, Y13, Y7
+	VMINPS       Y7, Y14, Y7
+	VMAXPS       Y8, Y13, Y8
+	VMINPS       Y8, Y14, Y8
+	VMAXPS       Y9, Y13, Y9
+	VMINPS       Y9, Y14, Y9
+	VMAXPS       Y10, Y13, Y10
+	VMINPS       Y10, Y14, Y10
+	VMAXPS       Y11, Y13, Y11
+	VMINPS       Y11, Y14, Y11
+
+after_clamp_4x3:
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMOVUPS    Y0, (CX)
+	VMOVUPS    Y1, 32(CX)
+	VMASKMOVPS Y2, Y12, 64(CX)
+	ADDQ       AX, CX
+	VMOVUPS    Y3, (CX)
+	VMOVUPS    Y4, 32(CX)
+	VMASKMOVPS Y5, Y12, 64(CX)
+	ADDQ       AX, CX
+	VMOVUPS    Y6, (CX)
+	VMOVUPS    Y7, 32(CX)
+	VMASKMOVPS Y8, Y12, 64(CX)
+	ADDQ       AX, CX
+	VMOVUPS    Y9, (CX)
+	VMOVUPS    Y10, 32(CX)
+	VMASKMOVPS Y11, Y12, 64(CX)
+	ADDQ       AX, CX
+	VZEROUPPER
+	RET
+
+narrower_4x3:
+	CMPQ    96(AX), $0x08
+	JLE     narrower_4x2
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_4x2:
+	PREFETCHT1 (CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_4x2
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	LEAQ       (DX)(DX*2), BX
+	MOVQ       24(AX), SI
+	MOVQ       264(AX), DI
+	MOVQ       288(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
+
+line_4x2:
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       296(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
+
+pairs_4x2:
+	VMOVUPS      32(SI), Y8
+	VBROADCASTSS (CX), Y9
+	VPMADDWD     (SI), Y9, Y10
+	VPADDD       Y10, Y0, Y0
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y9
+	VPMADDWD     (SI), Y9, Y10
+	VPADDD       Y10, Y2, Y2
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y9
+	VPMADDWD     (SI), Y9, Y10
+	VPADDD       Y10, Y4, Y4
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VBROADCASTSS (CX)(BX*1), Y9
+	VPMADDWD     (SI), Y9, Y10
+	VPADDD       Y10, Y6, Y6
+	VPMADDWD     Y8, Y9, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         $0x04, CX
+	ADDQ         $0x00000060, SI
+	DECQ         R10
+	JNZ          pairs_4x2
+	SUBQ         $0x10, R9
+	JG           line_4x2
+	MOVQ         96(AX), CX
+	SUBQ         $0x00000008, CX
+	VMOVQ        CX, X8
+	VPBROADCASTD X8, Y8
+	VPCMPGTD     laneNumbers<>+0(SB), Y8, Y8
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_4x2
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Y9
+	VPADDD       Y9, Y0, Y0
+	VMASKMOVPS   32(CX), Y8, Y9
+	VPADDD       Y9, Y1, Y1
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y9
+	VPADDD       Y9, Y2, Y2
+	VMASKMOVPS   32(CX), Y8, Y9
+	VPADDD       Y9, Y3, Y3
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y9
+	VPADDD       Y9, Y4, Y4
+	VMASKMOVPS   32(CX), Y8, Y9
+	VPADDD       Y9, Y5, Y5
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y9
+	VPADDD       Y9, Y6, Y6
+	VMASKMOVPS   32(CX), Y8, Y9
+	VPADDD       Y9, Y7, Y7
+	ADDQ         DX, CX
+
+after_accumulate_4x2:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_4x2
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_4x2
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Y9
+	VPADDD       Y9, Y0, Y0
+	VPADDD       Y9, Y1, Y1
+	VBROADCASTSS 4(CX), Y9
+	VPADDD       Y9, Y2, Y2
+	VPADDD       Y9, Y3, Y3
+	VBROADCASTSS 8(CX), Y9
+	VPADDD       Y9, Y4, Y4
+	VPADDD       Y9, Y5, Y5
+	VBROADCASTSS 12(CX), Y9
+	VPADDD       Y9, Y6, Y6
+	VPADDD       Y9, Y7, Y7
+	JMP          offsets_done_4x2
+
+after_offsets_by_row_4x2:
+	MOVQ       128(AX), CX
+	VMOVUPS    (CX), Y9
+	VPADDD     Y9, Y0, Y0
+	VPADDD     Y9, Y2, Y2
+	VPADDD     Y9, Y4, Y4
+	VPADDD     Y9, Y6, Y6
+	VMASKMOVPS 32(CX), Y8, Y9
+	VPADDD     Y9, Y1, Y1
+	VPADDD     Y9, Y3, Y3
+	VPADDD     Y9, Y5, Y5
+	VPADDD     Y9, Y7, Y7
+
+offsets_done_4x2:
+after_offsets_4x2:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_4x2
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VCVTDQ2PS    Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_4x2
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Y9
+	VMULPS       Y9, Y0, Y0
+	VMULPS       Y9, Y1, Y1
+	VBROADCASTSS 4(CX), Y9
+	VMULPS       Y9, Y2, Y2
+	VMULPS       Y9, Y3, Y3
+	VBROADCASTSS 8(CX), Y9
+	VMULPS       Y9, Y4, Y4
+	VMULPS       Y9, Y5, Y5
+	VBROADCASTSS 12(CX), Y9
+	VMULPS       Y9, Y6, Y6
+	VMULPS       Y9, Y7, Y7
+	JMP          scales_done_4x2
+
+after_scales_by_row_4x2:
+	MOVQ       152(AX), CX
+	VMOVUPS    (CX), Y9
+	VMULPS     Y9, Y0, Y0
+	VMULPS     Y9, Y2, Y2
+	VMULPS     Y9, Y4, Y4
+	VMULPS     Y9, Y6, Y6
+	VMASKMOVPS 32(CX), Y8, Y9
+	VMULPS     Y9, Y1, Y1
+	VMULPS     Y9, Y3, Y3
+	VMULPS     Y9, Y5, Y5
+	VMULPS     Y9, Y7, Y7
+
+scales_done_4x2:
+after_scales_4x2:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_4x2
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y9
+	VADDPS       Y9, Y0, Y0
+	VADDPS       Y9, Y1, Y1
+	VBROADCASTSS 4(CX), Y9
+	VADDPS       Y9, Y2, Y2
+	VADDPS       Y9, Y3, Y3
+	VBROADCASTSS 8(CX), Y9
+	VADDPS       Y9, Y4, Y4
+	VADDPS       Y9, Y5, Y5
+	VBROADCASTSS 12(CX), Y9
+	VADDPS       Y9, Y6, Y6
+	VADDPS       Y9, Y7, Y7
+
+after_rowBias_4x2:
+	CMPQ       208(AX), $0x00
+	JE         after_colBias_4x2
+	MOVQ       200(AX), CX
+	VMOVUPS    (CX), Y9
+	VADDPS     Y9, Y0, Y0
+	VADDPS     Y9, Y2, Y2
+	VADDPS     Y9, Y4, Y4
+	VADDPS     Y9, Y6, Y6
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y1, Y1
+	VADDPS     Y9, Y3, Y3
+	VADDPS     Y9, Y5, Y5
+	VADDPS     Y9, Y7, Y7
+
+after_colBias_4x2:
+	CMPQ       232(AX), $0x00
+	JE         after_residual_4x2
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMOVUPS    (CX), Y9
+	VADDPS     Y9, Y0, Y0
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y1, Y1
+	ADDQ       DX, CX
+	VMOVUPS    (CX), Y9
+	VADDPS     Y9, Y2, Y2
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y3, Y3
+	ADDQ       DX, CX
+	VMOVUPS    (CX), Y9
+	VADDPS     Y9, Y4, Y4
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y5, Y5
+	ADDQ       DX, CX
+	VMOVUPS    (CX), Y9
+	VADDPS     Y9, Y6, Y6
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y7, Y7
+	ADDQ       DX, CX
+
+after_residual_4x2:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_4x2
+	VBROADCASTSS 252(AX), Y9
+	VBROADCASTSS 256(AX), Y10
+	VMAXPS       Y0, Y9, Y0
+	VMINPS       Y0, Y10, Y0
+	VMAXPS       Y1, Y9, Y1
+	VMINPS       Y1, Y10, Y1
+	VMAXPS       Y2, Y9, Y2
+	VMINPS       Y2, Y10, Y2
+	VMAXPS       Y3, Y9, Y3
+	VMINPS       Y3, Y10, Y3
+	VMAXPS       Y4, Y9, Y4
+	VMINPS       Y4, Y10, Y4
+	VMAXPS       Y5, Y9, Y5
+	VMINPS       Y5, Y10, Y5
+	VMAXPS       Y6, Y9, Y6
+	VMINPS       Y6, Y10, Y6
+	VMAXPS       Y7, Y9, Y7
+	VMINPS       Y7, Y10, Y7
+
+after_clamp_4x2:
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y8, 32(CX)
+	ADDQ       AX, CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y8, 32(CX)
+	ADDQ       AX, CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y8, 32(CX)
+	ADDQ       AX, CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y8, 32(CX)
+	ADDQ       AX, CX
+	VZEROUPPER
+	RET
+
+narrower_4x2:
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_4x1:
+	PREFETCHT1 (CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_4x1
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	LEAQ       (DX)(DX*2), BX
+	MOVQ       24(AX), SI
+	MOVQ       264(AX), DI
+	MOVQ       288(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
+
+line_4x1:
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       296(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
+
+pairs_4x1:
+	VBROADCASTSS (CX), Y4
+	VPMADDWD     (SI), Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y4
+	VPMADDWD     (SI), Y4, Y4
+	VPADDD       Y4, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y4
+	VPMADDWD     (SI), Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VBROADCASTSS (CX)(BX*1), Y4
+	VPMADDWD     (SI), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         $0x04, CX
+	ADDQ         $0x00000060, SI
+	DECQ         R10
+	JNZ          pairs_4x1
+	SUBQ         $0x10, R9
+	JG           line_4x1
+	MOVQ         96(AX), CX
+	VMOVQ        CX, X4
+	VPBROADCASTD X4, Y4
+	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_4x1
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMASKMOVPS   (CX), Y4, Y5
+	VPADDD       Y5, Y0, Y0
+	ADDQ         DX, CX
+	VMASKMOVPS   (CX), Y4, Y5
+	VPADDD       Y5, Y1, Y1
+	ADDQ         DX, CX
+	VMASKMOVPS   (CX), Y4, Y5
+	VPADDD       Y5, Y2, Y2
+	ADDQ         DX, CX
+	VMASKMOVPS   (CX), Y4, Y5
+	VPADDD       Y5, Y3, Y3
+	ADDQ         DX, CX
+
+after_accumulate_4x1:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_4x1
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_4x1
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS 4(CX), Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS 8(CX), Y5
+	VPADDD       Y5, Y2, Y2
+	VBROADCASTSS 12(CX), Y5
+	VPADDD       Y5, Y3, Y3
+	JMP          offsets_done_4x1
+
+after_offsets_by_row_4x1:
+	MOVQ       128(AX), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VPADDD     Y5, Y0, Y0
+	VPADDD     Y5, Y1, Y1
+	VPADDD     Y5, Y2, Y2
+	VPADDD     Y5, Y3, Y3
+
+offsets_done_4x1:
+after_offsets_4x1:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_4x1
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_4x1
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Y5
+	VMULPS       Y5, Y0, Y0
+	VBROADCASTSS 4(CX), Y5
+	VMULPS       Y5, Y1, Y1
+	VBROADCASTSS 8(CX), Y5
+	VMULPS       Y5, Y2, Y2
+	VBROADCASTSS 12(CX), Y5
+	VMULPS       Y5, Y3, Y3
+	JMP          scales_done_4x1
+
+after_scales_by_row_4x1:
+	MOVQ       152(AX), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VMULPS     Y5, Y0, Y0
+	VMULPS     Y5, Y1, Y1
+	VMULPS     Y5, Y2, Y2
+	VMULPS     Y5, Y3, Y3
+
+scales_done_4x1:
+after_scales_4x1:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_4x1
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y5
+	VADDPS       Y5, Y0, Y0
+	VBROADCASTSS 4(CX), Y5
+	VADDPS       Y5, Y1, Y1
+	VBROADCASTSS 8(CX), Y5
+	VADDPS       Y5, Y2, Y2
+	VBROADCASTSS 12(CX), Y5
+	VADDPS       Y5, Y3, Y3
+
+after_rowBias_4x1:
+	CMPQ       208(AX), $0x00
+	JE         after_colBias_4x1
+	MOVQ       200(AX), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y0, Y0
+	VADDPS     Y5, Y1, Y1
+	VADDPS     Y5, Y2, Y2
+	VADDPS     Y5, Y3, Y3
+
+after_colBias_4x1:
+	CMPQ       232(AX), $0x00
+	JE         after_residual_4x1
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y0, Y0
+	ADDQ       DX, CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y1, Y1
+	ADDQ       DX, CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y2, Y2
+	ADDQ       DX, CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y3, Y3
+	ADDQ       DX, CX
+
+after_residual_4x1:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_4x1
+	VBROADCASTSS 252(AX), Y5
+	VBROADCASTSS 256(AX), Y6
+	VMAXPS       Y0, Y5, Y0
+	VMINPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y5, Y1
+	VMINPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y5, Y2
+	VMINPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y5, Y3
+	VMINPS       Y3, Y6, Y3
+
+after_clamp_4x1:
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMASKMOVPS Y0, Y4, (CX)
+	ADDQ       AX, CX
+	VMASKMOVPS Y1, Y4, (CX)
+	ADDQ       AX, CX
+	VMASKMOVPS Y2, Y4, (CX)
+	ADDQ       AX, CX
+	VMASKMOVPS Y3, Y4, (CX)
+	ADDQ       AX, CX
+	VZEROUPPER
+	RET
+
+below_4_rows:
+	CMPQ    88(AX), $0x02
+	JL      below_2_rows
+	CMPQ    96(AX), $0x10
+	JLE     narrower_2x3
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_2x3:
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_2x3
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	MOVQ       24(AX), BX
+	MOVQ       264(AX), SI
+	MOVQ       288(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
+
+line_2x3:
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
+
+pairs_2x3:
+	VMOVUPS      32(BX), Y6
+	VMOVUPS      64(BX), Y7
+	VBROADCASTSS (CX), Y8
+	VPMADDWD     (BX), Y8, Y9
+	VPADDD       Y9, Y0, Y0
+	VPMADDWD     Y6, Y8, Y9
+	VPADDD       Y9, Y1, Y1
+	VPMADDWD     Y7, Y8, Y8
+	VPADDD       Y8, Y2, Y2
+	VBROADCASTSS (CX)(DX*1), Y8
+	VPMADDWD     (BX), Y8, Y9
+	VPADDD       Y9, Y3, Y3
+	VPMADDWD     Y6, Y8, Y6
+	VPADDD       Y6, Y4, Y4
+	VPMADDWD     Y7, Y8, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         $0x04, CX
+	ADDQ         $0x00000060, BX
+	DECQ         R9
+	JNZ          pairs_2x3
+	SUBQ         $0x10, R8
+	JG           line_2x3
+	MOVQ         96(AX), CX
+	SUBQ         $0x00000010, CX
+	VMOVQ        CX, X6
+	VPBROADCASTD X6, Y6
+	VPCMPGTD     laneNumbers<>+0(SB), Y6, Y6
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_2x3
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Y7
+	VPADDD       Y7, Y0, Y0
+	VMOVUPS      32(CX), Y7
+	VPADDD       Y7, Y1, Y1
+	VMASKMOVPS   64(CX), Y6, Y7
+	VPADDD       Y7, Y2, Y2
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y7
+	VPADDD       Y7, Y3, Y3
+	VMOVUPS      32(CX), Y7
+	VPADDD       Y7, Y4, Y4
+	VMASKMOVPS   64(CX), Y6, Y7
+	VPADDD       Y7, Y5, Y5
+	ADDQ         DX, CX
+
+after_accumulate_2x3:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_2x3
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_2x3
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Y7
+	VPADDD       Y7, Y0, Y0
+	VPADDD       Y7, Y1, Y1
+	VPADDD       Y7, Y2, Y2
+	VBROADCASTSS 4(CX), Y7
+	VPADDD       Y7, Y3, Y3
+	VPADDD       Y7, Y4, Y4
+	VPADDD       Y7, Y5, Y5
+	JMP          offsets_done_2x3
+
+after_offsets_by_row_2x3:
+	MOVQ       128(AX), CX
+	VMOVUPS    (CX), Y7
+	VPADDD     Y7, Y0, Y0
+	VPADDD     Y7, Y3, Y3
+	VMOVUPS    32(CX), Y7
+	VPADDD     Y7, Y1, Y1
+	VPADDD     Y7, Y4, Y4
+	VMASKMOVPS 64(CX), Y6, Y7
+	VPADDD     Y7, Y2, Y2
+	VPADDD     Y7, Y5, Y5
+
+offsets_done_2x3:
+after_offsets_2x3:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_2x3
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_2x3
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Y7
+	VMULPS       Y7, Y0, Y0
+	VMULPS       Y7, Y1, Y1
+	VMULPS       Y7, Y2, Y2
+	VBROADCASTSS 4(CX), Y7
+	VMULPS       Y7, Y3, Y3
+	VMULPS       Y7, Y4, Y4
+	VMULPS       Y7, Y5, Y5
+	JMP          scales_done_2x3
+
+after_scales_by_row_2x3:
+	MOVQ       152(AX), CX
+	VMOVUPS    (CX), Y7
+	VMULPS     Y7, Y0, Y0
+	VMULPS     Y7, Y3, Y3
+	VMOVUPS    32(CX), Y7
+	VMULPS     Y7, Y1, Y1
+	VMULPS     Y7, Y4, Y4
+	VMASKMOVPS 64(CX), Y6, Y7
+	VMULPS     Y7, Y2, Y2
+	VMULPS     Y7, Y5, Y5
+
+scales_done_2x3:
+after_scales_2x3:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_2x3
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y7
+	VADDPS       Y7, Y0, Y0
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y7, Y2, Y2
+	VBROADCASTSS 4(CX), Y7
+	VADDPS       Y7, Y3, Y3
+	VADDPS       Y7, Y4, Y4
+	VADDPS       Y7, Y5, Y5
+
+after_rowBias_2x3:
+	CMPQ       208(AX), $0x00
+	JE         after_colBias_2x3
+	MOVQ       200(AX), CX
+	VMOVUPS    (CX), Y7
+	VADDPS     Y7, Y0, Y0
+	VADDPS     Y7, Y3, Y3
+	VMOVUPS    32(CX), Y7
+	VADDPS     Y7, Y1, Y1
+	VADDPS     Y7, Y4, Y4
+	VMASKMOVPS 64(CX), Y6, Y7
+	VADDPS     Y7, Y2, Y2
+	VADDPS     Y7, Y5, Y5
+
+after_colBias_2x3:
+	CMPQ       232(AX), $0x00
+	JE         after_residual_2x3
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMOVUPS    (CX), Y7
+	VADDPS     Y7, Y0, Y0
+	VMOVUPS    32(CX), Y7
+	VADDPS     Y7, Y1, Y1
+	VMASKMOVPS 64(CX), Y6, Y7
+	VADDPS     Y7, Y2, Y2
+	ADDQ       DX, CX
+	VMOVUPS    (CX), Y7
+	VADDPS     Y7, Y3, Y3
+	VMOVUPS    32(CX), Y7
+	VADDPS     Y7, Y4, Y4
+	VMASKMOVPS 64(CX), Y6, Y7
+	VADDPS     Y7, Y5, Y5
+	ADDQ       DX, CX
+
+after_residual_2x3:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_2x3
+	VBROADCASTSS 252(AX), Y7
+	VBROADCASTSS 256(AX), Y8
+	VMAXPS       Y0, Y7, Y0
+	VMINPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y7, Y1
+	VMINPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y7, Y2
+	VMINPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y7, Y3
+	VMINPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y7, Y4
+	VMINPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y7, Y5
+	VMINPS       Y5, Y8, Y5
+
+after_clamp_2x3:
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMOVUPS    Y0, (CX)
+	VMOVUPS    Y1, 32(CX)
+	VMASKMOVPS Y2, Y6, 64(CX)
+	ADDQ       AX, CX
+	VMOVUPS    Y3, (CX)
+	VMOVUPS    Y4, 32(CX)
+	VMASKMOVPS Y5, Y6, 64(CX)
+	ADDQ       AX, CX
+	VZEROUPPER
+	RET
+
+narrower_2x3:
+	CMPQ    96(AX), $0x08
+	JLE     narrower_2x2
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_2x2:
+	PREFETCHT1 (CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_2x2
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	MOVQ       24(AX), BX
+	MOVQ       264(AX), SI
+	MOVQ       288(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
+
+line_2x2:
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
+
+pairs_2x2:
+	VMOVUPS      32(BX), Y4
+	VBROADCASTSS (CX), Y5
+	VPMADDWD     (BX), Y5, Y6
+	VPADDD       Y6, Y0, Y0
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y5
+	VPMADDWD     (BX), Y5, Y6
+	VPADDD       Y6, Y2, Y2
+	VPMADDWD     Y4, Y5, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         $0x04, CX
+	ADDQ         $0x00000060, BX
+	DECQ         R9
+	JNZ          pairs_2x2
+	SUBQ         $0x10, R8
+	JG           line_2x2
+	MOVQ         96(AX), CX
+	SUBQ         $0x00000008, CX
+	VMOVQ        CX, X4
+	VPBROADCASTD X4, Y4
+	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_2x2
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Y5
+	VPADDD       Y5, Y0, Y0
+	VMASKMOVPS   32(CX), Y4, Y5
+	VPADDD       Y5, Y1, Y1
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y5
+	VPADDD       Y5, Y2, Y2
+	VMASKMOVPS   32(CX), Y4, Y5
+	VPADDD       Y5, Y3, Y3
+	ADDQ         DX, CX
+
+after_accumulate_2x2:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_2x2
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_2x2
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Y5
+	VPADDD       Y5, Y0, Y0
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS 4(CX), Y5
+	VPADDD       Y5, Y2, Y2
+	VPADDD       Y5, Y3, Y3
+	JMP          offsets_done_2x2
+
+after_offsets_by_row_2x2:
+	MOVQ       128(AX), CX
+	VMOVUPS    (CX), Y5
+	VPADDD     Y5, Y0, Y0
+	VPADDD     Y5, Y2, Y2
+	VMASKMOVPS 32(CX), Y4, Y5
+	VPADDD     Y5, Y1, Y1
+	VPADDD     Y5, Y3, Y3
+
+offsets_done_2x2:
+after_offsets_2x2:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_2x2
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_2x2
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Y5
+	VMULPS       Y5, Y0, Y0
+	VMULPS       Y5, Y1, Y1
+	VBROADCASTSS 4(CX), Y5
+	VMULPS       Y5, Y2, Y2
+	VMULPS       Y5, Y3, Y3
+	JMP          scales_done_2x2
+
+after_scales_by_row_2x2:
+	MOVQ       152(AX), CX
+	VMOVUPS    (CX), Y5
+	VMULPS     Y5, Y0, Y0
+	VMULPS     Y5, Y2, Y2
+	VMASKMOVPS 32(CX), Y4, Y5
+	VMULPS     Y5, Y1, Y1
+	VMULPS     Y5, Y3, Y3
+
+scales_done_2x2:
+after_scales_2x2:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_2x2
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y5
+	VADDPS       Y5, Y0, Y0
+	VADDPS       Y5, Y1, Y1
+	VBROADCASTSS 4(CX), Y5
+	VADDPS       Y5, Y2, Y2
+	VADDPS       Y5, Y3, Y3
+
+after_rowBias_2x2:
+	CMPQ       208(AX), $0x00
+	JE         after_colBias_2x2
+	MOVQ       200(AX), CX
+	VMOVUPS    (CX), Y5
+	VADDPS     Y5, Y0, Y0
+	VADDPS     Y5, Y2, Y2
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPS     Y5, Y1, Y1
+	VADDPS     Y5, Y3, Y3
+
+after_colBias_2x2:
+	CMPQ       232(AX), $0x00
+	JE         after_residual_2x2
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMOVUPS    (CX), Y5
+	VADDPS     Y5, Y0, Y0
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPS     Y5, Y1, Y1
+	ADDQ       DX, CX
+	VMOVUPS    (CX), Y5
+	VADDPS     Y5, Y2, Y2
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPS     Y5, Y3, Y3
+	ADDQ       DX, CX
+
+after_residual_2x2:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_2x2
+	VBROADCASTSS 252(AX), Y5
+	VBROADCASTSS 256(AX), Y6
+	VMAXPS       Y0, Y5, Y0
+	VMINPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y5, Y1
+	VMINPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y5, Y2
+	VMINPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y5, Y3
+	VMINPS       Y3, Y6, Y3
+
+after_clamp_2x2:
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y4, 32(CX)
+	ADDQ       AX, CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y4, 32(CX)
+	ADDQ       AX, CX
+	VZEROUPPER
+	RET
+
+narrower_2x2:
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_2x1:
+	PREFETCHT1 (CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_2x1
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	MOVQ       24(AX), BX
+	MOVQ       264(AX), SI
+	MOVQ       288(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
+
+line_2x1:
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
+
+pairs_2x1:
+	VBROADCASTSS (CX), Y2
+	VPMADDWD     (BX), Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y2
+	VPMADDWD     (BX), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         $0x04, CX
+	ADDQ         $0x00000060, BX
+	DECQ         R9
+	JNZ          pairs_2x1
+	SUBQ         $0x10, R8
+	JG           line_2x1
+	MOVQ         96(AX), CX
+	VMOVQ        CX, X2
+	VPBROADCASTD X2, Y2
+	VPCMPGTD     laneNumbers<>+0(SB), Y2, Y2
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_2x1
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMASKMOVPS   (CX), Y2, Y3
+	VPADDD       Y3, Y0, Y0
+	ADDQ         DX, CX
+	VMASKMOVPS   (CX), Y2, Y3
+	VPADDD       Y3, Y1, Y1
+	ADDQ         DX, CX
+
+after_accumulate_2x1:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_2x1
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_2x1
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Y3
+	VPADDD       Y3, Y0, Y0
+	VBROADCASTSS 4(CX), Y3
+	VPADDD       Y3, Y1, Y1
+	JMP          offsets_done_2x1
+
+after_offsets_by_row_2x1:
+	MOVQ       128(AX), CX
+	VMASKMOVPS (CX), Y2, Y3
+	VPADDD     Y3, Y0, Y0
+	VPADDD     Y3, Y1, Y1
+
+offsets_done_2x1:
+after_offsets_2x1:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_2x1
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_2x1
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Y3
+	VMULPS       Y3, Y0, Y0
+	VBROADCASTSS 4(CX), Y3
+	VMULPS       Y3, Y1, Y1
+	JMP          scales_done_2x1
+
+after_scales_by_row_2x1:
+	MOVQ       152(AX), CX
+	VMASKMOVPS (CX), Y2, Y3
+	VMULPS     Y3, Y0, Y0
+	VMULPS     Y3, Y1, Y1
+
+scales_done_2x1:
+after_scales_2x1:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_2x1
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y3
+	VADDPS       Y3, Y0, Y0
+	VBROADCASTSS 4(CX), Y3
+	VADDPS       Y3, Y1, Y1
+
+after_rowBias_2x1:
+	CMPQ       208(AX), $0x00
+	JE         after_colBias_2x1
+	MOVQ       200(AX), CX
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPS     Y3, Y0, Y0
+	VADDPS     Y3, Y1, Y1
+
+after_colBias_2x1:
+	CMPQ       232(AX), $0x00
+	JE         after_residual_2x1
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPS     Y3, Y0, Y0
+	ADDQ       DX, CX
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPS     Y3, Y1, Y1
+	ADDQ       DX, CX
+
+after_residual_2x1:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_2x1
+	VBROADCASTSS 252(AX), Y3
+	VBROADCASTSS 256(AX), Y4
+	VMAXPS       Y0, Y3, Y0
+	VMINPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y3, Y1
+	VMINPS       Y1, Y4, Y1
+
+after_clamp_2x1:
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMASKMOVPS Y0, Y2, (CX)
+	ADDQ       AX, CX
+	VMASKMOVPS Y1, Y2, (CX)
+	ADDQ       AX, CX
+	VZEROUPPER
+	RET
+
+below_2_rows:
+	CMPQ    96(AX), $0x10
+	JLE     narrower_1x3
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_1x3:
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_1x3
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	MOVQ       24(AX), DX
+	MOVQ       264(AX), BX
+	MOVQ       288(AX), SI
+	SHLQ       $0x02, SI
+	MOVQ       104(AX), DI
+
+line_1x3:
+	MOVQ       BX, R8
+	PREFETCHT1 (R8)
+	ADDQ       SI, R8
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	ADDQ       R8, BX
+	MOVQ       $0x00000010, R8
+	CMPQ       DI, R8
+	CMOVQLT    DI, R8
+
+pairs_1x3:
+	VMOVUPS      32(DX), Y3
+	VMOVUPS      64(DX), Y4
+	VBROADCASTSS (CX), Y5
+	VPMADDWD     (DX), Y5, Y6
+	VPADDD       Y6, Y0, Y0
+	VPMADDWD     Y3, Y5, Y3
+	VPADDD       Y3, Y1, Y1
+	VPMADDWD     Y4, Y5, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         $0x04, CX
+	ADDQ         $0x00000060, DX
+	DECQ         R8
+	JNZ          pairs_1x3
+	SUBQ         $0x10, DI
+	JG           line_1x3
+	MOVQ         96(AX), CX
+	SUBQ         $0x00000010, CX
+	VMOVQ        CX, X3
+	VPBROADCASTD X3, Y3
+	VPCMPGTD     laneNumbers<>+0(SB), Y3, Y3
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_1x3
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Y4
+	VPADDD       Y4, Y0, Y0
+	VMOVUPS      32(CX), Y4
+	VPADDD       Y4, Y1, Y1
+	VMASKMOVPS   64(CX), Y3, Y4
+	VPADDD       Y4, Y2, Y2
+	ADDQ         DX, CX
+
+after_accumulate_1x3:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_1x3
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_1x3
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Y4
+	VPADDD       Y4, Y0, Y0
+	VPADDD       Y4, Y1, Y1
+	VPADDD       Y4, Y2, Y2
+	JMP          offsets_done_1x3
+
+after_offsets_by_row_1x3:
+	MOVQ       128(AX), CX
+	VMOVUPS    (CX), Y4
+	VPADDD     Y4, Y0, Y0
+	VMOVUPS    32(CX), Y4
+	VPADDD     Y4, Y1, Y1
+	VMASKMOVPS 64(CX), Y3, Y4
+	VPADDD     Y4, Y2, Y2
+
+offsets_done_1x3:
+after_offsets_1x3:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_1x3
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_1x3
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Y4
+	VMULPS       Y4, Y0, Y0
+	VMULPS       Y4, Y1, Y1
+	VMULPS       Y4, Y2, Y2
+	JMP          scales_done_1x3
+
+after_scales_by_row_1x3:
+	MOVQ       152(AX), CX
+	VMOVUPS    (CX), Y4
+	VMULPS     Y4, Y0, Y0
+	VMOVUPS    32(CX), Y4
+	VMULPS     Y4, Y1, Y1
+	VMASKMOVPS 64(CX), Y3, Y4
+	VMULPS     Y4, Y2, Y2
+
+scales_done_1x3:
+after_scales_1x3:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_1x3
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y4
+	VADDPS       Y4, Y0, Y0
+	VADDPS       Y4, Y1, Y1
+	VADDPS       Y4, Y2, Y2
+
+after_rowBias_1x3:
+	CMPQ       208(AX), $0x00
+	JE         after_colBias_1x3
+	MOVQ       200(AX), CX
+	VMOVUPS    (CX), Y4
+	VADDPS     Y4, Y0, Y0
+	VMOVUPS    32(CX), Y4
+	VADDPS     Y4, Y1, Y1
+	VMASKMOVPS 64(CX), Y3, Y4
+	VADDPS     Y4, Y2, Y2
+
+after_colBias_1x3:
+	CMPQ       232(AX), $0x00
+	JE         after_residual_1x3
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMOVUPS    (CX), Y4
+	VADDPS     Y4, Y0, Y0
+	VMOVUPS    32(CX), Y4
+	VADDPS     Y4, Y1, Y1
+	VMASKMOVPS 64(CX), Y3, Y4
+	VADDPS     Y4, Y2, Y2
+	ADDQ       DX, CX
+
+after_residual_1x3:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_1x3
+	VBROADCASTSS 252(AX), Y4
+	VBROADCASTSS 256(AX), Y5
+	VMAXPS       Y0, Y4, Y0
+	VMINPS       Y0, Y5, Y0
+	VMAXPS       Y1, Y4, Y1
+	VMINPS       Y1, Y5, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMINPS       Y2, Y5, Y2
+
+after_clamp_1x3:
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMOVUPS    Y0, (CX)
+	VMOVUPS    Y1, 32(CX)
+	VMASKMOVPS Y2, Y3, 64(CX)
+	ADDQ       AX, CX
+	VZEROUPPER
+	RET
+
+narrower_1x3:
+	CMPQ    96(AX), $0x08
+	JLE     narrower_1x2
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_1x2:
+	PREFETCHT1 (CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_1x2
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	MOVQ       24(AX), DX
+	MOVQ       264(AX), BX
+	MOVQ       288(AX), SI
+	SHLQ       $0x02, SI
+	MOVQ       104(AX), DI
+
+line_1x2:
+	MOVQ       BX, R8
+	PREFETCHT1 (R8)
+	ADDQ       SI, R8
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	ADDQ       R8, BX
+	MOVQ       $0x00000010, R8
+	CMPQ       DI, R8
+	CMOVQLT    DI, R8
+
+pairs_1x2:
+	VMOVUPS      32(DX), Y2
+	VBROADCASTSS (CX), Y3
+	VPMADDWD     (DX), Y3, Y4
+	VPADDD       Y4, Y0, Y0
+	VPMADDWD     Y2, Y3, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         $0x04, CX
+	ADDQ         $0x00000060, DX
+	DECQ         R8
+	JNZ          pairs_1x2
+	SUBQ         $0x10, DI
+	JG           line_1x2
+	MOVQ         96(AX), CX
+	SUBQ         $0x00000008, CX
+	VMOVQ        CX, X2
+	VPBROADCASTD X2, Y2
+	VPCMPGTD     laneNumbers<>+0(SB), Y2, Y2
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_1x2
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Y3
+	VPADDD       Y3, Y0, Y0
+	VMASKMOVPS   32(CX), Y2, Y3
+	VPADDD       Y3, Y1, Y1
+	ADDQ         DX, CX
+
+after_accumulate_1x2:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_1x2
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_1x2
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Y3
+	VPADDD       Y3, Y0, Y0
+	VPADDD       Y3, Y1, Y1
+	JMP          offsets_done_1x2
+
+after_offsets_by_row_1x2:
+	MOVQ       128(AX), CX
+	VMOVUPS    (CX), Y3
+	VPADDD     Y3, Y0, Y0
+	VMASKMOVPS 32(CX), Y2, Y3
+	VPADDD     Y3, Y1, Y1
+
+offsets_done_1x2:
+after_offsets_1x2:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_1x2
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_1x2
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Y3
+	VMULPS       Y3, Y0, Y0
+	VMULPS       Y3, Y1, Y1
+	JMP          scales_done_1x2
+
+after_scales_by_row_1x2:
+	MOVQ       152(AX), CX
+	VMOVUPS    (CX), Y3
+	VMULPS     Y3, Y0, Y0
+	VMASKMOVPS 32(CX), Y2, Y3
+	VMULPS     Y3, Y1, Y1
+
+scales_done_1x2:
+after_scales_1x2:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_1x2
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y3
+	VADDPS       Y3, Y0, Y0
+	VADDPS       Y3, Y1, Y1
+
+after_rowBias_1x2:
+	CMPQ       208(AX), $0x00
+	JE         after_colBias_1x2
+	MOVQ       200(AX), CX
+	VMOVUPS    (CX), Y3
+	VADDPS     Y3, Y0, Y0
+	VMASKMOVPS 32(CX), Y2, Y3
+	VADDPS     Y3, Y1, Y1
+
+after_colBias_1x2:
+	CMPQ       232(AX), $0x00
+	JE         after_residual_1x2
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMOVUPS    (CX), Y3
+	VADDPS     Y3, Y0, Y0
+	VMASKMOVPS 32(CX), Y2, Y3
+	VADDPS     Y3, Y1, Y1
+	ADDQ       DX, CX
+
+after_residual_1x2:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_1x2
+	VBROADCASTSS 252(AX), Y3
+	VBROADCASTSS 256(AX), Y4
+	VMAXPS       Y0, Y3, Y0
+	VMINPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y3, Y1
+	VMINPS       Y1, Y4, Y1
+
+after_clamp_1x2:
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y2, 32(CX)
+	ADDQ       AX, CX
+	VZEROUPPER
+	RET
+
+narrower_1x2:
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_1x1:
+	PREFETCHT1 (CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_1x1
+	VXORPS     Y0, Y0, Y0
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	MOVQ       24(AX), DX
+	MOVQ       264(AX), BX
+	MOVQ       288(AX), SI
+	SHLQ       $0x02, SI
+	MOVQ       104(AX), DI
+
+line_1x1:
+	MOVQ       BX, R8
+	PREFETCHT1 (R8)
+	ADDQ       SI, R8
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	ADDQ       R8, BX
+	MOVQ       $0x00000010, R8
+	CMPQ       DI, R8
+	CMOVQLT    DI, R8
+
+pairs_1x1:
+	VBROADCASTSS (CX), Y1
+	VPMADDWD     (DX), Y1, Y1
+	VPADDD       Y1, Y0, Y0
+	ADDQ         $0x04, CX
+	ADDQ         $0x00000060, DX
+	DECQ         R8
+	JNZ          pairs_1x1
+	SUBQ         $0x10, DI
+	JG           line_1x1
+	MOVQ         96(AX), CX
+	VMOVQ        CX, X1
+	VPBROADCASTD X1, Y1
+	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_1x1
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMASKMOVPS   (CX), Y1, Y2
+	VPADDD       Y2, Y0, Y0
+	ADDQ         DX, CX
+
+after_accumulate_1x1:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_1x1
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_1x1
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Y2
+	VPADDD       Y2, Y0, Y0
+	JMP          offsets_done_1x1
+
+after_offsets_by_row_1x1:
+	MOVQ       128(AX), CX
+	VMASKMOVPS (CX), Y1, Y2
+	VPADDD     Y2, Y0, Y0
+
+offsets_done_1x1:
+after_offsets_1x1:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_1x1
+	VCVTDQ2PS    Y0, Y0
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_1x1
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Y2
+	VMULPS       Y2, Y0, Y0
+	JMP          scales_done_1x1
+
+after_scales_by_row_1x1:
+	MOVQ       152(AX), CX
+	VMASKMOVPS (CX), Y1, Y2
+	VMULPS     Y2, Y0, Y0
+
+scales_done_1x1:
+after_scales_1x1:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_1x1
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y2
+	VADDPS       Y2, Y0, Y0
+
+after_rowBias_1x1:
+	CMPQ       208(AX), $0x00
+	JE         after_colBias_1x1
+	MOVQ       200(AX), CX
+	VMASKMOVPS (CX), Y1, Y2
+	VADDPS     Y2, Y0, Y0
+
+after_colBias_1x1:
+	CMPQ       232(AX), $0x00
+	JE         after_residual_1x1
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMASKMOVPS (CX), Y1, Y2
+	VADDPS     Y2, Y0, Y0
+	ADDQ       DX, CX
+
+after_residual_1x1:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_1x1
+	VBROADCASTSS 252(AX), Y2
+	VBROADCASTSS 256(AX), Y3
+	VMAXPS       Y0, Y2, Y0
+	VMINPS       Y0, Y3, Y0
+
+after_clamp_1x1:
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMASKMOVPS Y0, Y1, (CX)
+	ADDQ       AX, CX
 	VZEROUPPER
 	RET
 
@@ -1472,7 +3453,7 @@ TEXT ·floatTileAVX512(SB), NOSPLIT, $0-8
 	CMPQ    96(AX), $0x20
 	JLE     narrower_8x3
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -1520,8 +3501,8 @@ prefetch_8x3:
 	LEAQ       (DX)(DX*2), BX
 	LEAQ       (CX)(DX*4), SI
 	MOVQ       24(AX), DI
-	MOVQ       208(AX), R8
-	MOVQ       232(AX), R9
+	MOVQ       264(AX), R8
+	MOVQ       288(AX), R9
 	SHLQ       $0x02, R9
 	MOVQ       104(AX), R10
 
@@ -1543,7 +3524,7 @@ line_8x3:
 	ADDQ       R9, R11
 	PREFETCHT1 (R11)
 	ADDQ       R9, R11
-	MOVQ       240(AX), R11
+	MOVQ       296(AX), R11
 	SHLQ       $0x02, R11
 	ADDQ       R11, R8
 	MOVQ       $0x00000010, R11
@@ -1598,110 +3579,110 @@ step_8x3:
 	VMOVQ        CX, X24
 	VPBROADCASTD X24, Z24
 	VPCMPGTD     laneNumbers<>+0(SB), Z24, K1
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_8x3
-	MOVQ         48(AX), DX
-	VMOVUPS      (DX), Z24
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Z24
 	VADDPS       Z24, Z0, Z0
-	VMOVUPS      64(DX), Z24
+	VMOVUPS      64(CX), Z24
 	VADDPS       Z24, Z1, Z1
-	VMOVUPS.Z    128(DX), K1, Z24
+	VMOVUPS.Z    128(CX), K1, Z24
 	VADDPS       Z24, Z2, Z2
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z24
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z24
 	VADDPS       Z24, Z3, Z3
-	VMOVUPS      64(DX), Z24
+	VMOVUPS      64(CX), Z24
 	VADDPS       Z24, Z4, Z4
-	VMOVUPS.Z    128(DX), K1, Z24
+	VMOVUPS.Z    128(CX), K1, Z24
 	VADDPS       Z24, Z5, Z5
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z24
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z24
 	VADDPS       Z24, Z6, Z6
-	VMOVUPS      64(DX), Z24
+	VMOVUPS      64(CX), Z24
 	VADDPS       Z24, Z7, Z7
-	VMOVUPS.Z    128(DX), K1, Z24
+	VMOVUPS.Z    128(CX), K1, Z24
 	VADDPS       Z24, Z8, Z8
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z24
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z24
 	VADDPS       Z24, Z9, Z9
-	VMOVUPS      64(DX), Z24
+	VMOVUPS      64(CX), Z24
 	VADDPS       Z24, Z10, Z10
-	VMOVUPS.Z    128(DX), K1, Z24
+	VMOVUPS.Z    128(CX), K1, Z24
 	VADDPS       Z24, Z11, Z11
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z24
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z24
 	VADDPS       Z24, Z12, Z12
-	VMOVUPS      64(DX), Z24
+	VMOVUPS      64(CX), Z24
 	VADDPS       Z24, Z13, Z13
-	VMOVUPS.Z    128(DX), K1, Z24
+	VMOVUPS.Z    128(CX), K1, Z24
 	VADDPS       Z24, Z14, Z14
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z24
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z24
 	VADDPS       Z24, Z15, Z15
-	VMOVUPS      64(DX), Z24
+	VMOVUPS      64(CX), Z24
 	VADDPS       Z24, Z16, Z16
-	VMOVUPS.Z    128(DX), K1, Z24
+	VMOVUPS.Z    128(CX), K1, Z24
 	VADDPS       Z24, Z17, Z17
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z24
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z24
 	VADDPS       Z24, Z18, Z18
-	VMOVUPS      64(DX), Z24
+	VMOVUPS      64(CX), Z24
 	VADDPS       Z24, Z19, Z19
-	VMOVUPS.Z    128(DX), K1, Z24
+	VMOVUPS.Z    128(CX), K1, Z24
 	VADDPS       Z24, Z20, Z20
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z24
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z24
 	VADDPS       Z24, Z21, Z21
-	VMOVUPS      64(DX), Z24
+	VMOVUPS      64(CX), Z24
 	VADDPS       Z24, Z22, Z22
-	VMOVUPS.Z    128(DX), K1, Z24
+	VMOVUPS.Z    128(CX), K1, Z24
 	VADDPS       Z24, Z23, Z23
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_8x3:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_8x3
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Z24
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z24
 	VADDPS       Z24, Z0, Z0
 	VADDPS       Z24, Z1, Z1
 	VADDPS       Z24, Z2, Z2
-	VBROADCASTSS 4(DX), Z24
+	VBROADCASTSS 4(CX), Z24
 	VADDPS       Z24, Z3, Z3
 	VADDPS       Z24, Z4, Z4
 	VADDPS       Z24, Z5, Z5
-	VBROADCASTSS 8(DX), Z24
+	VBROADCASTSS 8(CX), Z24
 	VADDPS       Z24, Z6, Z6
 	VADDPS       Z24, Z7, Z7
 	VADDPS       Z24, Z8, Z8
-	VBROADCASTSS 12(DX), Z24
+	VBROADCASTSS 12(CX), Z24
 	VADDPS       Z24, Z9, Z9
 	VADDPS       Z24, Z10, Z10
 	VADDPS       Z24, Z11, Z11
-	VBROADCASTSS 16(DX), Z24
+	VBROADCASTSS 16(CX), Z24
 	VADDPS       Z24, Z12, Z12
 	VADDPS       Z24, Z13, Z13
 	VADDPS       Z24, Z14, Z14
-	VBROADCASTSS 20(DX), Z24
+	VBROADCASTSS 20(CX), Z24
 	VADDPS       Z24, Z15, Z15
 	VADDPS       Z24, Z16, Z16
 	VADDPS       Z24, Z17, Z17
-	VBROADCASTSS 24(DX), Z24
+	VBROADCASTSS 24(CX), Z24
 	VADDPS       Z24, Z18, Z18
 	VADDPS       Z24, Z19, Z19
 	VADDPS       Z24, Z20, Z20
-	VBROADCASTSS 28(DX), Z24
+	VBROADCASTSS 28(CX), Z24
 	VADDPS       Z24, Z21, Z21
 	VADDPS       Z24, Z22, Z22
 	VADDPS       Z24, Z23, Z23
 
 after_rowBias_8x3:
-	CMPQ      152(AX), $0x00
+	CMPQ      208(AX), $0x00
 	JE        after_colBias_8x3
-	MOVQ      144(AX), DX
-	VMOVUPS   (DX), Z24
+	MOVQ      200(AX), CX
+	VMOVUPS   (CX), Z24
 	VADDPS    Z24, Z0, Z0
 	VADDPS    Z24, Z3, Z3
 	VADDPS    Z24, Z6, Z6
@@ -1710,7 +3691,7 @@ after_rowBias_8x3:
 	VADDPS    Z24, Z15, Z15
 	VADDPS    Z24, Z18, Z18
 	VADDPS    Z24, Z21, Z21
-	VMOVUPS   64(DX), Z24
+	VMOVUPS   64(CX), Z24
 	VADDPS    Z24, Z1, Z1
 	VADDPS    Z24, Z4, Z4
 	VADDPS    Z24, Z7, Z7
@@ -1719,7 +3700,7 @@ after_rowBias_8x3:
 	VADDPS    Z24, Z16, Z16
 	VADDPS    Z24, Z19, Z19
 	VADDPS    Z24, Z22, Z22
-	VMOVUPS.Z 128(DX), K1, Z24
+	VMOVUPS.Z 128(CX), K1, Z24
 	VADDPS    Z24, Z2, Z2
 	VADDPS    Z24, Z5, Z5
 	VADDPS    Z24, Z8, Z8
@@ -1730,71 +3711,73 @@ after_rowBias_8x3:
 	VADDPS    Z24, Z23, Z23
 
 after_colBias_8x3:
-	CMPQ      176(AX), $0x00
+	CMPQ      232(AX), $0x00
 	JE        after_residual_8x3
-	MOVQ      168(AX), DX
-	VMOVUPS   (DX), Z24
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS   (CX), Z24
 	VADDPS    Z24, Z0, Z0
-	VMOVUPS   64(DX), Z24
+	VMOVUPS   64(CX), Z24
 	VADDPS    Z24, Z1, Z1
-	VMOVUPS.Z 128(DX), K1, Z24
+	VMOVUPS.Z 128(CX), K1, Z24
 	VADDPS    Z24, Z2, Z2
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z24
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z24
 	VADDPS    Z24, Z3, Z3
-	VMOVUPS   64(DX), Z24
+	VMOVUPS   64(CX), Z24
 	VADDPS    Z24, Z4, Z4
-	VMOVUPS.Z 128(DX), K1, Z24
+	VMOVUPS.Z 128(CX), K1, Z24
 	VADDPS    Z24, Z5, Z5
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z24
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z24
 	VADDPS    Z24, Z6, Z6
-	VMOVUPS   64(DX), Z24
+	VMOVUPS   64(CX), Z24
 	VADDPS    Z24, Z7, Z7
-	VMOVUPS.Z 128(DX), K1, Z24
+	VMOVUPS.Z 128(CX), K1, Z24
 	VADDPS    Z24, Z8, Z8
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z24
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z24
 	VADDPS    Z24, Z9, Z9
-	VMOVUPS   64(DX), Z24
+	VMOVUPS   64(CX), Z24
 	VADDPS    Z24, Z10, Z10
-	VMOVUPS.Z 128(DX), K1, Z24
+	VMOVUPS.Z 128(CX), K1, Z24
 	VADDPS    Z24, Z11, Z11
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z24
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z24
 	VADDPS    Z24, Z12, Z12
-	VMOVUPS   64(DX), Z24
+	VMOVUPS   64(CX), Z24
 	VADDPS    Z24, Z13, Z13
-	VMOVUPS.Z 128(DX), K1, Z24
+	VMOVUPS.Z 128(CX), K1, Z24
 	VADDPS    Z24, Z14, Z14
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z24
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z24
 	VADDPS    Z24, Z15, Z15
-	VMOVUPS   64(DX), Z24
+	VMOVUPS   64(CX), Z24
 	VADDPS    Z24, Z16, Z16
-	VMOVUPS.Z 128(DX), K1, Z24
+	VMOVUPS.Z 128(CX), K1, Z24
 	VADDPS    Z24, Z17, Z17
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z24
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z24
 	VADDPS    Z24, Z18, Z18
-	VMOVUPS   64(DX), Z24
+	VMOVUPS   64(CX), Z24
 	VADDPS    Z24, Z19, Z19
-	VMOVUPS.Z 128(DX), K1, Z24
+	VMOVUPS.Z 128(CX), K1, Z24
 	VADDPS    Z24, Z20, Z20
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z24
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z24
 	VADDPS    Z24, Z21, Z21
-	VMOVUPS   64(DX), Z24
+	VMOVUPS   64(CX), Z24
 	VADDPS    Z24, Z22, Z22
-	VMOVUPS.Z 128(DX), K1, Z24
+	VMOVUPS.Z 128(CX), K1, Z24
 	VADDPS    Z24, Z23, Z23
-	ADDQ      CX, DX
+	ADDQ      DX, CX
 
 after_residual_8x3:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_8x3
-	VBROADCASTSS 196(AX), Z24
-	VBROADCASTSS 200(AX), Z25
+	VBROADCASTSS 252(AX), Z24
+	VBROADCASTSS 256(AX), Z25
 	VMAXPS       Z0, Z24, Z0
 	VMINPS       Z0, Z25, Z0
 	VMAXPS       Z1, Z24, Z1
@@ -1845,39 +3828,41 @@ after_residual_8x3:
 	VMINPS       Z23, Z25, Z23
 
 after_clamp_8x3:
-	MOVQ    48(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, K1, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	VMOVUPS Z4, 64(AX)
-	VMOVUPS Z5, K1, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	VMOVUPS Z8, K1, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z9, (AX)
-	VMOVUPS Z10, 64(AX)
-	VMOVUPS Z11, K1, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, 64(AX)
-	VMOVUPS Z14, K1, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z15, (AX)
-	VMOVUPS Z16, 64(AX)
-	VMOVUPS Z17, K1, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z18, (AX)
-	VMOVUPS Z19, 64(AX)
-	VMOVUPS Z20, K1, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z21, (AX)
-	VMOVUPS Z22, 64(AX)
-	VMOVUPS Z23, K1, 128(AX)
-	ADDQ    CX, AX
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	VMOVUPS Z4, 64(CX)
+	VMOVUPS Z5, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	VMOVUPS Z7, 64(CX)
+	VMOVUPS Z8, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z9, (CX)
+	VMOVUPS Z10, 64(CX)
+	VMOVUPS Z11, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z12, (CX)
+	VMOVUPS Z13, 64(CX)
+	VMOVUPS Z14, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z15, (CX)
+	VMOVUPS Z16, 64(CX)
+	VMOVUPS Z17, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z18, (CX)
+	VMOVUPS Z19, 64(CX)
+	VMOVUPS Z20, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z21, (CX)
+	VMOVUPS Z22, 64(CX)
+	VMOVUPS Z23, K1, 128(CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
@@ -1885,7 +3870,7 @@ narrower_8x3:
 	CMPQ    96(AX), $0x10
 	JLE     narrower_8x2
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -1923,8 +3908,8 @@ prefetch_8x2:
 	LEAQ       (DX)(DX*2), BX
 	LEAQ       (CX)(DX*4), SI
 	MOVQ       24(AX), DI
-	MOVQ       208(AX), R8
-	MOVQ       232(AX), R9
+	MOVQ       264(AX), R8
+	MOVQ       288(AX), R9
 	SHLQ       $0x02, R9
 	MOVQ       104(AX), R10
 
@@ -1946,7 +3931,7 @@ line_8x2:
 	ADDQ       R9, R11
 	PREFETCHT1 (R11)
 	ADDQ       R9, R11
-	MOVQ       240(AX), R11
+	MOVQ       296(AX), R11
 	SHLQ       $0x02, R11
 	ADDQ       R11, R8
 	MOVQ       $0x00000010, R11
@@ -1992,86 +3977,86 @@ step_8x2:
 	VMOVQ        CX, X16
 	VPBROADCASTD X16, Z16
 	VPCMPGTD     laneNumbers<>+0(SB), Z16, K1
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_8x2
-	MOVQ         48(AX), DX
-	VMOVUPS      (DX), Z16
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Z16
 	VADDPS       Z16, Z0, Z0
-	VMOVUPS.Z    64(DX), K1, Z16
+	VMOVUPS.Z    64(CX), K1, Z16
 	VADDPS       Z16, Z1, Z1
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z16
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z16
 	VADDPS       Z16, Z2, Z2
-	VMOVUPS.Z    64(DX), K1, Z16
+	VMOVUPS.Z    64(CX), K1, Z16
 	VADDPS       Z16, Z3, Z3
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z16
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z16
 	VADDPS       Z16, Z4, Z4
-	VMOVUPS.Z    64(DX), K1, Z16
+	VMOVUPS.Z    64(CX), K1, Z16
 	VADDPS       Z16, Z5, Z5
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z16
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z16
 	VADDPS       Z16, Z6, Z6
-	VMOVUPS.Z    64(DX), K1, Z16
+	VMOVUPS.Z    64(CX), K1, Z16
 	VADDPS       Z16, Z7, Z7
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z16
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z16
 	VADDPS       Z16, Z8, Z8
-	VMOVUPS.Z    64(DX), K1, Z16
+	VMOVUPS.Z    64(CX), K1, Z16
 	VADDPS       Z16, Z9, Z9
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z16
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z16
 	VADDPS       Z16, Z10, Z10
-	VMOVUPS.Z    64(DX), K1, Z16
+	VMOVUPS.Z    64(CX), K1, Z16
 	VADDPS       Z16, Z11, Z11
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z16
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z16
 	VADDPS       Z16, Z12, Z12
-	VMOVUPS.Z    64(DX), K1, Z16
+	VMOVUPS.Z    64(CX), K1, Z16
 	VADDPS       Z16, Z13, Z13
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z16
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z16
 	VADDPS       Z16, Z14, Z14
-	VMOVUPS.Z    64(DX), K1, Z16
+	VMOVUPS.Z    64(CX), K1, Z16
 	VADDPS       Z16, Z15, Z15
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_8x2:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_8x2
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Z16
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z16
 	VADDPS       Z16, Z0, Z0
 	VADDPS       Z16, Z1, Z1
-	VBROADCASTSS 4(DX), Z16
+	VBROADCASTSS 4(CX), Z16
 	VADDPS       Z16, Z2, Z2
 	VADDPS       Z16, Z3, Z3
-	VBROADCASTSS 8(DX), Z16
+	VBROADCASTSS 8(CX), Z16
 	VADDPS       Z16, Z4, Z4
 	VADDPS       Z16, Z5, Z5
-	VBROADCASTSS 12(DX), Z16
+	VBROADCASTSS 12(CX), Z16
 	VADDPS       Z16, Z6, Z6
 	VADDPS       Z16, Z7, Z7
-	VBROADCASTSS 16(DX), Z16
+	VBROADCASTSS 16(CX), Z16
 	VADDPS       Z16, Z8, Z8
 	VADDPS       Z16, Z9, Z9
-	VBROADCASTSS 20(DX), Z16
+	VBROADCASTSS 20(CX), Z16
 	VADDPS       Z16, Z10, Z10
 	VADDPS       Z16, Z11, Z11
-	VBROADCASTSS 24(DX), Z16
+	VBROADCASTSS 24(CX), Z16
 	VADDPS       Z16, Z12, Z12
 	VADDPS       Z16, Z13, Z13
-	VBROADCASTSS 28(DX), Z16
+	VBROADCASTSS 28(CX), Z16
 	VADDPS       Z16, Z14, Z14
 	VADDPS       Z16, Z15, Z15
 
 after_rowBias_8x2:
-	CMPQ      152(AX), $0x00
+	CMPQ      208(AX), $0x00
 	JE        after_colBias_8x2
-	MOVQ      144(AX), DX
-	VMOVUPS   (DX), Z16
+	MOVQ      200(AX), CX
+	VMOVUPS   (CX), Z16
 	VADDPS    Z16, Z0, Z0
 	VADDPS    Z16, Z2, Z2
 	VADDPS    Z16, Z4, Z4
@@ -2080,7 +4065,7 @@ after_rowBias_8x2:
 	VADDPS    Z16, Z10, Z10
 	VADDPS    Z16, Z12, Z12
 	VADDPS    Z16, Z14, Z14
-	VMOVUPS.Z 64(DX), K1, Z16
+	VMOVUPS.Z 64(CX), K1, Z16
 	VADDPS    Z16, Z1, Z1
 	VADDPS    Z16, Z3, Z3
 	VADDPS    Z16, Z5, Z5
@@ -2091,55 +4076,57 @@ after_rowBias_8x2:
 	VADDPS    Z16, Z15, Z15
 
 after_colBias_8x2:
-	CMPQ      176(AX), $0x00
+	CMPQ      232(AX), $0x00
 	JE        after_residual_8x2
-	MOVQ      168(AX), DX
-	VMOVUPS   (DX), Z16
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS   (CX), Z16
 	VADDPS    Z16, Z0, Z0
-	VMOVUPS.Z 64(DX), K1, Z16
+	VMOVUPS.Z 64(CX), K1, Z16
 	VADDPS    Z16, Z1, Z1
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z16
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z16
 	VADDPS    Z16, Z2, Z2
-	VMOVUPS.Z 64(DX), K1, Z16
+	VMOVUPS.Z 64(CX), K1, Z16
 	VADDPS    Z16, Z3, Z3
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z16
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z16
 	VADDPS    Z16, Z4, Z4
-	VMOVUPS.Z 64(DX), K1, Z16
+	VMOVUPS.Z 64(CX), K1, Z16
 	VADDPS    Z16, Z5, Z5
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z16
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z16
 	VADDPS    Z16, Z6, Z6
-	VMOVUPS.Z 64(DX), K1, Z16
+	VMOVUPS.Z 64(CX), K1, Z16
 	VADDPS    Z16, Z7, Z7
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z16
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z16
 	VADDPS    Z16, Z8, Z8
-	VMOVUPS.Z 64(DX), K1, Z16
+	VMOVUPS.Z 64(CX), K1, Z16
 	VADDPS    Z16, Z9, Z9
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z16
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z16
 	VADDPS    Z16, Z10, Z10
-	VMOVUPS.Z 64(DX), K1, Z16
+	VMOVUPS.Z 64(CX), K1, Z16
 	VADDPS    Z16, Z11, Z11
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z16
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z16
 	VADDPS    Z16, Z12, Z12
-	VMOVUPS.Z 64(DX), K1, Z16
+	VMOVUPS.Z 64(CX), K1, Z16
 	VADDPS    Z16, Z13, Z13
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z16
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z16
 	VADDPS    Z16, Z14, Z14
-	VMOVUPS.Z 64(DX), K1, Z16
+	VMOVUPS.Z 64(CX), K1, Z16
 	VADDPS    Z16, Z15, Z15
-	ADDQ      CX, DX
+	ADDQ      DX, CX
 
 after_residual_8x2:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_8x2
-	VBROADCASTSS 196(AX), Z16
-	VBROADCASTSS 200(AX), Z17
+	VBROADCASTSS 252(AX), Z16
+	VBROADCASTSS 256(AX), Z17
 	VMAXPS       Z0, Z16, Z0
 	VMINPS       Z0, Z17, Z0
 	VMAXPS       Z1, Z16, Z1
@@ -2174,37 +4161,39 @@ after_residual_8x2:
 	VMINPS       Z15, Z17, Z15
 
 after_clamp_8x2:
-	MOVQ    48(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, K1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	VMOVUPS Z3, K1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, K1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, K1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, K1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z10, (AX)
-	VMOVUPS Z11, K1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, K1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z14, (AX)
-	VMOVUPS Z15, K1, 64(AX)
-	ADDQ    CX, AX
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	VMOVUPS Z3, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	VMOVUPS Z7, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z8, (CX)
+	VMOVUPS Z9, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z10, (CX)
+	VMOVUPS Z11, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z12, (CX)
+	VMOVUPS Z13, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z14, (CX)
+	VMOVUPS Z15, K1, 64(CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
 narrower_8x2:
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -2232,8 +4221,8 @@ prefetch_8x1:
 	LEAQ       (DX)(DX*2), BX
 	LEAQ       (CX)(DX*4), SI
 	MOVQ       24(AX), DI
-	MOVQ       208(AX), R8
-	MOVQ       232(AX), R9
+	MOVQ       264(AX), R8
+	MOVQ       288(AX), R9
 	SHLQ       $0x02, R9
 	MOVQ       104(AX), R10
 
@@ -2255,7 +4244,7 @@ line_8x1:
 	ADDQ       R9, R11
 	PREFETCHT1 (R11)
 	ADDQ       R9, R11
-	MOVQ       240(AX), R11
+	MOVQ       296(AX), R11
 	SHLQ       $0x02, R11
 	ADDQ       R11, R8
 	MOVQ       $0x00000010, R11
@@ -2291,62 +4280,62 @@ step_8x1:
 	VMOVQ        CX, X8
 	VPBROADCASTD X8, Z8
 	VPCMPGTD     laneNumbers<>+0(SB), Z8, K1
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_8x1
-	MOVQ         48(AX), DX
-	VMOVUPS.Z    (DX), K1, Z8
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS.Z    (CX), K1, Z8
 	VADDPS       Z8, Z0, Z0
-	ADDQ         CX, DX
-	VMOVUPS.Z    (DX), K1, Z8
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z8
 	VADDPS       Z8, Z1, Z1
-	ADDQ         CX, DX
-	VMOVUPS.Z    (DX), K1, Z8
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z8
 	VADDPS       Z8, Z2, Z2
-	ADDQ         CX, DX
-	VMOVUPS.Z    (DX), K1, Z8
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z8
 	VADDPS       Z8, Z3, Z3
-	ADDQ         CX, DX
-	VMOVUPS.Z    (DX), K1, Z8
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z8
 	VADDPS       Z8, Z4, Z4
-	ADDQ         CX, DX
-	VMOVUPS.Z    (DX), K1, Z8
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z8
 	VADDPS       Z8, Z5, Z5
-	ADDQ         CX, DX
-	VMOVUPS.Z    (DX), K1, Z8
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z8
 	VADDPS       Z8, Z6, Z6
-	ADDQ         CX, DX
-	VMOVUPS.Z    (DX), K1, Z8
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z8
 	VADDPS       Z8, Z7, Z7
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_8x1:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_8x1
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Z8
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z8
 	VADDPS       Z8, Z0, Z0
-	VBROADCASTSS 4(DX), Z8
+	VBROADCASTSS 4(CX), Z8
 	VADDPS       Z8, Z1, Z1
-	VBROADCASTSS 8(DX), Z8
+	VBROADCASTSS 8(CX), Z8
 	VADDPS       Z8, Z2, Z2
-	VBROADCASTSS 12(DX), Z8
+	VBROADCASTSS 12(CX), Z8
 	VADDPS       Z8, Z3, Z3
-	VBROADCASTSS 16(DX), Z8
+	VBROADCASTSS 16(CX), Z8
 	VADDPS       Z8, Z4, Z4
-	VBROADCASTSS 20(DX), Z8
+	VBROADCASTSS 20(CX), Z8
 	VADDPS       Z8, Z5, Z5
-	VBROADCASTSS 24(DX), Z8
+	VBROADCASTSS 24(CX), Z8
 	VADDPS       Z8, Z6, Z6
-	VBROADCASTSS 28(DX), Z8
+	VBROADCASTSS 28(CX), Z8
 	VADDPS       Z8, Z7, Z7
 
 after_rowBias_8x1:
-	CMPQ      152(AX), $0x00
+	CMPQ      208(AX), $0x00
 	JE        after_colBias_8x1
-	MOVQ      144(AX), DX
-	VMOVUPS.Z (DX), K1, Z8
+	MOVQ      200(AX), CX
+	VMOVUPS.Z (CX), K1, Z8
 	VADDPS    Z8, Z0, Z0
 	VADDPS    Z8, Z1, Z1
 	VADDPS    Z8, Z2, Z2
@@ -2357,39 +4346,41 @@ after_rowBias_8x1:
 	VADDPS    Z8, Z7, Z7
 
 after_colBias_8x1:
-	CMPQ      176(AX), $0x00
+	CMPQ      232(AX), $0x00
 	JE        after_residual_8x1
-	MOVQ      168(AX), DX
-	VMOVUPS.Z (DX), K1, Z8
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS.Z (CX), K1, Z8
 	VADDPS    Z8, Z0, Z0
-	ADDQ      CX, DX
-	VMOVUPS.Z (DX), K1, Z8
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z8
 	VADDPS    Z8, Z1, Z1
-	ADDQ      CX, DX
-	VMOVUPS.Z (DX), K1, Z8
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z8
 	VADDPS    Z8, Z2, Z2
-	ADDQ      CX, DX
-	VMOVUPS.Z (DX), K1, Z8
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z8
 	VADDPS    Z8, Z3, Z3
-	ADDQ      CX, DX
-	VMOVUPS.Z (DX), K1, Z8
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z8
 	VADDPS    Z8, Z4, Z4
-	ADDQ      CX, DX
-	VMOVUPS.Z (DX), K1, Z8
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z8
 	VADDPS    Z8, Z5, Z5
-	ADDQ      CX, DX
-	VMOVUPS.Z (DX), K1, Z8
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z8
 	VADDPS    Z8, Z6, Z6
-	ADDQ      CX, DX
-	VMOVUPS.Z (DX), K1, Z8
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z8
 	VADDPS    Z8, Z7, Z7
-	ADDQ      CX, DX
+	ADDQ      DX, CX
 
 after_residual_8x1:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_8x1
-	VBROADCASTSS 196(AX), Z8
-	VBROADCASTSS 200(AX), Z9
+	VBROADCASTSS 252(AX), Z8
+	VBROADCASTSS 256(AX), Z9
 	VMAXPS       Z0, Z8, Z0
 	VMINPS       Z0, Z9, Z0
 	VMAXPS       Z1, Z8, Z1
@@ -2408,23 +4399,25 @@ after_residual_8x1:
 	VMINPS       Z7, Z9, Z7
 
 after_clamp_8x1:
-	MOVQ    48(AX), AX
-	VMOVUPS Z0, K1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z1, K1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, K1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, K1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, K1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z5, K1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, K1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z7, K1, (AX)
-	ADDQ    CX, AX
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z5, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z7, K1, (CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
@@ -2434,7 +4427,7 @@ below_8_rows:
 	CMPQ    96(AX), $0x20
 	JLE     narrower_4x3
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -2469,8 +4462,8 @@ prefetch_4x3:
 	SHLQ       $0x02, DX
 	LEAQ       (DX)(DX*2), BX
 	MOVQ       24(AX), SI
-	MOVQ       208(AX), DI
-	MOVQ       232(AX), R8
+	MOVQ       264(AX), DI
+	MOVQ       288(AX), R8
 	SHLQ       $0x02, R8
 	MOVQ       104(AX), R9
 
@@ -2484,7 +4477,7 @@ line_4x3:
 	ADDQ       R8, R10
 	PREFETCHT1 (R10)
 	ADDQ       R8, R10
-	MOVQ       240(AX), R10
+	MOVQ       296(AX), R10
 	SHLQ       $0x02, R10
 	ADDQ       R10, DI
 	MOVQ       $0x00000010, R10
@@ -2522,119 +4515,121 @@ step_4x3:
 	VMOVQ        CX, X12
 	VPBROADCASTD X12, Z12
 	VPCMPGTD     laneNumbers<>+0(SB), Z12, K1
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_4x3
-	MOVQ         48(AX), DX
-	VMOVUPS      (DX), Z12
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Z12
 	VADDPS       Z12, Z0, Z0
-	VMOVUPS      64(DX), Z12
+	VMOVUPS      64(CX), Z12
 	VADDPS       Z12, Z1, Z1
-	VMOVUPS.Z    128(DX), K1, Z12
+	VMOVUPS.Z    128(CX), K1, Z12
 	VADDPS       Z12, Z2, Z2
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z12
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z12
 	VADDPS       Z12, Z3, Z3
-	VMOVUPS      64(DX), Z12
+	VMOVUPS      64(CX), Z12
 	VADDPS       Z12, Z4, Z4
-	VMOVUPS.Z    128(DX), K1, Z12
+	VMOVUPS.Z    128(CX), K1, Z12
 	VADDPS       Z12, Z5, Z5
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z12
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z12
 	VADDPS       Z12, Z6, Z6
-	VMOVUPS      64(DX), Z12
+	VMOVUPS      64(CX), Z12
 	VADDPS       Z12, Z7, Z7
-	VMOVUPS.Z    128(DX), K1, Z12
+	VMOVUPS.Z    128(CX), K1, Z12
 	VADDPS       Z12, Z8, Z8
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z12
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z12
 	VADDPS       Z12, Z9, Z9
-	VMOVUPS      64(DX), Z12
+	VMOVUPS      64(CX), Z12
 	VADDPS       Z12, Z10, Z10
-	VMOVUPS.Z    128(DX), K1, Z12
+	VMOVUPS.Z    128(CX), K1, Z12
 	VADDPS       Z12, Z11, Z11
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_4x3:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_4x3
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Z12
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z12
 	VADDPS       Z12, Z0, Z0
 	VADDPS       Z12, Z1, Z1
 	VADDPS       Z12, Z2, Z2
-	VBROADCASTSS 4(DX), Z12
+	VBROADCASTSS 4(CX), Z12
 	VADDPS       Z12, Z3, Z3
 	VADDPS       Z12, Z4, Z4
 	VADDPS       Z12, Z5, Z5
-	VBROADCASTSS 8(DX), Z12
+	VBROADCASTSS 8(CX), Z12
 	VADDPS       Z12, Z6, Z6
 	VADDPS       Z12, Z7, Z7
 	VADDPS       Z12, Z8, Z8
-	VBROADCASTSS 12(DX), Z12
+	VBROADCASTSS 12(CX), Z12
 	VADDPS       Z12, Z9, Z9
 	VADDPS       Z12, Z10, Z10
 	VADDPS       Z12, Z11, Z11
 
 after_rowBias_4x3:
-	CMPQ      152(AX), $0x00
+	CMPQ      208(AX), $0x00
 	JE        after_colBias_4x3
-	MOVQ      144(AX), DX
-	VMOVUPS   (DX), Z12
+	MOVQ      200(AX), CX
+	VMOVUPS   (CX), Z12
 	VADDPS    Z12, Z0, Z0
 	VADDPS    Z12, Z3, Z3
 	VADDPS    Z12, Z6, Z6
 	VADDPS    Z12, Z9, Z9
-	VMOVUPS   64(DX), Z12
+	VMOVUPS   64(CX), Z12
 	VADDPS    Z12, Z1, Z1
 	VADDPS    Z12, Z4, Z4
 	VADDPS    Z12, Z7, Z7
 	VADDPS    Z12, Z10, Z10
-	VMOVUPS.Z 128(DX), K1, Z12
+	VMOVUPS.Z 128(CX), K1, Z12
 	VADDPS    Z12, Z2, Z2
 	VADDPS    Z12, Z5, Z5
 	VADDPS    Z12, Z8, Z8
 	VADDPS    Z12, Z11, Z11
 
 after_colBias_4x3:
-	CMPQ      176(AX), $0x00
+	CMPQ      232(AX), $0x00
 	JE        after_residual_4x3
-	MOVQ      168(AX), DX
-	VMOVUPS   (DX), Z12
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS   (CX), Z12
 	VADDPS    Z12, Z0, Z0
-	VMOVUPS   64(DX), Z12
+	VMOVUPS   64(CX), Z12
 	VADDPS    Z12, Z1, Z1
-	VMOVUPS.Z 128(DX), K1, Z12
+	VMOVUPS.Z 128(CX), K1, Z12
 	VADDPS    Z12, Z2, Z2
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z12
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z12
 	VADDPS    Z12, Z3, Z3
-	VMOVUPS   64(DX), Z12
+	VMOVUPS   64(CX), Z12
 	VADDPS    Z12, Z4, Z4
-	VMOVUPS.Z 128(DX), K1, Z12
+	VMOVUPS.Z 128(CX), K1, Z12
 	VADDPS    Z12, Z5, Z5
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z12
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z12
 	VADDPS    Z12, Z6, Z6
-	VMOVUPS   64(DX), Z12
+	VMOVUPS   64(CX), Z12
 	VADDPS    Z12, Z7, Z7
-	VMOVUPS.Z 128(DX), K1, Z12
+	VMOVUPS.Z 128(CX), K1, Z12
 	VADDPS    Z12, Z8, Z8
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z12
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z12
 	VADDPS    Z12, Z9, Z9
-	VMOVUPS   64(DX), Z12
+	VMOVUPS   64(CX), Z12
 	VADDPS    Z12, Z10, Z10
-	VMOVUPS.Z 128(DX), K1, Z12
+	VMOVUPS.Z 128(CX), K1, Z12
 	VADDPS    Z12, Z11, Z11
-	ADDQ      CX, DX
+	ADDQ      DX, CX
 
 after_residual_4x3:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_4x3
-	VBROADCASTSS 196(AX), Z12
-	VBROADCASTSS 200(AX), Z13
+	VBROADCASTSS 252(AX), Z12
+	VBROADCASTSS 256(AX), Z13
 	VMAXPS       Z0, Z12, Z0
 	VMINPS       Z0, Z13, Z0
 	VMAXPS       Z1, Z12, Z1
@@ -2661,23 +4656,25 @@ after_residual_4x3:
 	VMINPS       Z11, Z13, Z11
 
 after_clamp_4x3:
-	MOVQ    48(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, K1, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	VMOVUPS Z4, 64(AX)
-	VMOVUPS Z5, K1, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	VMOVUPS Z8, K1, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z9, (AX)
-	VMOVUPS Z10, 64(AX)
-	VMOVUPS Z11, K1, 128(AX)
-	ADDQ    CX, AX
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	VMOVUPS Z4, 64(CX)
+	VMOVUPS Z5, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	VMOVUPS Z7, 64(CX)
+	VMOVUPS Z8, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z9, (CX)
+	VMOVUPS Z10, 64(CX)
+	VMOVUPS Z11, K1, 128(CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
@@ -2685,7 +4682,7 @@ narrower_4x3:
 	CMPQ    96(AX), $0x10
 	JLE     narrower_4x2
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -2714,8 +4711,8 @@ prefetch_4x2:
 	SHLQ       $0x02, DX
 	LEAQ       (DX)(DX*2), BX
 	MOVQ       24(AX), SI
-	MOVQ       208(AX), DI
-	MOVQ       232(AX), R8
+	MOVQ       264(AX), DI
+	MOVQ       288(AX), R8
 	SHLQ       $0x02, R8
 	MOVQ       104(AX), R9
 
@@ -2729,7 +4726,7 @@ line_4x2:
 	ADDQ       R8, R10
 	PREFETCHT1 (R10)
 	ADDQ       R8, R10
-	MOVQ       240(AX), R10
+	MOVQ       296(AX), R10
 	SHLQ       $0x02, R10
 	ADDQ       R10, DI
 	MOVQ       $0x00000010, R10
@@ -2762,94 +4759,96 @@ step_4x2:
 	VMOVQ        CX, X8
 	VPBROADCASTD X8, Z8
 	VPCMPGTD     laneNumbers<>+0(SB), Z8, K1
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_4x2
-	MOVQ         48(AX), DX
-	VMOVUPS      (DX), Z8
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Z8
 	VADDPS       Z8, Z0, Z0
-	VMOVUPS.Z    64(DX), K1, Z8
+	VMOVUPS.Z    64(CX), K1, Z8
 	VADDPS       Z8, Z1, Z1
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z8
 	VADDPS       Z8, Z2, Z2
-	VMOVUPS.Z    64(DX), K1, Z8
+	VMOVUPS.Z    64(CX), K1, Z8
 	VADDPS       Z8, Z3, Z3
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z8
 	VADDPS       Z8, Z4, Z4
-	VMOVUPS.Z    64(DX), K1, Z8
+	VMOVUPS.Z    64(CX), K1, Z8
 	VADDPS       Z8, Z5, Z5
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z8
 	VADDPS       Z8, Z6, Z6
-	VMOVUPS.Z    64(DX), K1, Z8
+	VMOVUPS.Z    64(CX), K1, Z8
 	VADDPS       Z8, Z7, Z7
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_4x2:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_4x2
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Z8
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z8
 	VADDPS       Z8, Z0, Z0
 	VADDPS       Z8, Z1, Z1
-	VBROADCASTSS 4(DX), Z8
+	VBROADCASTSS 4(CX), Z8
 	VADDPS       Z8, Z2, Z2
 	VADDPS       Z8, Z3, Z3
-	VBROADCASTSS 8(DX), Z8
+	VBROADCASTSS 8(CX), Z8
 	VADDPS       Z8, Z4, Z4
 	VADDPS       Z8, Z5, Z5
-	VBROADCASTSS 12(DX), Z8
+	VBROADCASTSS 12(CX), Z8
 	VADDPS       Z8, Z6, Z6
 	VADDPS       Z8, Z7, Z7
 
 after_rowBias_4x2:
-	CMPQ      152(AX), $0x00
+	CMPQ      208(AX), $0x00
 	JE        after_colBias_4x2
-	MOVQ      144(AX), DX
-	VMOVUPS   (DX), Z8
+	MOVQ      200(AX), CX
+	VMOVUPS   (CX), Z8
 	VADDPS    Z8, Z0, Z0
 	VADDPS    Z8, Z2, Z2
 	VADDPS    Z8, Z4, Z4
 	VADDPS    Z8, Z6, Z6
-	VMOVUPS.Z 64(DX), K1, Z8
+	VMOVUPS.Z 64(CX), K1, Z8
 	VADDPS    Z8, Z1, Z1
 	VADDPS    Z8, Z3, Z3
 	VADDPS    Z8, Z5, Z5
 	VADDPS    Z8, Z7, Z7
 
 after_colBias_4x2:
-	CMPQ      176(AX), $0x00
+	CMPQ      232(AX), $0x00
 	JE        after_residual_4x2
-	MOVQ      168(AX), DX
-	VMOVUPS   (DX), Z8
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS   (CX), Z8
 	VADDPS    Z8, Z0, Z0
-	VMOVUPS.Z 64(DX), K1, Z8
+	VMOVUPS.Z 64(CX), K1, Z8
 	VADDPS    Z8, Z1, Z1
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z8
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z8
 	VADDPS    Z8, Z2, Z2
-	VMOVUPS.Z 64(DX), K1, Z8
+	VMOVUPS.Z 64(CX), K1, Z8
 	VADDPS    Z8, Z3, Z3
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z8
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z8
 	VADDPS    Z8, Z4, Z4
-	VMOVUPS.Z 64(DX), K1, Z8
+	VMOVUPS.Z 64(CX), K1, Z8
 	VADDPS    Z8, Z5, Z5
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z8
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z8
 	VADDPS    Z8, Z6, Z6
-	VMOVUPS.Z 64(DX), K1, Z8
+	VMOVUPS.Z 64(CX), K1, Z8
 	VADDPS    Z8, Z7, Z7
-	ADDQ      CX, DX
+	ADDQ      DX, CX
 
 after_residual_4x2:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_4x2
-	VBROADCASTSS 196(AX), Z8
-	VBROADCASTSS 200(AX), Z9
+	VBROADCASTSS 252(AX), Z8
+	VBROADCASTSS 256(AX), Z9
 	VMAXPS       Z0, Z8, Z0
 	VMINPS       Z0, Z9, Z0
 	VMAXPS       Z1, Z8, Z1
@@ -2868,25 +4867,27 @@ after_residual_4x2:
 	VMINPS       Z7, Z9, Z7
 
 after_clamp_4x2:
-	MOVQ    48(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, K1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	VMOVUPS Z3, K1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, K1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, K1, 64(AX)
-	ADDQ    CX, AX
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	VMOVUPS Z3, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	VMOVUPS Z7, K1, 64(CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
 narrower_4x2:
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -2909,8 +4910,8 @@ prefetch_4x1:
 	SHLQ       $0x02, DX
 	LEAQ       (DX)(DX*2), BX
 	MOVQ       24(AX), SI
-	MOVQ       208(AX), DI
-	MOVQ       232(AX), R8
+	MOVQ       264(AX), DI
+	MOVQ       288(AX), R8
 	SHLQ       $0x02, R8
 	MOVQ       104(AX), R9
 
@@ -2924,7 +4925,7 @@ line_4x1:
 	ADDQ       R8, R10
 	PREFETCHT1 (R10)
 	ADDQ       R8, R10
-	MOVQ       240(AX), R10
+	MOVQ       296(AX), R10
 	SHLQ       $0x02, R10
 	ADDQ       R10, DI
 	MOVQ       $0x00000010, R10
@@ -2951,69 +4952,71 @@ step_4x1:
 	VMOVQ        CX, X4
 	VPBROADCASTD X4, Z4
 	VPCMPGTD     laneNumbers<>+0(SB), Z4, K1
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_4x1
-	MOVQ         48(AX), DX
-	VMOVUPS.Z    (DX), K1, Z4
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS.Z    (CX), K1, Z4
 	VADDPS       Z4, Z0, Z0
-	ADDQ         CX, DX
-	VMOVUPS.Z    (DX), K1, Z4
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z4
 	VADDPS       Z4, Z1, Z1
-	ADDQ         CX, DX
-	VMOVUPS.Z    (DX), K1, Z4
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z4
 	VADDPS       Z4, Z2, Z2
-	ADDQ         CX, DX
-	VMOVUPS.Z    (DX), K1, Z4
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z4
 	VADDPS       Z4, Z3, Z3
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_4x1:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_4x1
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Z4
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z4
 	VADDPS       Z4, Z0, Z0
-	VBROADCASTSS 4(DX), Z4
+	VBROADCASTSS 4(CX), Z4
 	VADDPS       Z4, Z1, Z1
-	VBROADCASTSS 8(DX), Z4
+	VBROADCASTSS 8(CX), Z4
 	VADDPS       Z4, Z2, Z2
-	VBROADCASTSS 12(DX), Z4
+	VBROADCASTSS 12(CX), Z4
 	VADDPS       Z4, Z3, Z3
 
 after_rowBias_4x1:
-	CMPQ      152(AX), $0x00
+	CMPQ      208(AX), $0x00
 	JE        after_colBias_4x1
-	MOVQ      144(AX), DX
-	VMOVUPS.Z (DX), K1, Z4
+	MOVQ      200(AX), CX
+	VMOVUPS.Z (CX), K1, Z4
 	VADDPS    Z4, Z0, Z0
 	VADDPS    Z4, Z1, Z1
 	VADDPS    Z4, Z2, Z2
 	VADDPS    Z4, Z3, Z3
 
 after_colBias_4x1:
-	CMPQ      176(AX), $0x00
+	CMPQ      232(AX), $0x00
 	JE        after_residual_4x1
-	MOVQ      168(AX), DX
-	VMOVUPS.Z (DX), K1, Z4
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS.Z (CX), K1, Z4
 	VADDPS    Z4, Z0, Z0
-	ADDQ      CX, DX
-	VMOVUPS.Z (DX), K1, Z4
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z4
 	VADDPS    Z4, Z1, Z1
-	ADDQ      CX, DX
-	VMOVUPS.Z (DX), K1, Z4
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z4
 	VADDPS    Z4, Z2, Z2
-	ADDQ      CX, DX
-	VMOVUPS.Z (DX), K1, Z4
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z4
 	VADDPS    Z4, Z3, Z3
-	ADDQ      CX, DX
+	ADDQ      DX, CX
 
 after_residual_4x1:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_4x1
-	VBROADCASTSS 196(AX), Z4
-	VBROADCASTSS 200(AX), Z5
+	VBROADCASTSS 252(AX), Z4
+	VBROADCASTSS 256(AX), Z5
 	VMAXPS       Z0, Z4, Z0
 	VMINPS       Z0, Z5, Z0
 	VMAXPS       Z1, Z4, Z1
@@ -3024,15 +5027,17 @@ after_residual_4x1:
 	VMINPS       Z3, Z5, Z3
 
 after_clamp_4x1:
-	MOVQ    48(AX), AX
-	VMOVUPS Z0, K1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z1, K1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, K1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, K1, (AX)
-	ADDQ    CX, AX
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, K1, (CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
@@ -3042,7 +5047,7 @@ below_4_rows:
 	CMPQ    96(AX), $0x20
 	JLE     narrower_2x3
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -3070,8 +5075,8 @@ prefetch_2x3:
 	MOVQ       72(AX), DX
 	SHLQ       $0x02, DX
 	MOVQ       24(AX), BX
-	MOVQ       208(AX), SI
-	MOVQ       232(AX), DI
+	MOVQ       264(AX), SI
+	MOVQ       288(AX), DI
 	SHLQ       $0x02, DI
 	MOVQ       104(AX), R8
 
@@ -3081,7 +5086,7 @@ line_2x3:
 	ADDQ       DI, R9
 	PREFETCHT1 (R9)
 	ADDQ       DI, R9
-	MOVQ       240(AX), R9
+	MOVQ       296(AX), R9
 	SHLQ       $0x02, R9
 	ADDQ       R9, SI
 	MOVQ       $0x00000010, R9
@@ -3111,77 +5116,79 @@ step_2x3:
 	VMOVQ        CX, X6
 	VPBROADCASTD X6, Z6
 	VPCMPGTD     laneNumbers<>+0(SB), Z6, K1
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_2x3
-	MOVQ         48(AX), DX
-	VMOVUPS      (DX), Z6
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Z6
 	VADDPS       Z6, Z0, Z0
-	VMOVUPS      64(DX), Z6
+	VMOVUPS      64(CX), Z6
 	VADDPS       Z6, Z1, Z1
-	VMOVUPS.Z    128(DX), K1, Z6
+	VMOVUPS.Z    128(CX), K1, Z6
 	VADDPS       Z6, Z2, Z2
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z6
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z6
 	VADDPS       Z6, Z3, Z3
-	VMOVUPS      64(DX), Z6
+	VMOVUPS      64(CX), Z6
 	VADDPS       Z6, Z4, Z4
-	VMOVUPS.Z    128(DX), K1, Z6
+	VMOVUPS.Z    128(CX), K1, Z6
 	VADDPS       Z6, Z5, Z5
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_2x3:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_2x3
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Z6
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z6
 	VADDPS       Z6, Z0, Z0
 	VADDPS       Z6, Z1, Z1
 	VADDPS       Z6, Z2, Z2
-	VBROADCASTSS 4(DX), Z6
+	VBROADCASTSS 4(CX), Z6
 	VADDPS       Z6, Z3, Z3
 	VADDPS       Z6, Z4, Z4
 	VADDPS       Z6, Z5, Z5
 
 after_rowBias_2x3:
-	CMPQ      152(AX), $0x00
+	CMPQ      208(AX), $0x00
 	JE        after_colBias_2x3
-	MOVQ      144(AX), DX
-	VMOVUPS   (DX), Z6
+	MOVQ      200(AX), CX
+	VMOVUPS   (CX), Z6
 	VADDPS    Z6, Z0, Z0
 	VADDPS    Z6, Z3, Z3
-	VMOVUPS   64(DX), Z6
+	VMOVUPS   64(CX), Z6
 	VADDPS    Z6, Z1, Z1
 	VADDPS    Z6, Z4, Z4
-	VMOVUPS.Z 128(DX), K1, Z6
+	VMOVUPS.Z 128(CX), K1, Z6
 	VADDPS    Z6, Z2, Z2
 	VADDPS    Z6, Z5, Z5
 
 after_colBias_2x3:
-	CMPQ      176(AX), $0x00
+	CMPQ      232(AX), $0x00
 	JE        after_residual_2x3
-	MOVQ      168(AX), DX
-	VMOVUPS   (DX), Z6
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS   (CX), Z6
 	VADDPS    Z6, Z0, Z0
-	VMOVUPS   64(DX), Z6
+	VMOVUPS   64(CX), Z6
 	VADDPS    Z6, Z1, Z1
-	VMOVUPS.Z 128(DX), K1, Z6
+	VMOVUPS.Z 128(CX), K1, Z6
 	VADDPS    Z6, Z2, Z2
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z6
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z6
 	VADDPS    Z6, Z3, Z3
-	VMOVUPS   64(DX), Z6
+	VMOVUPS   64(CX), Z6
 	VADDPS    Z6, Z4, Z4
-	VMOVUPS.Z 128(DX), K1, Z6
+	VMOVUPS.Z 128(CX), K1, Z6
 	VADDPS    Z6, Z5, Z5
-	ADDQ      CX, DX
+	ADDQ      DX, CX
 
 after_residual_2x3:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_2x3
-	VBROADCASTSS 196(AX), Z6
-	VBROADCASTSS 200(AX), Z7
+	VBROADCASTSS 252(AX), Z6
+	VBROADCASTSS 256(AX), Z7
 	VMAXPS       Z0, Z6, Z0
 	VMINPS       Z0, Z7, Z0
 	VMAXPS       Z1, Z6, Z1
@@ -3196,15 +5203,17 @@ after_residual_2x3:
 	VMINPS       Z5, Z7, Z5
 
 after_clamp_2x3:
-	MOVQ    48(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, K1, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	VMOVUPS Z4, 64(AX)
-	VMOVUPS Z5, K1, 128(AX)
-	ADDQ    CX, AX
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	VMOVUPS Z4, 64(CX)
+	VMOVUPS Z5, K1, 128(CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
@@ -3212,7 +5221,7 @@ narrower_2x3:
 	CMPQ    96(AX), $0x10
 	JLE     narrower_2x2
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -3236,8 +5245,8 @@ prefetch_2x2:
 	MOVQ       72(AX), DX
 	SHLQ       $0x02, DX
 	MOVQ       24(AX), BX
-	MOVQ       208(AX), SI
-	MOVQ       232(AX), DI
+	MOVQ       264(AX), SI
+	MOVQ       288(AX), DI
 	SHLQ       $0x02, DI
 	MOVQ       104(AX), R8
 
@@ -3247,7 +5256,7 @@ line_2x2:
 	ADDQ       DI, R9
 	PREFETCHT1 (R9)
 	ADDQ       DI, R9
-	MOVQ       240(AX), R9
+	MOVQ       296(AX), R9
 	SHLQ       $0x02, R9
 	ADDQ       R9, SI
 	MOVQ       $0x00000010, R9
@@ -3274,64 +5283,66 @@ step_2x2:
 	VMOVQ        CX, X4
 	VPBROADCASTD X4, Z4
 	VPCMPGTD     laneNumbers<>+0(SB), Z4, K1
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_2x2
-	MOVQ         48(AX), DX
-	VMOVUPS      (DX), Z4
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Z4
 	VADDPS       Z4, Z0, Z0
-	VMOVUPS.Z    64(DX), K1, Z4
+	VMOVUPS.Z    64(CX), K1, Z4
 	VADDPS       Z4, Z1, Z1
-	ADDQ         CX, DX
-	VMOVUPS      (DX), Z4
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z4
 	VADDPS       Z4, Z2, Z2
-	VMOVUPS.Z    64(DX), K1, Z4
+	VMOVUPS.Z    64(CX), K1, Z4
 	VADDPS       Z4, Z3, Z3
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_2x2:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_2x2
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Z4
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z4
 	VADDPS       Z4, Z0, Z0
 	VADDPS       Z4, Z1, Z1
-	VBROADCASTSS 4(DX), Z4
+	VBROADCASTSS 4(CX), Z4
 	VADDPS       Z4, Z2, Z2
 	VADDPS       Z4, Z3, Z3
 
 after_rowBias_2x2:
-	CMPQ      152(AX), $0x00
+	CMPQ      208(AX), $0x00
 	JE        after_colBias_2x2
-	MOVQ      144(AX), DX
-	VMOVUPS   (DX), Z4
+	MOVQ      200(AX), CX
+	VMOVUPS   (CX), Z4
 	VADDPS    Z4, Z0, Z0
 	VADDPS    Z4, Z2, Z2
-	VMOVUPS.Z 64(DX), K1, Z4
+	VMOVUPS.Z 64(CX), K1, Z4
 	VADDPS    Z4, Z1, Z1
 	VADDPS    Z4, Z3, Z3
 
 after_colBias_2x2:
-	CMPQ      176(AX), $0x00
+	CMPQ      232(AX), $0x00
 	JE        after_residual_2x2
-	MOVQ      168(AX), DX
-	VMOVUPS   (DX), Z4
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS   (CX), Z4
 	VADDPS    Z4, Z0, Z0
-	VMOVUPS.Z 64(DX), K1, Z4
+	VMOVUPS.Z 64(CX), K1, Z4
 	VADDPS    Z4, Z1, Z1
-	ADDQ      CX, DX
-	VMOVUPS   (DX), Z4
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z4
 	VADDPS    Z4, Z2, Z2
-	VMOVUPS.Z 64(DX), K1, Z4
+	VMOVUPS.Z 64(CX), K1, Z4
 	VADDPS    Z4, Z3, Z3
-	ADDQ      CX, DX
+	ADDQ      DX, CX
 
 after_residual_2x2:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_2x2
-	VBROADCASTSS 196(AX), Z4
-	VBROADCASTSS 200(AX), Z5
+	VBROADCASTSS 252(AX), Z4
+	VBROADCASTSS 256(AX), Z5
 	VMAXPS       Z0, Z4, Z0
 	VMINPS       Z0, Z5, Z0
 	VMAXPS       Z1, Z4, Z1
@@ -3342,19 +5353,21 @@ after_residual_2x2:
 	VMINPS       Z3, Z5, Z3
 
 after_clamp_2x2:
-	MOVQ    48(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, K1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	VMOVUPS Z3, K1, 64(AX)
-	ADDQ    CX, AX
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	VMOVUPS Z3, K1, 64(CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
 narrower_2x2:
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -3374,8 +5387,8 @@ prefetch_2x1:
 	MOVQ       72(AX), DX
 	SHLQ       $0x02, DX
 	MOVQ       24(AX), BX
-	MOVQ       208(AX), SI
-	MOVQ       232(AX), DI
+	MOVQ       264(AX), SI
+	MOVQ       288(AX), DI
 	SHLQ       $0x02, DI
 	MOVQ       104(AX), R8
 
@@ -3385,7 +5398,7 @@ line_2x1:
 	ADDQ       DI, R9
 	PREFETCHT1 (R9)
 	ADDQ       DI, R9
-	MOVQ       240(AX), R9
+	MOVQ       296(AX), R9
 	SHLQ       $0x02, R9
 	ADDQ       R9, SI
 	MOVQ       $0x00000010, R9
@@ -3408,62 +5421,66 @@ step_2x1:
 	VMOVQ        CX, X2
 	VPBROADCASTD X2, Z2
 	VPCMPGTD     laneNumbers<>+0(SB), Z2, K1
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_2x1
-	MOVQ         48(AX), DX
-	VMOVUPS.Z    (DX), K1, Z2
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS.Z    (CX), K1, Z2
 	VADDPS       Z2, Z0, Z0
-	ADDQ         CX, DX
-	VMOVUPS.Z    (DX), K1, Z2
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z2
 	VADDPS       Z2, Z1, Z1
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_2x1:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_2x1
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Z2
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z2
 	VADDPS       Z2, Z0, Z0
-	VBROADCASTSS 4(DX), Z2
+	VBROADCASTSS 4(CX), Z2
 	VADDPS       Z2, Z1, Z1
 
 after_rowBias_2x1:
-	CMPQ      152(AX), $0x00
+	CMPQ      208(AX), $0x00
 	JE        after_colBias_2x1
-	MOVQ      144(AX), DX
-	VMOVUPS.Z (DX), K1, Z2
+	MOVQ      200(AX), CX
+	VMOVUPS.Z (CX), K1, Z2
 	VADDPS    Z2, Z0, Z0
 	VADDPS    Z2, Z1, Z1
 
 after_colBias_2x1:
-	CMPQ      176(AX), $0x00
+	CMPQ      232(AX), $0x00
 	JE        after_residual_2x1
-	MOVQ      168(AX), DX
-	VMOVUPS.Z (DX), K1, Z2
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS.Z (CX), K1, Z2
 	VADDPS    Z2, Z0, Z0
-	ADDQ      CX, DX
-	VMOVUPS.Z (DX), K1, Z2
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z2
 	VADDPS    Z2, Z1, Z1
-	ADDQ      CX, DX
+	ADDQ      DX, CX
 
 after_residual_2x1:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_2x1
-	VBROADCASTSS 196(AX), Z2
-	VBROADCASTSS 200(AX), Z3
+	VBROADCASTSS 252(AX), Z2
+	VBROADCASTSS 256(AX), Z3
 	VMAXPS       Z0, Z2, Z0
 	VMINPS       Z0, Z3, Z0
 	VMAXPS       Z1, Z2, Z1
 	VMINPS       Z1, Z3, Z1
 
 after_clamp_2x1:
-	MOVQ    48(AX), AX
-	VMOVUPS Z0, K1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z1, K1, (AX)
-	ADDQ    CX, AX
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, K1, (CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
@@ -3471,7 +5488,7 @@ below_2_rows:
 	CMPQ    96(AX), $0x20
 	JLE     narrower_1x3
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -3496,8 +5513,8 @@ prefetch_1x3:
 	MOVQ       72(AX), DX
 	SHLQ       $0x02, DX
 	MOVQ       24(AX), DX
-	MOVQ       208(AX), BX
-	MOVQ       232(AX), SI
+	MOVQ       264(AX), BX
+	MOVQ       288(AX), SI
 	SHLQ       $0x02, SI
 	MOVQ       104(AX), DI
 
@@ -3505,7 +5522,7 @@ line_1x3:
 	MOVQ       BX, R8
 	PREFETCHT1 (R8)
 	ADDQ       SI, R8
-	MOVQ       240(AX), R8
+	MOVQ       296(AX), R8
 	SHLQ       $0x02, R8
 	ADDQ       R8, BX
 	MOVQ       $0x00000010, R8
@@ -3531,56 +5548,58 @@ step_1x3:
 	VMOVQ        CX, X3
 	VPBROADCASTD X3, Z3
 	VPCMPGTD     laneNumbers<>+0(SB), Z3, K1
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_1x3
-	MOVQ         48(AX), DX
-	VMOVUPS      (DX), Z3
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Z3
 	VADDPS       Z3, Z0, Z0
-	VMOVUPS      64(DX), Z3
+	VMOVUPS      64(CX), Z3
 	VADDPS       Z3, Z1, Z1
-	VMOVUPS.Z    128(DX), K1, Z3
+	VMOVUPS.Z    128(CX), K1, Z3
 	VADDPS       Z3, Z2, Z2
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_1x3:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_1x3
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Z3
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z3
 	VADDPS       Z3, Z0, Z0
 	VADDPS       Z3, Z1, Z1
 	VADDPS       Z3, Z2, Z2
 
 after_rowBias_1x3:
-	CMPQ      152(AX), $0x00
+	CMPQ      208(AX), $0x00
 	JE        after_colBias_1x3
-	MOVQ      144(AX), DX
-	VMOVUPS   (DX), Z3
+	MOVQ      200(AX), CX
+	VMOVUPS   (CX), Z3
 	VADDPS    Z3, Z0, Z0
-	VMOVUPS   64(DX), Z3
+	VMOVUPS   64(CX), Z3
 	VADDPS    Z3, Z1, Z1
-	VMOVUPS.Z 128(DX), K1, Z3
+	VMOVUPS.Z 128(CX), K1, Z3
 	VADDPS    Z3, Z2, Z2
 
 after_colBias_1x3:
-	CMPQ      176(AX), $0x00
+	CMPQ      232(AX), $0x00
 	JE        after_residual_1x3
-	MOVQ      168(AX), DX
-	VMOVUPS   (DX), Z3
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS   (CX), Z3
 	VADDPS    Z3, Z0, Z0
-	VMOVUPS   64(DX), Z3
+	VMOVUPS   64(CX), Z3
 	VADDPS    Z3, Z1, Z1
-	VMOVUPS.Z 128(DX), K1, Z3
+	VMOVUPS.Z 128(CX), K1, Z3
 	VADDPS    Z3, Z2, Z2
-	ADDQ      CX, DX
+	ADDQ      DX, CX
 
 after_residual_1x3:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_1x3
-	VBROADCASTSS 196(AX), Z3
-	VBROADCASTSS 200(AX), Z4
+	VBROADCASTSS 252(AX), Z3
+	VBROADCASTSS 256(AX), Z4
 	VMAXPS       Z0, Z3, Z0
 	VMINPS       Z0, Z4, Z0
 	VMAXPS       Z1, Z3, Z1
@@ -3589,11 +5608,13 @@ after_residual_1x3:
 	VMINPS       Z2, Z4, Z2
 
 after_clamp_1x3:
-	MOVQ    48(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, K1, 128(AX)
-	ADDQ    CX, AX
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, K1, 128(CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
@@ -3601,7 +5622,7 @@ narrower_1x3:
 	CMPQ    96(AX), $0x10
 	JLE     narrower_1x2
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -3623,8 +5644,8 @@ prefetch_1x2:
 	MOVQ       72(AX), DX
 	SHLQ       $0x02, DX
 	MOVQ       24(AX), DX
-	MOVQ       208(AX), BX
-	MOVQ       232(AX), SI
+	MOVQ       264(AX), BX
+	MOVQ       288(AX), SI
 	SHLQ       $0x02, SI
 	MOVQ       104(AX), DI
 
@@ -3632,7 +5653,7 @@ line_1x2:
 	MOVQ       BX, R8
 	PREFETCHT1 (R8)
 	ADDQ       SI, R8
-	MOVQ       240(AX), R8
+	MOVQ       296(AX), R8
 	SHLQ       $0x02, R8
 	ADDQ       R8, BX
 	MOVQ       $0x00000010, R8
@@ -3656,65 +5677,69 @@ step_1x2:
 	VMOVQ        CX, X2
 	VPBROADCASTD X2, Z2
 	VPCMPGTD     laneNumbers<>+0(SB), Z2, K1
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_1x2
-	MOVQ         48(AX), DX
-	VMOVUPS      (DX), Z2
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Z2
 	VADDPS       Z2, Z0, Z0
-	VMOVUPS.Z    64(DX), K1, Z2
+	VMOVUPS.Z    64(CX), K1, Z2
 	VADDPS       Z2, Z1, Z1
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_1x2:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_1x2
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Z2
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z2
 	VADDPS       Z2, Z0, Z0
 	VADDPS       Z2, Z1, Z1
 
 after_rowBias_1x2:
-	CMPQ      152(AX), $0x00
+	CMPQ      208(AX), $0x00
 	JE        after_colBias_1x2
-	MOVQ      144(AX), DX
-	VMOVUPS   (DX), Z2
+	MOVQ      200(AX), CX
+	VMOVUPS   (CX), Z2
 	VADDPS    Z2, Z0, Z0
-	VMOVUPS.Z 64(DX), K1, Z2
+	VMOVUPS.Z 64(CX), K1, Z2
 	VADDPS    Z2, Z1, Z1
 
 after_colBias_1x2:
-	CMPQ      176(AX), $0x00
+	CMPQ      232(AX), $0x00
 	JE        after_residual_1x2
-	MOVQ      168(AX), DX
-	VMOVUPS   (DX), Z2
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS   (CX), Z2
 	VADDPS    Z2, Z0, Z0
-	VMOVUPS.Z 64(DX), K1, Z2
+	VMOVUPS.Z 64(CX), K1, Z2
 	VADDPS    Z2, Z1, Z1
-	ADDQ      CX, DX
+	ADDQ      DX, CX
 
 after_residual_1x2:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_1x2
-	VBROADCASTSS 196(AX), Z2
-	VBROADCASTSS 200(AX), Z3
+	VBROADCASTSS 252(AX), Z2
+	VBROADCASTSS 256(AX), Z3
 	VMAXPS       Z0, Z2, Z0
 	VMINPS       Z0, Z3, Z0
 	VMAXPS       Z1, Z2, Z1
 	VMINPS       Z1, Z3, Z1
 
 after_clamp_1x2:
-	MOVQ    48(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, K1, 64(AX)
-	ADDQ    CX, AX
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, K1, 64(CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
 narrower_1x2:
 	MOVQ    48(AX), CX
-	MOVQ    168(AX), DX
+	MOVQ    224(AX), DX
 	MOVQ    80(AX), BX
 	SHLQ    $0x02, BX
 	TESTQ   DX, DX
@@ -3733,8 +5758,8 @@ prefetch_1x1:
 	MOVQ       72(AX), DX
 	SHLQ       $0x02, DX
 	MOVQ       24(AX), DX
-	MOVQ       208(AX), BX
-	MOVQ       232(AX), SI
+	MOVQ       264(AX), BX
+	MOVQ       288(AX), SI
 	SHLQ       $0x02, SI
 	MOVQ       104(AX), DI
 
@@ -3742,7 +5767,7 @@ line_1x1:
 	MOVQ       BX, R8
 	PREFETCHT1 (R8)
 	ADDQ       SI, R8
-	MOVQ       240(AX), R8
+	MOVQ       296(AX), R8
 	SHLQ       $0x02, R8
 	ADDQ       R8, BX
 	MOVQ       $0x00000010, R8
@@ -3763,49 +5788,4961 @@ step_1x1:
 	VMOVQ        CX, X1
 	VPBROADCASTD X1, Z1
 	VPCMPGTD     laneNumbers<>+0(SB), Z1, K1
-	MOVQ         80(AX), CX
-	SHLQ         $0x02, CX
 	CMPB         112(AX), $0x00
 	JE           after_accumulate_1x1
-	MOVQ         48(AX), DX
-	VMOVUPS.Z    (DX), K1, Z1
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS.Z    (CX), K1, Z1
 	VADDPS       Z1, Z0, Z0
-	ADDQ         CX, DX
+	ADDQ         DX, CX
 
 after_accumulate_1x1:
-	CMPQ         128(AX), $0x00
+	CMPQ         184(AX), $0x00
 	JE           after_rowBias_1x1
-	MOVQ         120(AX), DX
-	VBROADCASTSS (DX), Z1
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z1
 	VADDPS       Z1, Z0, Z0
 
 after_rowBias_1x1:
-	CMPQ      152(AX), $0x00
+	CMPQ      208(AX), $0x00
 	JE        after_colBias_1x1
-	MOVQ      144(AX), DX
-	VMOVUPS.Z (DX), K1, Z1
+	MOVQ      200(AX), CX
+	VMOVUPS.Z (CX), K1, Z1
 	VADDPS    Z1, Z0, Z0
 
 after_colBias_1x1:
-	CMPQ      176(AX), $0x00
+	CMPQ      232(AX), $0x00
 	JE        after_residual_1x1
-	MOVQ      168(AX), DX
-	VMOVUPS.Z (DX), K1, Z1
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS.Z (CX), K1, Z1
 	VADDPS    Z1, Z0, Z0
-	ADDQ      CX, DX
+	ADDQ      DX, CX
 
 after_residual_1x1:
-	CMPB         192(AX), $0x00
+	CMPB         248(AX), $0x00
 	JE           after_clamp_1x1
-	VBROADCASTSS 196(AX), Z1
-	VBROADCASTSS 200(AX), Z2
+	VBROADCASTSS 252(AX), Z1
+	VBROADCASTSS 256(AX), Z2
 	VMAXPS       Z0, Z1, Z0
 	VMINPS       Z0, Z2, Z0
 
 after_clamp_1x1:
-	MOVQ    48(AX), AX
-	VMOVUPS Z0, K1, (AX)
-	ADDQ    CX, AX
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, K1, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func integerTileAVX512(args *tile)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
+TEXT ·integerTileAVX512(SB), NOSPLIT, $0-8
+	MOVQ    args+0(FP), AX
+	CMPQ    88(AX), $0x08
+	JL      below_8_rows
+	CMPQ    96(AX), $0x20
+	JLE     narrower_8x3
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_8x3:
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 128(CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_8x3
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	VXORPS     Z20, Z20, Z20
+	VXORPS     Z21, Z21, Z21
+	VXORPS     Z22, Z22, Z22
+	VXORPS     Z23, Z23, Z23
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), SI
+	MOVQ       24(AX), DI
+	MOVQ       264(AX), R8
+	MOVQ       288(AX), R9
+	SHLQ       $0x02, R9
+	MOVQ       104(AX), R10
+
+line_8x3:
+	MOVQ       R8, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	MOVQ       296(AX), R11
+	SHLQ       $0x02, R11
+	ADDQ       R11, R8
+	MOVQ       $0x00000010, R11
+	CMPQ       R10, R11
+	CMOVQLT    R10, R11
+	CMPB       120(AX), $0x01
+	JE         after_bytes_8x3
+	CMPB       121(AX), $0x00
+	JE         after_vnni_8x3
+	CMPB       120(AX), $0x02
+	JE         after_vnni_columns_8x3
+
+vnni_columns_8x3:
+	VMOVUPS      (DI), Z24
+	VMOVUPS      64(DI), Z25
+	VMOVUPS      128(DI), Z26
+	VBROADCASTSS (CX), Z27
+	VPDPBUSD     Z24, Z27, Z0
+	VPDPBUSD     Z25, Z27, Z1
+	VPDPBUSD     Z26, Z27, Z2
+	VBROADCASTSS (CX)(DX*1), Z27
+	VPDPBUSD     Z24, Z27, Z3
+	VPDPBUSD     Z25, Z27, Z4
+	VPDPBUSD     Z26, Z27, Z5
+	VBROADCASTSS (CX)(DX*2), Z27
+	VPDPBUSD     Z24, Z27, Z6
+	VPDPBUSD     Z25, Z27, Z7
+	VPDPBUSD     Z26, Z27, Z8
+	VBROADCASTSS (CX)(BX*1), Z27
+	VPDPBUSD     Z24, Z27, Z9
+	VPDPBUSD     Z25, Z27, Z10
+	VPDPBUSD     Z26, Z27, Z11
+	VBROADCASTSS (SI), Z27
+	VPDPBUSD     Z24, Z27, Z12
+	VPDPBUSD     Z25, Z27, Z13
+	VPDPBUSD     Z26, Z27, Z14
+	VBROADCASTSS (SI)(DX*1), Z27
+	VPDPBUSD     Z24, Z27, Z15
+	VPDPBUSD     Z25, Z27, Z16
+	VPDPBUSD     Z26, Z27, Z17
+	VBROADCASTSS (SI)(DX*2), Z27
+	VPDPBUSD     Z24, Z27, Z18
+	VPDPBUSD     Z25, Z27, Z19
+	VPDPBUSD     Z26, Z27, Z20
+	VBROADCASTSS (SI)(BX*1), Z27
+	VPDPBUSD     Z24, Z27, Z21
+	VPDPBUSD     Z25, Z27, Z22
+	VPDPBUSD     Z26, Z27, Z23
+	ADDQ         $0x04, CX
+	ADDQ         $0x04, SI
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
+	JNZ          vnni_columns_8x3
+	JMP          stepped_8x3
+
+after_vnni_columns_8x3:
+vnni_rows_8x3:
+	VMOVUPS      (DI), Z24
+	VMOVUPS      64(DI), Z25
+	VMOVUPS      128(DI), Z26
+	VBROADCASTSS (CX), Z27
+	VPDPBUSD     Z27, Z24, Z0
+	VPDPBUSD     Z27, Z25, Z1
+	VPDPBUSD     Z27, Z26, Z2
+	VBROADCASTSS (CX)(DX*1), Z27
+	VPDPBUSD     Z27, Z24, Z3
+	VPDPBUSD     Z27, Z25, Z4
+	VPDPBUSD     Z27, Z26, Z5
+	VBROADCASTSS (CX)(DX*2), Z27
+	VPDPBUSD     Z27, Z24, Z6
+	VPDPBUSD     Z27, Z25, Z7
+	VPDPBUSD     Z27, Z26, Z8
+	VBROADCASTSS (CX)(BX*1), Z27
+	VPDPBUSD     Z27, Z24, Z9
+	VPDPBUSD     Z27, Z25, Z10
+	VPDPBUSD     Z27, Z26, Z11
+	VBROADCASTSS (SI), Z27
+	VPDPBUSD     Z27, Z24, Z12
+	VPDPBUSD     Z27, Z25, Z13
+	VPDPBUSD     Z27, Z26, Z14
+	VBROADCASTSS (SI)(DX*1), Z27
+	VPDPBUSD     Z27, Z24, Z15
+	VPDPBUSD     Z27, Z25, Z16
+	VPDPBUSD     Z27, Z26, Z17
+	VBROADCASTSS (SI)(DX*2), Z27
+	VPDPBUSD     Z27, Z24, Z18
+	VPDPBUSD     Z27, Z25, Z19
+	VPDPBUSD     Z27, Z26, Z20
+	VBROADCASTSS (SI)(BX*1), Z27
+	VPDPBUSD     Z27, Z24, Z21
+	VPDPBUSD     Z27, Z25, Z22
+	VPDPBUSD     Z27, Z26, Z23
+	ADDQ         $0x04, CX
+	ADDQ         $0x04, SI
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
+	JNZ          vnni_rows_8x3
+	JMP          stepped_8x3
+
+after_vnni_8x3:
+	MOVQ         $0x00000001, R12
+	VPBROADCASTW R12, Z24
+	CMPB         120(AX), $0x02
+	JE           after_narrow_columns_8x3
+
+narrow_columns_8x3:
+	VMOVUPS      (DI), Z25
+	VMOVUPS      64(DI), Z26
+	VMOVUPS      128(DI), Z27
+	VBROADCASTSS (CX), Z28
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z0, Z0
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z1, Z1
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     Z24, Z28, Z28
+	VPADDD       Z28, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z28
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z3, Z3
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z4, Z4
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     Z24, Z28, Z28
+	VPADDD       Z28, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z28
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z6, Z6
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z7, Z7
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     Z24, Z28, Z28
+	VPADDD       Z28, Z8, Z8
+	VBROADCASTSS (CX)(BX*1), Z28
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z9, Z9
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z10, Z10
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     Z24, Z28, Z28
+	VPADDD       Z28, Z11, Z11
+	VBROADCASTSS (SI), Z28
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z12, Z12
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z13, Z13
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     Z24, Z28, Z28
+	VPADDD       Z28, Z14, Z14
+	VBROADCASTSS (SI)(DX*1), Z28
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z15, Z15
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z16, Z16
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     Z24, Z28, Z28
+	VPADDD       Z28, Z17, Z17
+	VBROADCASTSS (SI)(DX*2), Z28
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z18, Z18
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z19, Z19
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     Z24, Z28, Z28
+	VPADDD       Z28, Z20, Z20
+	VBROADCASTSS (SI)(BX*1), Z28
+	VPMADDUBSW   Z25, Z28, Z25
+	VPMADDWD     Z24, Z25, Z25
+	VPADDD       Z25, Z21, Z21
+	VPMADDUBSW   Z26, Z28, Z25
+	VPMADDWD     Z24, Z25, Z25
+	VPADDD       Z25, Z22, Z22
+	VPMADDUBSW   Z27, Z28, Z25
+	VPMADDWD     Z24, Z25, Z25
+	VPADDD       Z25, Z23, Z23
+	ADDQ         $0x04, CX
+	ADDQ         $0x04, SI
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
+	JNZ          narrow_columns_8x3
+	JMP          stepped_8x3
+
+after_narrow_columns_8x3:
+narrow_rows_8x3:
+	VMOVUPS      (DI), Z25
+	VMOVUPS      64(DI), Z26
+	VMOVUPS      128(DI), Z27
+	VBROADCASTSS (CX), Z28
+	VPMADDUBSW   Z28, Z25, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z0, Z0
+	VPMADDUBSW   Z28, Z26, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z1, Z1
+	VPMADDUBSW   Z28, Z27, Z28
+	VPMADDWD     Z24, Z28, Z28
+	VPADDD       Z28, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z28
+	VPMADDUBSW   Z28, Z25, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z3, Z3
+	VPMADDUBSW   Z28, Z26, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z4, Z4
+	VPMADDUBSW   Z28, Z27, Z28
+	VPMADDWD     Z24, Z28, Z28
+	VPADDD       Z28, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z28
+	VPMADDUBSW   Z28, Z25, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z6, Z6
+	VPMADDUBSW   Z28, Z26, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z7, Z7
+	VPMADDUBSW   Z28, Z27, Z28
+	VPMADDWD     Z24, Z28, Z28
+	VPADDD       Z28, Z8, Z8
+	VBROADCASTSS (CX)(BX*1), Z28
+	VPMADDUBSW   Z28, Z25, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z9, Z9
+	VPMADDUBSW   Z28, Z26, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z10, Z10
+	VPMADDUBSW   Z28, Z27, Z28
+	VPMADDWD     Z24, Z28, Z28
+	VPADDD       Z28, Z11, Z11
+	VBROADCASTSS (SI), Z28
+	VPMADDUBSW   Z28, Z25, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z12, Z12
+	VPMADDUBSW   Z28, Z26, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z13, Z13
+	VPMADDUBSW   Z28, Z27, Z28
+	VPMADDWD     Z24, Z28, Z28
+	VPADDD       Z28, Z14, Z14
+	VBROADCASTSS (SI)(DX*1), Z28
+	VPMADDUBSW   Z28, Z25, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z15, Z15
+	VPMADDUBSW   Z28, Z26, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z16, Z16
+	VPMADDUBSW   Z28, Z27, Z28
+	VPMADDWD     Z24, Z28, Z28
+	VPADDD       Z28, Z17, Z17
+	VBROADCASTSS (SI)(DX*2), Z28
+	VPMADDUBSW   Z28, Z25, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z18, Z18
+	VPMADDUBSW   Z28, Z26, Z29
+	VPMADDWD     Z24, Z29, Z29
+	VPADDD       Z29, Z19, Z19
+	VPMADDUBSW   Z28, Z27, Z28
+	VPMADDWD     Z24, Z28, Z28
+	VPADDD       Z28, Z20, Z20
+	VBROADCASTSS (SI)(BX*1), Z28
+	VPMADDUBSW   Z28, Z25, Z25
+	VPMADDWD     Z24, Z25, Z25
+	VPADDD       Z25, Z21, Z21
+	VPMADDUBSW   Z28, Z26, Z25
+	VPMADDWD     Z24, Z25, Z25
+	VPADDD       Z25, Z22, Z22
+	VPMADDUBSW   Z28, Z27, Z25
+	VPMADDWD     Z24, Z25, Z25
+	VPADDD       Z25, Z23, Z23
+	ADDQ         $0x04, CX
+	ADDQ         $0x04, SI
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
+	JNZ          narrow_rows_8x3
+	JMP          stepped_8x3
+
+after_bytes_8x3:
+pairs_8x3:
+	VMOVUPS      (DI), Z24
+	VMOVUPS      64(DI), Z25
+	VMOVUPS      128(DI), Z26
+	VBROADCASTSS (CX), Z27
+	VPMADDWD     Z24, Z27, Z28
+	VPADDD       Z28, Z0, Z0
+	VPMADDWD     Z25, Z27, Z28
+	VPADDD       Z28, Z1, Z1
+	VPMADDWD     Z26, Z27, Z27
+	VPADDD       Z27, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z27
+	VPMADDWD     Z24, Z27, Z28
+	VPADDD       Z28, Z3, Z3
+	VPMADDWD     Z25, Z27, Z28
+	VPADDD       Z28, Z4, Z4
+	VPMADDWD     Z26, Z27, Z27
+	VPADDD       Z27, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z27
+	VPMADDWD     Z24, Z27, Z28
+	VPADDD       Z28, Z6, Z6
+	VPMADDWD     Z25, Z27, Z28
+	VPADDD       Z28, Z7, Z7
+	VPMADDWD     Z26, Z27, Z27
+	VPADDD       Z27, Z8, Z8
+	VBROADCASTSS (CX)(BX*1), Z27
+	VPMADDWD     Z24, Z27, Z28
+	VPADDD       Z28, Z9, Z9
+	VPMADDWD     Z25, Z27, Z28
+	VPADDD       Z28, Z10, Z10
+	VPMADDWD     Z26, Z27, Z27
+	VPADDD       Z27, Z11, Z11
+	VBROADCASTSS (SI), Z27
+	VPMADDWD     Z24, Z27, Z28
+	VPADDD       Z28, Z12, Z12
+	VPMADDWD     Z25, Z27, Z28
+	VPADDD       Z28, Z13, Z13
+	VPMADDWD     Z26, Z27, Z27
+	VPADDD       Z27, Z14, Z14
+	VBROADCASTSS (SI)(DX*1), Z27
+	VPMADDWD     Z24, Z27, Z28
+	VPADDD       Z28, Z15, Z15
+	VPMADDWD     Z25, Z27, Z28
+	VPADDD       Z28, Z16, Z16
+	VPMADDWD     Z26, Z27, Z27
+	VPADDD       Z27, Z17, Z17
+	VBROADCASTSS (SI)(DX*2), Z27
+	VPMADDWD     Z24, Z27, Z28
+	VPADDD       Z28, Z18, Z18
+	VPMADDWD     Z25, Z27, Z28
+	VPADDD       Z28, Z19, Z19
+	VPMADDWD     Z26, Z27, Z27
+	VPADDD       Z27, Z20, Z20
+	VBROADCASTSS (SI)(BX*1), Z27
+	VPMADDWD     Z24, Z27, Z24
+	VPADDD       Z24, Z21, Z21
+	VPMADDWD     Z25, Z27, Z24
+	VPADDD       Z24, Z22, Z22
+	VPMADDWD     Z26, Z27, Z24
+	VPADDD       Z24, Z23, Z23
+	ADDQ         $0x04, CX
+	ADDQ         $0x04, SI
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
+	JNZ          pairs_8x3
+
+stepped_8x3:
+	SUBQ         $0x10, R10
+	JG           line_8x3
+	MOVQ         96(AX), CX
+	SUBQ         $0x00000020, CX
+	VMOVQ        CX, X24
+	VPBROADCASTD X24, Z24
+	VPCMPGTD     laneNumbers<>+0(SB), Z24, K1
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_8x3
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Z24
+	VPADDD       Z24, Z0, Z0
+	VMOVUPS      64(CX), Z24
+	VPADDD       Z24, Z1, Z1
+	VMOVUPS.Z    128(CX), K1, Z24
+	VPADDD       Z24, Z2, Z2
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z24
+	VPADDD       Z24, Z3, Z3
+	VMOVUPS      64(CX), Z24
+	VPADDD       Z24, Z4, Z4
+	VMOVUPS.Z    128(CX), K1, Z24
+	VPADDD       Z24, Z5, Z5
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z24
+	VPADDD       Z24, Z6, Z6
+	VMOVUPS      64(CX), Z24
+	VPADDD       Z24, Z7, Z7
+	VMOVUPS.Z    128(CX), K1, Z24
+	VPADDD       Z24, Z8, Z8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z24
+	VPADDD       Z24, Z9, Z9
+	VMOVUPS      64(CX), Z24
+	VPADDD       Z24, Z10, Z10
+	VMOVUPS.Z    128(CX), K1, Z24
+	VPADDD       Z24, Z11, Z11
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z24
+	VPADDD       Z24, Z12, Z12
+	VMOVUPS      64(CX), Z24
+	VPADDD       Z24, Z13, Z13
+	VMOVUPS.Z    128(CX), K1, Z24
+	VPADDD       Z24, Z14, Z14
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z24
+	VPADDD       Z24, Z15, Z15
+	VMOVUPS      64(CX), Z24
+	VPADDD       Z24, Z16, Z16
+	VMOVUPS.Z    128(CX), K1, Z24
+	VPADDD       Z24, Z17, Z17
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z24
+	VPADDD       Z24, Z18, Z18
+	VMOVUPS      64(CX), Z24
+	VPADDD       Z24, Z19, Z19
+	VMOVUPS.Z    128(CX), K1, Z24
+	VPADDD       Z24, Z20, Z20
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z24
+	VPADDD       Z24, Z21, Z21
+	VMOVUPS      64(CX), Z24
+	VPADDD       Z24, Z22, Z22
+	VMOVUPS.Z    128(CX), K1, Z24
+	VPADDD       Z24, Z23, Z23
+	ADDQ         DX, CX
+
+after_accumulate_8x3:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_8x3
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_8x3
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Z24
+	VPADDD       Z24, Z0, Z0
+	VPADDD       Z24, Z1, Z1
+	VPADDD       Z24, Z2, Z2
+	VBROADCASTSS 4(CX), Z24
+	VPADDD       Z24, Z3, Z3
+	VPADDD       Z24, Z4, Z4
+	VPADDD       Z24, Z5, Z5
+	VBROADCASTSS 8(CX), Z24
+	VPADDD       Z24, Z6, Z6
+	VPADDD       Z24, Z7, Z7
+	VPADDD       Z24, Z8, Z8
+	VBROADCASTSS 12(CX), Z24
+	VPADDD       Z24, Z9, Z9
+	VPADDD       Z24, Z10, Z10
+	VPADDD       Z24, Z11, Z11
+	VBROADCASTSS 16(CX), Z24
+	VPADDD       Z24, Z12, Z12
+	VPADDD       Z24, Z13, Z13
+	VPADDD       Z24, Z14, Z14
+	VBROADCASTSS 20(CX), Z24
+	VPADDD       Z24, Z15, Z15
+	VPADDD       Z24, Z16, Z16
+	VPADDD       Z24, Z17, Z17
+	VBROADCASTSS 24(CX), Z24
+	VPADDD       Z24, Z18, Z18
+	VPADDD       Z24, Z19, Z19
+	VPADDD       Z24, Z20, Z20
+	VBROADCASTSS 28(CX), Z24
+	VPADDD       Z24, Z21, Z21
+	VPADDD       Z24, Z22, Z22
+	VPADDD       Z24, Z23, Z23
+	JMP          offsets_done_8x3
+
+after_offsets_by_row_8x3:
+	MOVQ      128(AX), CX
+	VMOVUPS   (CX), Z24
+	VPADDD    Z24, Z0, Z0
+	VPADDD    Z24, Z3, Z3
+	VPADDD    Z24, Z6, Z6
+	VPADDD    Z24, Z9, Z9
+	VPADDD    Z24, Z12, Z12
+	VPADDD    Z24, Z15, Z15
+	VPADDD    Z24, Z18, Z18
+	VPADDD    Z24, Z21, Z21
+	VMOVUPS   64(CX), Z24
+	VPADDD    Z24, Z1, Z1
+	VPADDD    Z24, Z4, Z4
+	VPADDD    Z24, Z7, Z7
+	VPADDD    Z24, Z10, Z10
+	VPADDD    Z24, Z13, Z13
+	VPADDD    Z24, Z16, Z16
+	VPADDD    Z24, Z19, Z19
+	VPADDD    Z24, Z22, Z22
+	VMOVUPS.Z 128(CX), K1, Z24
+	VPADDD    Z24, Z2, Z2
+	VPADDD    Z24, Z5, Z5
+	VPADDD    Z24, Z8, Z8
+	VPADDD    Z24, Z11, Z11
+	VPADDD    Z24, Z14, Z14
+	VPADDD    Z24, Z17, Z17
+	VPADDD    Z24, Z20, Z20
+	VPADDD    Z24, Z23, Z23
+
+offsets_done_8x3:
+after_offsets_8x3:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_8x3
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z9, Z9
+	VCVTDQ2PS    Z10, Z10
+	VCVTDQ2PS    Z11, Z11
+	VCVTDQ2PS    Z12, Z12
+	VCVTDQ2PS    Z13, Z13
+	VCVTDQ2PS    Z14, Z14
+	VCVTDQ2PS    Z15, Z15
+	VCVTDQ2PS    Z16, Z16
+	VCVTDQ2PS    Z17, Z17
+	VCVTDQ2PS    Z18, Z18
+	VCVTDQ2PS    Z19, Z19
+	VCVTDQ2PS    Z20, Z20
+	VCVTDQ2PS    Z21, Z21
+	VCVTDQ2PS    Z22, Z22
+	VCVTDQ2PS    Z23, Z23
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_8x3
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Z24
+	VMULPS       Z24, Z0, Z0
+	VMULPS       Z24, Z1, Z1
+	VMULPS       Z24, Z2, Z2
+	VBROADCASTSS 4(CX), Z24
+	VMULPS       Z24, Z3, Z3
+	VMULPS       Z24, Z4, Z4
+	VMULPS       Z24, Z5, Z5
+	VBROADCASTSS 8(CX), Z24
+	VMULPS       Z24, Z6, Z6
+	VMULPS       Z24, Z7, Z7
+	VMULPS       Z24, Z8, Z8
+	VBROADCASTSS 12(CX), Z24
+	VMULPS       Z24, Z9, Z9
+	VMULPS       Z24, Z10, Z10
+	VMULPS       Z24, Z11, Z11
+	VBROADCASTSS 16(CX), Z24
+	VMULPS       Z24, Z12, Z12
+	VMULPS       Z24, Z13, Z13
+	VMULPS       Z24, Z14, Z14
+	VBROADCASTSS 20(CX), Z24
+	VMULPS       Z24, Z15, Z15
+	VMULPS       Z24, Z16, Z16
+	VMULPS       Z24, Z17, Z17
+	VBROADCASTSS 24(CX), Z24
+	VMULPS       Z24, Z18, Z18
+	VMULPS       Z24, Z19, Z19
+	VMULPS       Z24, Z20, Z20
+	VBROADCASTSS 28(CX), Z24
+	VMULPS       Z24, Z21, Z21
+	VMULPS       Z24, Z22, Z22
+	VMULPS       Z24, Z23, Z23
+	JMP          scales_done_8x3
+
+after_scales_by_row_8x3:
+	MOVQ      152(AX), CX
+	VMOVUPS   (CX), Z24
+	VMULPS    Z24, Z0, Z0
+	VMULPS    Z24, Z3, Z3
+	VMULPS    Z24, Z6, Z6
+	VMULPS    Z24, Z9, Z9
+	VMULPS    Z24, Z12, Z12
+	VMULPS    Z24, Z15, Z15
+	VMULPS    Z24, Z18, Z18
+	VMULPS    Z24, Z21, Z21
+	VMOVUPS   64(CX), Z24
+	VMULPS    Z24, Z1, Z1
+	VMULPS    Z24, Z4, Z4
+	VMULPS    Z24, Z7, Z7
+	VMULPS    Z24, Z10, Z10
+	VMULPS    Z24, Z13, Z13
+	VMULPS    Z24, Z16, Z16
+	VMULPS    Z24, Z19, Z19
+	VMULPS    Z24, Z22, Z22
+	VMOVUPS.Z 128(CX), K1, Z24
+	VMULPS    Z24, Z2, Z2
+	VMULPS    Z24, Z5, Z5
+	VMULPS    Z24, Z8, Z8
+	VMULPS    Z24, Z11, Z11
+	VMULPS    Z24, Z14, Z14
+	VMULPS    Z24, Z17, Z17
+	VMULPS    Z24, Z20, Z20
+	VMULPS    Z24, Z23, Z23
+
+scales_done_8x3:
+after_scales_8x3:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_8x3
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z24
+	VADDPS       Z24, Z0, Z0
+	VADDPS       Z24, Z1, Z1
+	VADDPS       Z24, Z2, Z2
+	VBROADCASTSS 4(CX), Z24
+	VADDPS       Z24, Z3, Z3
+	VADDPS       Z24, Z4, Z4
+	VADDPS       Z24, Z5, Z5
+	VBROADCASTSS 8(CX), Z24
+	VADDPS       Z24, Z6, Z6
+	VADDPS       Z24, Z7, Z7
+	VADDPS       Z24, Z8, Z8
+	VBROADCASTSS 12(CX), Z24
+	VADDPS       Z24, Z9, Z9
+	VADDPS       Z24, Z10, Z10
+	VADDPS       Z24, Z11, Z11
+	VBROADCASTSS 16(CX), Z24
+	VADDPS       Z24, Z12, Z12
+	VADDPS       Z24, Z13, Z13
+	VADDPS       Z24, Z14, Z14
+	VBROADCASTSS 20(CX), Z24
+	VADDPS       Z24, Z15, Z15
+	VADDPS       Z24, Z16, Z16
+	VADDPS       Z24, Z17, Z17
+	VBROADCASTSS 24(CX), Z24
+	VADDPS       Z24, Z18, Z18
+	VADDPS       Z24, Z19, Z19
+	VADDPS       Z24, Z20, Z20
+	VBROADCASTSS 28(CX), Z24
+	VADDPS       Z24, Z21, Z21
+	VADDPS       Z24, Z22, Z22
+	VADDPS       Z24, Z23, Z23
+
+after_rowBias_8x3:
+	CMPQ      208(AX), $0x00
+	JE        after_colBias_8x3
+	MOVQ      200(AX), CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z0, Z0
+	VADDPS    Z24, Z3, Z3
+	VADDPS    Z24, Z6, Z6
+	VADDPS    Z24, Z9, Z9
+	VADDPS    Z24, Z12, Z12
+	VADDPS    Z24, Z15, Z15
+	VADDPS    Z24, Z18, Z18
+	VADDPS    Z24, Z21, Z21
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z1, Z1
+	VADDPS    Z24, Z4, Z4
+	VADDPS    Z24, Z7, Z7
+	VADDPS    Z24, Z10, Z10
+	VADDPS    Z24, Z13, Z13
+	VADDPS    Z24, Z16, Z16
+	VADDPS    Z24, Z19, Z19
+	VADDPS    Z24, Z22, Z22
+	VMOVUPS.Z 128(CX), K1, Z24
+	VADDPS    Z24, Z2, Z2
+	VADDPS    Z24, Z5, Z5
+	VADDPS    Z24, Z8, Z8
+	VADDPS    Z24, Z11, Z11
+	VADDPS    Z24, Z14, Z14
+	VADDPS    Z24, Z17, Z17
+	VADDPS    Z24, Z20, Z20
+	VADDPS    Z24, Z23, Z23
+
+after_colBias_8x3:
+	CMPQ      232(AX), $0x00
+	JE        after_residual_8x3
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z0, Z0
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z1, Z1
+	VMOVUPS.Z 128(CX), K1, Z24
+	VADDPS    Z24, Z2, Z2
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z3, Z3
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z4, Z4
+	VMOVUPS.Z 128(CX), K1, Z24
+	VADDPS    Z24, Z5, Z5
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z6, Z6
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z7, Z7
+	VMOVUPS.Z 128(CX), K1, Z24
+	VADDPS    Z24, Z8, Z8
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z9, Z9
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z10, Z10
+	VMOVUPS.Z 128(CX), K1, Z24
+	VADDPS    Z24, Z11, Z11
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z12, Z12
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z13, Z13
+	VMOVUPS.Z 128(CX), K1, Z24
+	VADDPS    Z24, Z14, Z14
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z15, Z15
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z16, Z16
+	VMOVUPS.Z 128(CX), K1, Z24
+	VADDPS    Z24, Z17, Z17
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z18, Z18
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z19, Z19
+	VMOVUPS.Z 128(CX), K1, Z24
+	VADDPS    Z24, Z20, Z20
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z21, Z21
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z22, Z22
+	VMOVUPS.Z 128(CX), K1, Z24
+	VADDPS    Z24, Z23, Z23
+	ADDQ      DX, CX
+
+after_residual_8x3:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_8x3
+	VBROADCASTSS 252(AX), Z24
+	VBROADCASTSS 256(AX), Z25
+	VMAXPS       Z0, Z24, Z0
+	VMINPS       Z0, Z25, Z0
+	VMAXPS       Z1, Z24, Z1
+	VMINPS       Z1, Z25, Z1
+	VMAXPS       Z2, Z24, Z2
+	VMINPS       Z2, Z25, Z2
+	VMAXPS       Z3, Z24, Z3
+	VMINPS       Z3, Z25, Z3
+	VMAXPS       Z4, Z24, Z4
+	VMINPS       Z4, Z25, Z4
+	VMAXPS       Z5, Z24, Z5
+	VMINPS       Z5, Z25, Z5
+	VMAXPS       Z6, Z24, Z6
+	VMINPS       Z6, Z25, Z6
+	VMAXPS       Z7, Z24, Z7
+	VMINPS       Z7, Z25, Z7
+	VMAXPS       Z8, Z24, Z8
+	VMINPS       Z8, Z25, Z8
+	VMAXPS       Z9, Z24, Z9
+	VMINPS       Z9, Z25, Z9
+	VMAXPS       Z10, Z24, Z10
+	VMINPS       Z10, Z25, Z10
+	VMAXPS       Z11, Z24, Z11
+	VMINPS       Z11, Z25, Z11
+	VMAXPS       Z12, Z24, Z12
+	VMINPS       Z12, Z25, Z12
+	VMAXPS       Z13, Z24, Z13
+	VMINPS       Z13, Z25, Z13
+	VMAXPS       Z14, Z24, Z14
+	VMINPS       Z14, Z25, Z14
+	VMAXPS       Z15, Z24, Z15
+	VMINPS       Z15, Z25, Z15
+	VMAXPS       Z16, Z24, Z16
+	VMINPS       Z16, Z25, Z16
+	VMAXPS       Z17, Z24, Z17
+	VMINPS       Z17, Z25, Z17
+	VMAXPS       Z18, Z24, Z18
+	VMINPS       Z18, Z25, Z18
+	VMAXPS       Z19, Z24, Z19
+	VMINPS       Z19, Z25, Z19
+	VMAXPS       Z20, Z24, Z20
+	VMINPS       Z20, Z25, Z20
+	VMAXPS       Z21, Z24, Z21
+	VMINPS       Z21, Z25, Z21
+	VMAXPS       Z22, Z24, Z22
+	VMINPS       Z22, Z25, Z22
+	VMAXPS       Z23, Z24, Z23
+	VMINPS       Z23, Z25, Z23
+
+after_clamp_8x3:
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	VMOVUPS Z4, 64(CX)
+	VMOVUPS Z5, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	VMOVUPS Z7, 64(CX)
+	VMOVUPS Z8, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z9, (CX)
+	VMOVUPS Z10, 64(CX)
+	VMOVUPS Z11, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z12, (CX)
+	VMOVUPS Z13, 64(CX)
+	VMOVUPS Z14, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z15, (CX)
+	VMOVUPS Z16, 64(CX)
+	VMOVUPS Z17, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z18, (CX)
+	VMOVUPS Z19, 64(CX)
+	VMOVUPS Z20, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z21, (CX)
+	VMOVUPS Z22, 64(CX)
+	VMOVUPS Z23, K1, 128(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+narrower_8x3:
+	CMPQ    96(AX), $0x10
+	JLE     narrower_8x2
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_8x2:
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_8x2
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), SI
+	MOVQ       24(AX), DI
+	MOVQ       264(AX), R8
+	MOVQ       288(AX), R9
+	SHLQ       $0x02, R9
+	MOVQ       104(AX), R10
+
+line_8x2:
+	MOVQ       R8, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	MOVQ       296(AX), R11
+	SHLQ       $0x02, R11
+	ADDQ       R11, R8
+	MOVQ       $0x00000010, R11
+	CMPQ       R10, R11
+	CMOVQLT    R10, R11
+	CMPB       120(AX), $0x01
+	JE         after_bytes_8x2
+	CMPB       121(AX), $0x00
+	JE         after_vnni_8x2
+	CMPB       120(AX), $0x02
+	JE         after_vnni_columns_8x2
+
+vnni_columns_8x2:
+	VMOVUPS      (DI), Z16
+	VMOVUPS      64(DI), Z17
+	VBROADCASTSS (CX), Z18
+	VPDPBUSD     Z16, Z18, Z0
+	VPDPBUSD     Z17, Z18, Z1
+	VBROADCASTSS (CX)(DX*1), Z18
+	VPDPBUSD     Z16, Z18, Z2
+	VPDPBUSD     Z17, Z18, Z3
+	VBROADCASTSS (CX)(DX*2), Z18
+	VPDPBUSD     Z16, Z18, Z4
+	VPDPBUSD     Z17, Z18, Z5
+	VBROADCASTSS (CX)(BX*1), Z18
+	VPDPBUSD     Z16, Z18, Z6
+	VPDPBUSD     Z17, Z18, Z7
+	VBROADCASTSS (SI), Z18
+	VPDPBUSD     Z16, Z18, Z8
+	VPDPBUSD     Z17, Z18, Z9
+	VBROADCASTSS (SI)(DX*1), Z18
+	VPDPBUSD     Z16, Z18, Z10
+	VPDPBUSD     Z17, Z18, Z11
+	VBROADCASTSS (SI)(DX*2), Z18
+	VPDPBUSD     Z16, Z18, Z12
+	VPDPBUSD     Z17, Z18, Z13
+	VBROADCASTSS (SI)(BX*1), Z18
+	VPDPBUSD     Z16, Z18, Z14
+	VPDPBUSD     Z17, Z18, Z15
+	ADDQ         $0x04, CX
+	ADDQ         $0x04, SI
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
+	JNZ          vnni_columns_8x2
+	JMP          stepped_8x2
+
+after_vnni_columns_8x2:
+vnni_rows_8x2:
+	VMOVUPS      (DI), Z16
+	VMOVUPS      64(DI), Z17
+	VBROADCASTSS (CX), Z18
+	VPDPBUSD     Z18, Z16, Z0
+	VPDPBUSD     Z18, Z17, Z1
+	VBROADCASTSS (CX)(DX*1), Z18
+	VPDPBUSD     Z18, Z16, Z2
+	VPDPBUSD     Z18, Z17, Z3
+	VBROADCASTSS (CX)(DX*2), Z18
+	VPDPBUSD     Z18, Z16, Z4
+	VPDPBUSD     Z18, Z17, Z5
+	VBROADCASTSS (CX)(BX*1), Z18
+	VPDPBUSD     Z18, Z16, Z6
+	VPDPBUSD     Z18, Z17, Z7
+	VBROADCASTSS (SI), Z18
+	VPDPBUSD     Z18, Z16, Z8
+	VPDPBUSD     Z18, Z17, Z9
+	VBROADCASTSS (SI)(DX*1), Z18
+	VPDPBUSD     Z18, Z16, Z10
+	VPDPBUSD     Z18, Z17, Z11
+	VBROADCASTSS (SI)(DX*2), Z18
+	VPDPBUSD     Z18, Z16, Z12
+	VPDPBUSD     Z18, Z17, Z13
+	VBROADCASTSS (SI)(BX*1), Z18
+	VPDPBUSD     Z18, Z16, Z14
+	VPDPBUSD     Z18, Z17, Z15
+	ADDQ         $0x04, CX
+	ADDQ         $0x04, SI
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
+	JNZ          vnni_rows_8x2
+	JMP          stepped_8x2
+
+after_vnni_8x2:
+	MOVQ         $0x00000001, R12
+	VPBROADCASTW R12, Z16
+	CMPB         120(AX), $0x02
+	JE           after_narrow_columns_8x2
+
+narrow_columns_8x2:
+	VMOVUPS      (DI), Z17
+	VMOVUPS      64(DI), Z18
+	VBROADCASTSS (CX), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z16, Z20, Z20
+	VPADDD       Z20, Z0, Z0
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z16, Z19, Z19
+	VPADDD       Z19, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z16, Z20, Z20
+	VPADDD       Z20, Z2, Z2
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z16, Z19, Z19
+	VPADDD       Z19, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z16, Z20, Z20
+	VPADDD       Z20, Z4, Z4
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z16, Z19, Z19
+	VPADDD       Z19, Z5, Z5
+	VBROADCASTSS (CX)(BX*1), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z16, Z20, Z20
+	VPADDD       Z20, Z6, Z6
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z16, Z19, Z19
+	VPADDD       Z19, Z7, Z7
+	VBROADCASTSS (SI), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z16, Z20, Z20
+	VPADDD       Z20, Z8, Z8
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z16, Z19, Z19
+	VPADDD       Z19, Z9, Z9
+	VBROADCASTSS (SI)(DX*1), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z16, Z20, Z20
+	VPADDD       Z20, Z10, Z10
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z16, Z19, Z19
+	VPADDD       Z19, Z11, Z11
+	VBROADCASTSS (SI)(DX*2), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z16, Z20, Z20
+	VPADDD       Z20, Z12, Z12
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z16, Z19, Z19
+	VPADDD       Z19, Z13, Z13
+	VBROADCASTSS (SI)(BX*1), Z19
+	VPMADDUBSW   Z17, Z19, Z17
+	VPMADDWD     Z16, Z17, Z17
+	VPADDD       Z17, Z14, Z14
+	VPMADDUBSW   Z18, Z19, Z17
+	VPMADDWD     Z16, Z17, Z17
+	VPADDD       Z17, Z15, Z15
+	ADDQ         $0x04, CX
+	ADDQ         $0x04, SI
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
+	JNZ          narrow_columns_8x2
+	JMP          stepped_8x2
+
+after_narrow_columns_8x2:
+narrow_rows_8x2:
+	VMOVUPS      (DI), Z17
+	VMOVUPS      64(DI), Z18
+	VBROADCASTSS (CX), Z19
+	VPMADDUBSW   Z19, Z17, Z20
+	VPMADDWD     Z16, Z20, Z20
+	VPADDD       Z20, Z0, Z0
+	VPMADDUBSW   Z19, Z18, Z19
+	VPMADDWD     Z16, Z19, Z19
+	VPADDD       Z19, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z19
+	VPMADDUBSW   Z19, Z17, Z20
+	VPMADDWD     Z16, Z20, Z20
+	VPADDD       Z20, Z2, Z2
+	VPMADDUBSW   Z19, Z18, Z19
+	VPMADDWD     Z16, Z19, Z19
+	VPADDD       Z19, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z19
+	VPMADDUBSW   Z19, Z17, Z20
+	VPMADDWD     Z16, Z20, Z20
+	VPADDD       Z20, Z4, Z4
+	VPMADDUBSW   Z19, Z18, Z19
+	VPMADDWD     Z16, Z19, Z19
+	VPADDD       Z19, Z5, Z5
+	VBROADCASTSS (CX)(BX*1), Z19
+	VPMADDUBSW   Z19, Z17, Z20
+	VPMADDWD     Z16, Z20, Z20
+	VPADDD       Z20, Z6, Z6
+	VPMADDUBSW   Z19, Z18, Z19
+	VPMADDWD     Z16, Z19, Z19
+	VPADDD       Z19, Z7, Z7
+	VBROADCASTSS (SI), Z19
+	VPMADDUBSW   Z19, Z17, Z20
+	VPMADDWD     Z16, Z20, Z20
+	VPADDD       Z20, Z8, Z8
+	VPMADDUBSW   Z19, Z18, Z19
+	VPMADDWD     Z16, Z19, Z19
+	VPADDD       Z19, Z9, Z9
+	VBROADCASTSS (SI)(DX*1), Z19
+	VPMADDUBSW   Z19, Z17, Z20
+	VPMADDWD     Z16, Z20, Z20
+	VPADDD       Z20, Z10, Z10
+	VPMADDUBSW   Z19, Z18, Z19
+	VPMADDWD     Z16, Z19, Z19
+	VPADDD       Z19, Z11, Z11
+	VBROADCASTSS (SI)(DX*2), Z19
+	VPMADDUBSW   Z19, Z17, Z20
+	VPMADDWD     Z16, Z20, Z20
+	VPADDD       Z20, Z12, Z12
+	VPMADDUBSW   Z19, Z18, Z19
+	VPMADDWD     Z16, Z19, Z19
+	VPADDD       Z19, Z13, Z13
+	VBROADCASTSS (SI)(BX*1), Z19
+	VPMADDUBSW   Z19, Z17, Z17
+	VPMADDWD     Z16, Z17, Z17
+	VPADDD       Z17, Z14, Z14
+	VPMADDUBSW   Z19, Z18, Z17
+	VPMADDWD     Z16, Z17, Z17
+	VPADDD       Z17, Z15, Z15
+	ADDQ         $0x04, CX
+	ADDQ         $0x04, SI
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
+	JNZ          narrow_rows_8x2
+	JMP          stepped_8x2
+
+after_bytes_8x2:
+pairs_8x2:
+	VMOVUPS      (DI), Z16
+	VMOVUPS      64(DI), Z17
+	VBROADCASTSS (CX), Z18
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z0, Z0
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z18
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z2, Z2
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z18
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z4, Z4
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z5, Z5
+	VBROADCASTSS (CX)(BX*1), Z18
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z6, Z6
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z7, Z7
+	VBROADCASTSS (SI), Z18
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z8, Z8
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z9, Z9
+	VBROADCASTSS (SI)(DX*1), Z18
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z10, Z10
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z11, Z11
+	VBROADCASTSS (SI)(DX*2), Z18
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z12, Z12
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z13, Z13
+	VBROADCASTSS (SI)(BX*1), Z18
+	VPMADDWD     Z16, Z18, Z16
+	VPADDD       Z16, Z14, Z14
+	VPMADDWD     Z17, Z18, Z16
+	VPADDD       Z16, Z15, Z15
+	ADDQ         $0x04, CX
+	ADDQ         $0x04, SI
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
+	JNZ          pairs_8x2
+
+stepped_8x2:
+	SUBQ         $0x10, R10
+	JG           line_8x2
+	MOVQ         96(AX), CX
+	SUBQ         $0x00000010, CX
+	VMOVQ        CX, X16
+	VPBROADCASTD X16, Z16
+	VPCMPGTD     laneNumbers<>+0(SB), Z16, K1
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_8x2
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Z16
+	VPADDD       Z16, Z0, Z0
+	VMOVUPS.Z    64(CX), K1, Z16
+	VPADDD       Z16, Z1, Z1
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z16
+	VPADDD       Z16, Z2, Z2
+	VMOVUPS.Z    64(CX), K1, Z16
+	VPADDD       Z16, Z3, Z3
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z16
+	VPADDD       Z16, Z4, Z4
+	VMOVUPS.Z    64(CX), K1, Z16
+	VPADDD       Z16, Z5, Z5
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z16
+	VPADDD       Z16, Z6, Z6
+	VMOVUPS.Z    64(CX), K1, Z16
+	VPADDD       Z16, Z7, Z7
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z16
+	VPADDD       Z16, Z8, Z8
+	VMOVUPS.Z    64(CX), K1, Z16
+	VPADDD       Z16, Z9, Z9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z16
+	VPADDD       Z16, Z10, Z10
+	VMOVUPS.Z    64(CX), K1, Z16
+	VPADDD       Z16, Z11, Z11
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z16
+	VPADDD       Z16, Z12, Z12
+	VMOVUPS.Z    64(CX), K1, Z16
+	VPADDD       Z16, Z13, Z13
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z16
+	VPADDD       Z16, Z14, Z14
+	VMOVUPS.Z    64(CX), K1, Z16
+	VPADDD       Z16, Z15, Z15
+	ADDQ         DX, CX
+
+after_accumulate_8x2:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_8x2
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_8x2
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Z16
+	VPADDD       Z16, Z0, Z0
+	VPADDD       Z16, Z1, Z1
+	VBROADCASTSS 4(CX), Z16
+	VPADDD       Z16, Z2, Z2
+	VPADDD       Z16, Z3, Z3
+	VBROADCASTSS 8(CX), Z16
+	VPADDD       Z16, Z4, Z4
+	VPADDD       Z16, Z5, Z5
+	VBROADCASTSS 12(CX), Z16
+	VPADDD       Z16, Z6, Z6
+	VPADDD       Z16, Z7, Z7
+	VBROADCASTSS 16(CX), Z16
+	VPADDD       Z16, Z8, Z8
+	VPADDD       Z16, Z9, Z9
+	VBROADCASTSS 20(CX), Z16
+	VPADDD       Z16, Z10, Z10
+	VPADDD       Z16, Z11, Z11
+	VBROADCASTSS 24(CX), Z16
+	VPADDD       Z16, Z12, Z12
+	VPADDD       Z16, Z13, Z13
+	VBROADCASTSS 28(CX), Z16
+	VPADDD       Z16, Z14, Z14
+	VPADDD       Z16, Z15, Z15
+	JMP          offsets_done_8x2
+
+after_offsets_by_row_8x2:
+	MOVQ      128(AX), CX
+	VMOVUPS   (CX), Z16
+	VPADDD    Z16, Z0, Z0
+	VPADDD    Z16, Z2, Z2
+	VPADDD    Z16, Z4, Z4
+	VPADDD    Z16, Z6, Z6
+	VPADDD    Z16, Z8, Z8
+	VPADDD    Z16, Z10, Z10
+	VPADDD    Z16, Z12, Z12
+	VPADDD    Z16, Z14, Z14
+	VMOVUPS.Z 64(CX), K1, Z16
+	VPADDD    Z16, Z1, Z1
+	VPADDD    Z16, Z3, Z3
+	VPADDD    Z16, Z5, Z5
+	VPADDD    Z16, Z7, Z7
+	VPADDD    Z16, Z9, Z9
+	VPADDD    Z16, Z11, Z11
+	VPADDD    Z16, Z13, Z13
+	VPADDD    Z16, Z15, Z15
+
+offsets_done_8x2:
+after_offsets_8x2:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_8x2
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z9, Z9
+	VCVTDQ2PS    Z10, Z10
+	VCVTDQ2PS    Z11, Z11
+	VCVTDQ2PS    Z12, Z12
+	VCVTDQ2PS    Z13, Z13
+	VCVTDQ2PS    Z14, Z14
+	VCVTDQ2PS    Z15, Z15
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_8x2
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Z16
+	VMULPS       Z16, Z0, Z0
+	VMULPS       Z16, Z1, Z1
+	VBROADCASTSS 4(CX), Z16
+	VMULPS       Z16, Z2, Z2
+	VMULPS       Z16, Z3, Z3
+	VBROADCASTSS 8(CX), Z16
+	VMULPS       Z16, Z4, Z4
+	VMULPS       Z16, Z5, Z5
+	VBROADCASTSS 12(CX), Z16
+	VMULPS       Z16, Z6, Z6
+	VMULPS       Z16, Z7, Z7
+	VBROADCASTSS 16(CX), Z16
+	VMULPS       Z16, Z8, Z8
+	VMULPS       Z16, Z9, Z9
+	VBROADCASTSS 20(CX), Z16
+	VMULPS       Z16, Z10, Z10
+	VMULPS       Z16, Z11, Z11
+	VBROADCASTSS 24(CX), Z16
+	VMULPS       Z16, Z12, Z12
+	VMULPS       Z16, Z13, Z13
+	VBROADCASTSS 28(CX), Z16
+	VMULPS       Z16, Z14, Z14
+	VMULPS       Z16, Z15, Z15
+	JMP          scales_done_8x2
+
+after_scales_by_row_8x2:
+	MOVQ      152(AX), CX
+	VMOVUPS   (CX), Z16
+	VMULPS    Z16, Z0, Z0
+	VMULPS    Z16, Z2, Z2
+	VMULPS    Z16, Z4, Z4
+	VMULPS    Z16, Z6, Z6
+	VMULPS    Z16, Z8, Z8
+	VMULPS    Z16, Z10, Z10
+	VMULPS    Z16, Z12, Z12
+	VMULPS    Z16, Z14, Z14
+	VMOVUPS.Z 64(CX), K1, Z16
+	VMULPS    Z16, Z1, Z1
+	VMULPS    Z16, Z3, Z3
+	VMULPS    Z16, Z5, Z5
+	VMULPS    Z16, Z7, Z7
+	VMULPS    Z16, Z9, Z9
+	VMULPS    Z16, Z11, Z11
+	VMULPS    Z16, Z13, Z13
+	VMULPS    Z16, Z15, Z15
+
+scales_done_8x2:
+after_scales_8x2:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_8x2
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z16
+	VADDPS       Z16, Z0, Z0
+	VADDPS       Z16, Z1, Z1
+	VBROADCASTSS 4(CX), Z16
+	VADDPS       Z16, Z2, Z2
+	VADDPS       Z16, Z3, Z3
+	VBROADCASTSS 8(CX), Z16
+	VADDPS       Z16, Z4, Z4
+	VADDPS       Z16, Z5, Z5
+	VBROADCASTSS 12(CX), Z16
+	VADDPS       Z16, Z6, Z6
+	VADDPS       Z16, Z7, Z7
+	VBROADCASTSS 16(CX), Z16
+	VADDPS       Z16, Z8, Z8
+	VADDPS       Z16, Z9, Z9
+	VBROADCASTSS 20(CX), Z16
+	VADDPS       Z16, Z10, Z10
+	VADDPS       Z16, Z11, Z11
+	VBROADCASTSS 24(CX), Z16
+	VADDPS       Z16, Z12, Z12
+	VADDPS       Z16, Z13, Z13
+	VBROADCASTSS 28(CX), Z16
+	VADDPS       Z16, Z14, Z14
+	VADDPS       Z16, Z15, Z15
+
+after_rowBias_8x2:
+	CMPQ      208(AX), $0x00
+	JE        after_colBias_8x2
+	MOVQ      200(AX), CX
+	VMOVUPS   (CX), Z16
+	VADDPS    Z16, Z0, Z0
+	VADDPS    Z16, Z2, Z2
+	VADDPS    Z16, Z4, Z4
+	VADDPS    Z16, Z6, Z6
+	VADDPS    Z16, Z8, Z8
+	VADDPS    Z16, Z10, Z10
+	VADDPS    Z16, Z12, Z12
+	VADDPS    Z16, Z14, Z14
+	VMOVUPS.Z 64(CX), K1, Z16
+	VADDPS    Z16, Z1, Z1
+	VADDPS    Z16, Z3, Z3
+	VADDPS    Z16, Z5, Z5
+	VADDPS    Z16, Z7, Z7
+	VADDPS    Z16, Z9, Z9
+	VADDPS    Z16, Z11, Z11
+	VADDPS    Z16, Z13, Z13
+	VADDPS    Z16, Z15, Z15
+
+after_colBias_8x2:
+	CMPQ      232(AX), $0x00
+	JE        after_residual_8x2
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS   (CX), Z16
+	VADDPS    Z16, Z0, Z0
+	VMOVUPS.Z 64(CX), K1, Z16
+	VADDPS    Z16, Z1, Z1
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z16
+	VADDPS    Z16, Z2, Z2
+	VMOVUPS.Z 64(CX), K1, Z16
+	VADDPS    Z16, Z3, Z3
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z16
+	VADDPS    Z16, Z4, Z4
+	VMOVUPS.Z 64(CX), K1, Z16
+	VADDPS    Z16, Z5, Z5
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z16
+	VADDPS    Z16, Z6, Z6
+	VMOVUPS.Z 64(CX), K1, Z16
+	VADDPS    Z16, Z7, Z7
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z16
+	VADDPS    Z16, Z8, Z8
+	VMOVUPS.Z 64(CX), K1, Z16
+	VADDPS    Z16, Z9, Z9
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z16
+	VADDPS    Z16, Z10, Z10
+	VMOVUPS.Z 64(CX), K1, Z16
+	VADDPS    Z16, Z11, Z11
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z16
+	VADDPS    Z16, Z12, Z12
+	VMOVUPS.Z 64(CX), K1, Z16
+	VADDPS    Z16, Z13, Z13
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z16
+	VADDPS    Z16, Z14, Z14
+	VMOVUPS.Z 64(CX), K1, Z16
+	VADDPS    Z16, Z15, Z15
+	ADDQ      DX, CX
+
+after_residual_8x2:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_8x2
+	VBROADCASTSS 252(AX), Z16
+	VBROADCASTSS 256(AX), Z17
+	VMAXPS       Z0, Z16, Z0
+	VMINPS       Z0, Z17, Z0
+	VMAXPS       Z1, Z16, Z1
+	VMINPS       Z1, Z17, Z1
+	VMAXPS       Z2, Z16, Z2
+	VMINPS       Z2, Z17, Z2
+	VMAXPS       Z3, Z16, Z3
+	VMINPS       Z3, Z17, Z3
+	VMAXPS       Z4, Z16, Z4
+	VMINPS       Z4, Z17, Z4
+	VMAXPS       Z5, Z16, Z5
+	VMINPS       Z5, Z17, Z5
+	VMAXPS       Z6, Z16, Z6
+	VMINPS       Z6, Z17, Z6
+	VMAXPS       Z7, Z16, Z7
+	VMINPS       Z7, Z17, Z7
+	VMAXPS       Z8, Z16, Z8
+	VMINPS       Z8, Z17, Z8
+	VMAXPS       Z9, Z16, Z9
+	VMINPS       Z9, Z17, Z9
+	VMAXPS       Z10, Z16, Z10
+	VMINPS       Z10, Z17, Z10
+	VMAXPS       Z11, Z16, Z11
+	VMINPS       Z11, Z17, Z11
+	VMAXPS       Z12, Z16, Z12
+	VMINPS       Z12, Z17, Z12
+	VMAXPS       Z13, Z16, Z13
+	VMINPS       Z13, Z17, Z13
+	VMAXPS       Z14, Z16, Z14
+	VMINPS       Z14, Z17, Z14
+	VMAXPS       Z15, Z16, Z15
+	VMINPS       Z15, Z17, Z15
+
+after_clamp_8x2:
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	VMOVUPS Z3, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	VMOVUPS Z7, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z8, (CX)
+	VMOVUPS Z9, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z10, (CX)
+	VMOVUPS Z11, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z12, (CX)
+	VMOVUPS Z13, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z14, (CX)
+	VMOVUPS Z15, K1, 64(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+narrower_8x2:
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_8x1:
+	PREFETCHT1 (CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_8x1
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), SI
+	MOVQ       24(AX), DI
+	MOVQ       264(AX), R8
+	MOVQ       288(AX), R9
+	SHLQ       $0x02, R9
+	MOVQ       104(AX), R10
+
+line_8x1:
+	MOVQ       R8, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	MOVQ       296(AX), R11
+	SHLQ       $0x02, R11
+	ADDQ       R11, R8
+	MOVQ       $0x00000010, R11
+	CMPQ       R10, R11
+	CMOVQLT    R10, R11
+	CMPB       120(AX), $0x01
+	JE         after_bytes_8x1
+	CMPB       121(AX), $0x00
+	JE         after_vnni_8x1
+	CMPB       120(AX), $0x02
+	JE         after_vnni_columns_8x1
+
+vnni_columns_8x1:
+	VMOVUPS      (DI), Z8
+	VBROADCASTSS (CX), Z9
+	VPDPBUSD     Z8, Z9, Z0
+	VBROADCASTSS (CX)(DX*1), Z9
+	VPDPBUSD     Z8, Z9, Z1
+	VBROADCASTSS (CX)(DX*2), Z9
+	VPDPBUSD     Z8, Z9, Z2
+	VBROADCASTSS (CX)(BX*1), Z9
+	VPDPBUSD     Z8, Z9, Z3
+	VBROADCASTSS (SI), Z9
+	VPDPBUSD     Z8, Z9, Z4
+	VBROADCASTSS (SI)(DX*1), Z9
+	VPDPBUSD     Z8, Z9, Z5
+	VBROADCASTSS (SI)(DX*2), Z9
+	VPDPBUSD     Z8, Z9, Z6
+	VBROADCASTSS (SI)(BX*1), Z9
+	VPDPBUSD     Z8, Z9, Z7
+	ADDQ         $0x04, CX
+	ADDQ         $0x04, SI
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
+	JNZ          vnni_columns_8x1
+	JMP          stepped_8x1
+
+after_vnni_columns_8x1:
+vnni_rows_8x1:
+	VMOVUPS      (DI), Z8
+	VBROADCASTSS (CX), Z9
+	VPDPBUSD     Z9, Z8, Z0
+	VBROADCASTSS (CX)(DX*1), Z9
+	VPDPBUSD     Z9, Z8, Z1
+	VBROADCASTSS (CX)(DX*2), Z9
+	VPDPBUSD     Z9, Z8, Z2
+	VBROADCASTSS (CX)(BX*1), Z9
+	VPDPBUSD     Z9, Z8, Z3
+	VBROADCASTSS (SI), Z9
+	VPDPBUSD     Z9, Z8, Z4
+	VBROADCASTSS (SI)(DX*1), Z9
+	VPDPBUSD     Z9, Z8, Z5
+	VBROADCASTSS (SI)(DX*2), Z9
+	VPDPBUSD     Z9, Z8, Z6
+	VBROADCASTSS (SI)(BX*1), Z9
+	VPDPBUSD     Z9, Z8, Z7
+	ADDQ         $0x04, CX
+	ADDQ         $0x04, SI
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
+	JNZ          vnni_rows_8x1
+	JMP          stepped_8x1
+
+after_vnni_8x1:
+	MOVQ         $0x00000001, R12
+	VPBROADCASTW R12, Z8
+	CMPB         120(AX), $0x02
+	JE           after_narrow_columns_8x1
+
+narrow_columns_8x1:
+	VMOVUPS      (DI), Z9
+	VBROADCASTSS (CX), Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     Z8, Z10, Z10
+	VPADDD       Z10, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     Z8, Z10, Z10
+	VPADDD       Z10, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     Z8, Z10, Z10
+	VPADDD       Z10, Z2, Z2
+	VBROADCASTSS (CX)(BX*1), Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     Z8, Z10, Z10
+	VPADDD       Z10, Z3, Z3
+	VBROADCASTSS (SI), Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     Z8, Z10, Z10
+	VPADDD       Z10, Z4, Z4
+	VBROADCASTSS (SI)(DX*1), Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     Z8, Z10, Z10
+	VPADDD       Z10, Z5, Z5
+	VBROADCASTSS (SI)(DX*2), Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     Z8, Z10, Z10
+	VPADDD       Z10, Z6, Z6
+	VBROADCASTSS (SI)(BX*1), Z10
+	VPMADDUBSW   Z9, Z10, Z9
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z7, Z7
+	ADDQ         $0x04, CX
+	ADDQ         $0x04, SI
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
+	JNZ          narrow_columns_8x1
+	JMP          stepped_8x1
+
+after_narrow_columns_8x1:
+narrow_rows_8x1:
+	VMOVUPS      (DI), Z9
+	VBROADCASTSS (CX), Z10
+	VPMADDUBSW   Z10, Z9, Z10
+	VPMADDWD     Z8, Z10, Z10
+	VPADDD       Z10, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z10
+	VPMADDUBSW   Z10, Z9, Z10
+	VPMADDWD     Z8, Z10, Z10
+	VPADDD       Z10, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z10
+	VPMADDUBSW   Z10, Z9, Z10
+	VPMADDWD     Z8, Z10, Z10
+	VPADDD       Z10, Z2, Z2
+	VBROADCASTSS (CX)(BX*1), Z10
+	VPMADDUBSW   Z10, Z9, Z10
+	VPMADDWD     Z8, Z10, Z10
+	VPADDD       Z10, Z3, Z3
+	VBROADCASTSS (SI), Z10
+	VPMADDUBSW   Z10, Z9, Z10
+	VPMADDWD     Z8, Z10, Z10
+	VPADDD       Z10, Z4, Z4
+	VBROADCASTSS (SI)(DX*1), Z10
+	VPMADDUBSW   Z10, Z9, Z10
+	VPMADDWD     Z8, Z10, Z10
+	VPADDD       Z10, Z5, Z5
+	VBROADCASTSS (SI)(DX*2), Z10
+	VPMADDUBSW   Z10, Z9, Z10
+	VPMADDWD     Z8, Z10, Z10
+	VPADDD       Z10, Z6, Z6
+	VBROADCASTSS (SI)(BX*1), Z10
+	VPMADDUBSW   Z10, Z9, Z9
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z7, Z7
+	ADDQ         $0x04, CX
+	ADDQ         $0x04, SI
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
+	JNZ          narrow_rows_8x1
+	JMP          stepped_8x1
+
+after_bytes_8x1:
+pairs_8x1:
+	VMOVUPS      (DI), Z8
+	VBROADCASTSS (CX), Z9
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z9
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z9
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z2, Z2
+	VBROADCASTSS (CX)(BX*1), Z9
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z3, Z3
+	VBROADCASTSS (SI), Z9
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z4, Z4
+	VBROADCASTSS (SI)(DX*1), Z9
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z5, Z5
+	VBROADCASTSS (SI)(DX*2), Z9
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z6, Z6
+	VBROADCASTSS (SI)(BX*1), Z9
+	VPMADDWD     Z8, Z9, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         $0x04, CX
+	ADDQ         $0x04, SI
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
+	JNZ          pairs_8x1
+
+stepped_8x1:
+	SUBQ         $0x10, R10
+	JG           line_8x1
+	MOVQ         96(AX), CX
+	VMOVQ        CX, X8
+	VPBROADCASTD X8, Z8
+	VPCMPGTD     laneNumbers<>+0(SB), Z8, K1
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_8x1
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS.Z    (CX), K1, Z8
+	VPADDD       Z8, Z0, Z0
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z8
+	VPADDD       Z8, Z1, Z1
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z8
+	VPADDD       Z8, Z2, Z2
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z8
+	VPADDD       Z8, Z3, Z3
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z8
+	VPADDD       Z8, Z4, Z4
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z8
+	VPADDD       Z8, Z5, Z5
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z8
+	VPADDD       Z8, Z6, Z6
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         DX, CX
+
+after_accumulate_8x1:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_8x1
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_8x1
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Z8
+	VPADDD       Z8, Z0, Z0
+	VBROADCASTSS 4(CX), Z8
+	VPADDD       Z8, Z1, Z1
+	VBROADCASTSS 8(CX), Z8
+	VPADDD       Z8, Z2, Z2
+	VBROADCASTSS 12(CX), Z8
+	VPADDD       Z8, Z3, Z3
+	VBROADCASTSS 16(CX), Z8
+	VPADDD       Z8, Z4, Z4
+	VBROADCASTSS 20(CX), Z8
+	VPADDD       Z8, Z5, Z5
+	VBROADCASTSS 24(CX), Z8
+	VPADDD       Z8, Z6, Z6
+	VBROADCASTSS 28(CX), Z8
+	VPADDD       Z8, Z7, Z7
+	JMP          offsets_done_8x1
+
+after_offsets_by_row_8x1:
+	MOVQ      128(AX), CX
+	VMOVUPS.Z (CX), K1, Z8
+	VPADDD    Z8, Z0, Z0
+	VPADDD    Z8, Z1, Z1
+	VPADDD    Z8, Z2, Z2
+	VPADDD    Z8, Z3, Z3
+	VPADDD    Z8, Z4, Z4
+	VPADDD    Z8, Z5, Z5
+	VPADDD    Z8, Z6, Z6
+	VPADDD    Z8, Z7, Z7
+
+offsets_done_8x1:
+after_offsets_8x1:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_8x1
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_8x1
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Z8
+	VMULPS       Z8, Z0, Z0
+	VBROADCASTSS 4(CX), Z8
+	VMULPS       Z8, Z1, Z1
+	VBROADCASTSS 8(CX), Z8
+	VMULPS       Z8, Z2, Z2
+	VBROADCASTSS 12(CX), Z8
+	VMULPS       Z8, Z3, Z3
+	VBROADCASTSS 16(CX), Z8
+	VMULPS       Z8, Z4, Z4
+	VBROADCASTSS 20(CX), Z8
+	VMULPS       Z8, Z5, Z5
+	VBROADCASTSS 24(CX), Z8
+	VMULPS       Z8, Z6, Z6
+	VBROADCASTSS 28(CX), Z8
+	VMULPS       Z8, Z7, Z7
+	JMP          scales_done_8x1
+
+after_scales_by_row_8x1:
+	MOVQ      152(AX), CX
+	VMOVUPS.Z (CX), K1, Z8
+	VMULPS    Z8, Z0, Z0
+	VMULPS    Z8, Z1, Z1
+	VMULPS    Z8, Z2, Z2
+	VMULPS    Z8, Z3, Z3
+	VMULPS    Z8, Z4, Z4
+	VMULPS    Z8, Z5, Z5
+	VMULPS    Z8, Z6, Z6
+	VMULPS    Z8, Z7, Z7
+
+scales_done_8x1:
+after_scales_8x1:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_8x1
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z8
+	VADDPS       Z8, Z0, Z0
+	VBROADCASTSS 4(CX), Z8
+	VADDPS       Z8, Z1, Z1
+	VBROADCASTSS 8(CX), Z8
+	VADDPS       Z8, Z2, Z2
+	VBROADCASTSS 12(CX), Z8
+	VADDPS       Z8, Z3, Z3
+	VBROADCASTSS 16(CX), Z8
+	VADDPS       Z8, Z4, Z4
+	VBROADCASTSS 20(CX), Z8
+	VADDPS       Z8, Z5, Z5
+	VBROADCASTSS 24(CX), Z8
+	VADDPS       Z8, Z6, Z6
+	VBROADCASTSS 28(CX), Z8
+	VADDPS       Z8, Z7, Z7
+
+after_rowBias_8x1:
+	CMPQ      208(AX), $0x00
+	JE        after_colBias_8x1
+	MOVQ      200(AX), CX
+	VMOVUPS.Z (CX), K1, Z8
+	VADDPS    Z8, Z0, Z0
+	VADDPS    Z8, Z1, Z1
+	VADDPS    Z8, Z2, Z2
+	VADDPS    Z8, Z3, Z3
+	VADDPS    Z8, Z4, Z4
+	VADDPS    Z8, Z5, Z5
+	VADDPS    Z8, Z6, Z6
+	VADDPS    Z8, Z7, Z7
+
+after_colBias_8x1:
+	CMPQ      232(AX), $0x00
+	JE        after_residual_8x1
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS.Z (CX), K1, Z8
+	VADDPS    Z8, Z0, Z0
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z8
+	VADDPS    Z8, Z1, Z1
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z8
+	VADDPS    Z8, Z2, Z2
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z8
+	VADDPS    Z8, Z3, Z3
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z8
+	VADDPS    Z8, Z4, Z4
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z8
+	VADDPS    Z8, Z5, Z5
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z8
+	VADDPS    Z8, Z6, Z6
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z8
+	VADDPS    Z8, Z7, Z7
+	ADDQ      DX, CX
+
+after_residual_8x1:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_8x1
+	VBROADCASTSS 252(AX), Z8
+	VBROADCASTSS 256(AX), Z9
+	VMAXPS       Z0, Z8, Z0
+	VMINPS       Z0, Z9, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMINPS       Z1, Z9, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMINPS       Z2, Z9, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMINPS       Z3, Z9, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMINPS       Z4, Z9, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMINPS       Z5, Z9, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMINPS       Z6, Z9, Z6
+	VMAXPS       Z7, Z8, Z7
+	VMINPS       Z7, Z9, Z7
+
+after_clamp_8x1:
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z5, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z7, K1, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+below_8_rows:
+	CMPQ    88(AX), $0x04
+	JL      below_4_rows
+	CMPQ    96(AX), $0x20
+	JLE     narrower_4x3
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_4x3:
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 128(CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_4x3
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	LEAQ       (DX)(DX*2), BX
+	MOVQ       24(AX), SI
+	MOVQ       264(AX), DI
+	MOVQ       288(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
+
+line_4x3:
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       296(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
+	CMPB       120(AX), $0x01
+	JE         after_bytes_4x3
+	CMPB       121(AX), $0x00
+	JE         after_vnni_4x3
+	CMPB       120(AX), $0x02
+	JE         after_vnni_columns_4x3
+
+vnni_columns_4x3:
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VBROADCASTSS (CX), Z15
+	VPDPBUSD     Z12, Z15, Z0
+	VPDPBUSD     Z13, Z15, Z1
+	VPDPBUSD     Z14, Z15, Z2
+	VBROADCASTSS (CX)(DX*1), Z15
+	VPDPBUSD     Z12, Z15, Z3
+	VPDPBUSD     Z13, Z15, Z4
+	VPDPBUSD     Z14, Z15, Z5
+	VBROADCASTSS (CX)(DX*2), Z15
+	VPDPBUSD     Z12, Z15, Z6
+	VPDPBUSD     Z13, Z15, Z7
+	VPDPBUSD     Z14, Z15, Z8
+	VBROADCASTSS (CX)(BX*1), Z15
+	VPDPBUSD     Z12, Z15, Z9
+	VPDPBUSD     Z13, Z15, Z10
+	VPDPBUSD     Z14, Z15, Z11
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
+	JNZ          vnni_columns_4x3
+	JMP          stepped_4x3
+
+after_vnni_columns_4x3:
+vnni_rows_4x3:
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VBROADCASTSS (CX), Z15
+	VPDPBUSD     Z15, Z12, Z0
+	VPDPBUSD     Z15, Z13, Z1
+	VPDPBUSD     Z15, Z14, Z2
+	VBROADCASTSS (CX)(DX*1), Z15
+	VPDPBUSD     Z15, Z12, Z3
+	VPDPBUSD     Z15, Z13, Z4
+	VPDPBUSD     Z15, Z14, Z5
+	VBROADCASTSS (CX)(DX*2), Z15
+	VPDPBUSD     Z15, Z12, Z6
+	VPDPBUSD     Z15, Z13, Z7
+	VPDPBUSD     Z15, Z14, Z8
+	VBROADCASTSS (CX)(BX*1), Z15
+	VPDPBUSD     Z15, Z12, Z9
+	VPDPBUSD     Z15, Z13, Z10
+	VPDPBUSD     Z15, Z14, Z11
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
+	JNZ          vnni_rows_4x3
+	JMP          stepped_4x3
+
+after_vnni_4x3:
+	MOVQ         $0x00000001, R11
+	VPBROADCASTW R11, Z12
+	CMPB         120(AX), $0x02
+	JE           after_narrow_columns_4x3
+
+narrow_columns_4x3:
+	VMOVUPS      (SI), Z13
+	VMOVUPS      64(SI), Z14
+	VMOVUPS      128(SI), Z15
+	VBROADCASTSS (CX), Z16
+	VPMADDUBSW   Z13, Z16, Z17
+	VPMADDWD     Z12, Z17, Z17
+	VPADDD       Z17, Z0, Z0
+	VPMADDUBSW   Z14, Z16, Z17
+	VPMADDWD     Z12, Z17, Z17
+	VPADDD       Z17, Z1, Z1
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     Z12, Z16, Z16
+	VPADDD       Z16, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z16
+	VPMADDUBSW   Z13, Z16, Z17
+	VPMADDWD     Z12, Z17, Z17
+	VPADDD       Z17, Z3, Z3
+	VPMADDUBSW   Z14, Z16, Z17
+	VPMADDWD     Z12, Z17, Z17
+	VPADDD       Z17, Z4, Z4
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     Z12, Z16, Z16
+	VPADDD       Z16, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z16
+	VPMADDUBSW   Z13, Z16, Z17
+	VPMADDWD     Z12, Z17, Z17
+	VPADDD       Z17, Z6, Z6
+	VPMADDUBSW   Z14, Z16, Z17
+	VPMADDWD     Z12, Z17, Z17
+	VPADDD       Z17, Z7, Z7
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     Z12, Z16, Z16
+	VPADDD       Z16, Z8, Z8
+	VBROADCASTSS (CX)(BX*1), Z16
+	VPMADDUBSW   Z13, Z16, Z13
+	VPMADDWD     Z12, Z13, Z13
+	VPADDD       Z13, Z9, Z9
+	VPMADDUBSW   Z14, Z16, Z13
+	VPMADDWD     Z12, Z13, Z13
+	VPADDD       Z13, Z10, Z10
+	VPMADDUBSW   Z15, Z16, Z13
+	VPMADDWD     Z12, Z13, Z13
+	VPADDD       Z13, Z11, Z11
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
+	JNZ          narrow_columns_4x3
+	JMP          stepped_4x3
+
+after_narrow_columns_4x3:
+narrow_rows_4x3:
+	VMOVUPS      (SI), Z13
+	VMOVUPS      64(SI), Z14
+	VMOVUPS      128(SI), Z15
+	VBROADCASTSS (CX), Z16
+	VPMADDUBSW   Z16, Z13, Z17
+	VPMADDWD     Z12, Z17, Z17
+	VPADDD       Z17, Z0, Z0
+	VPMADDUBSW   Z16, Z14, Z17
+	VPMADDWD     Z12, Z17, Z17
+	VPADDD       Z17, Z1, Z1
+	VPMADDUBSW   Z16, Z15, Z16
+	VPMADDWD     Z12, Z16, Z16
+	VPADDD       Z16, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z16
+	VPMADDUBSW   Z16, Z13, Z17
+	VPMADDWD     Z12, Z17, Z17
+	VPADDD       Z17, Z3, Z3
+	VPMADDUBSW   Z16, Z14, Z17
+	VPMADDWD     Z12, Z17, Z17
+	VPADDD       Z17, Z4, Z4
+	VPMADDUBSW   Z16, Z15, Z16
+	VPMADDWD     Z12, Z16, Z16
+	VPADDD       Z16, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z16
+	VPMADDUBSW   Z16, Z13, Z17
+	VPMADDWD     Z12, Z17, Z17
+	VPADDD       Z17, Z6, Z6
+	VPMADDUBSW   Z16, Z14, Z17
+	VPMADDWD     Z12, Z17, Z17
+	VPADDD       Z17, Z7, Z7
+	VPMADDUBSW   Z16, Z15, Z16
+	VPMADDWD     Z12, Z16, Z16
+	VPADDD       Z16, Z8, Z8
+	VBROADCASTSS (CX)(BX*1), Z16
+	VPMADDUBSW   Z16, Z13, Z13
+	VPMADDWD     Z12, Z13, Z13
+	VPADDD       Z13, Z9, Z9
+	VPMADDUBSW   Z16, Z14, Z13
+	VPMADDWD     Z12, Z13, Z13
+	VPADDD       Z13, Z10, Z10
+	VPMADDUBSW   Z16, Z15, Z13
+	VPMADDWD     Z12, Z13, Z13
+	VPADDD       Z13, Z11, Z11
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
+	JNZ          narrow_rows_4x3
+	JMP          stepped_4x3
+
+after_bytes_4x3:
+pairs_4x3:
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VBROADCASTSS (CX), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z0, Z0
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z1, Z1
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z3, Z3
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z4, Z4
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z6, Z6
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z7, Z7
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z8, Z8
+	VBROADCASTSS (CX)(BX*1), Z15
+	VPMADDWD     Z12, Z15, Z12
+	VPADDD       Z12, Z9, Z9
+	VPMADDWD     Z13, Z15, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z14, Z15, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
+	JNZ          pairs_4x3
+
+stepped_4x3:
+	SUBQ         $0x10, R9
+	JG           line_4x3
+	MOVQ         96(AX), CX
+	SUBQ         $0x00000020, CX
+	VMOVQ        CX, X12
+	VPBROADCASTD X12, Z12
+	VPCMPGTD     laneNumbers<>+0(SB), Z12, K1
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_4x3
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Z12
+	VPADDD       Z12, Z0, Z0
+	VMOVUPS      64(CX), Z12
+	VPADDD       Z12, Z1, Z1
+	VMOVUPS.Z    128(CX), K1, Z12
+	VPADDD       Z12, Z2, Z2
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z12
+	VPADDD       Z12, Z3, Z3
+	VMOVUPS      64(CX), Z12
+	VPADDD       Z12, Z4, Z4
+	VMOVUPS.Z    128(CX), K1, Z12
+	VPADDD       Z12, Z5, Z5
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z12
+	VPADDD       Z12, Z6, Z6
+	VMOVUPS      64(CX), Z12
+	VPADDD       Z12, Z7, Z7
+	VMOVUPS.Z    128(CX), K1, Z12
+	VPADDD       Z12, Z8, Z8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z12
+	VPADDD       Z12, Z9, Z9
+	VMOVUPS      64(CX), Z12
+	VPADDD       Z12, Z10, Z10
+	VMOVUPS.Z    128(CX), K1, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         DX, CX
+
+after_accumulate_4x3:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_4x3
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_4x3
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Z12
+	VPADDD       Z12, Z0, Z0
+	VPADDD       Z12, Z1, Z1
+	VPADDD       Z12, Z2, Z2
+	VBROADCASTSS 4(CX), Z12
+	VPADDD       Z12, Z3, Z3
+	VPADDD       Z12, Z4, Z4
+	VPADDD       Z12, Z5, Z5
+	VBROADCASTSS 8(CX), Z12
+	VPADDD       Z12, Z6, Z6
+	VPADDD       Z12, Z7, Z7
+	VPADDD       Z12, Z8, Z8
+	VBROADCASTSS 12(CX), Z12
+	VPADDD       Z12, Z9, Z9
+	VPADDD       Z12, Z10, Z10
+	VPADDD       Z12, Z11, Z11
+	JMP          offsets_done_4x3
+
+after_offsets_by_row_4x3:
+	MOVQ      128(AX), CX
+	VMOVUPS   (CX), Z12
+	VPADDD    Z12, Z0, Z0
+	VPADDD    Z12, Z3, Z3
+	VPADDD    Z12, Z6, Z6
+	VPADDD    Z12, Z9, Z9
+	VMOVUPS   64(CX), Z12
+	VPADDD    Z12, Z1, Z1
+	VPADDD    Z12, Z4, Z4
+	VPADDD    Z12, Z7, Z7
+	VPADDD    Z12, Z10, Z10
+	VMOVUPS.Z 128(CX), K1, Z12
+	VPADDD    Z12, Z2, Z2
+	VPADDD    Z12, Z5, Z5
+	VPADDD    Z12, Z8, Z8
+	VPADDD    Z12, Z11, Z11
+
+offsets_done_4x3:
+after_offsets_4x3:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_4x3
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z9, Z9
+	VCVTDQ2PS    Z10, Z10
+	VCVTDQ2PS    Z11, Z11
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_4x3
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Z12
+	VMULPS       Z12, Z0, Z0
+	VMULPS       Z12, Z1, Z1
+	VMULPS       Z12, Z2, Z2
+	VBROADCASTSS 4(CX), Z12
+	VMULPS       Z12, Z3, Z3
+	VMULPS       Z12, Z4, Z4
+	VMULPS       Z12, Z5, Z5
+	VBROADCASTSS 8(CX), Z12
+	VMULPS       Z12, Z6, Z6
+	VMULPS       Z12, Z7, Z7
+	VMULPS       Z12, Z8, Z8
+	VBROADCASTSS 12(CX), Z12
+	VMULPS       Z12, Z9, Z9
+	VMULPS       Z12, Z10, Z10
+	VMULPS       Z12, Z11, Z11
+	JMP          scales_done_4x3
+
+after_scales_by_row_4x3:
+	MOVQ      152(AX), CX
+	VMOVUPS   (CX), Z12
+	VMULPS    Z12, Z0, Z0
+	VMULPS    Z12, Z3, Z3
+	VMULPS    Z12, Z6, Z6
+	VMULPS    Z12, Z9, Z9
+	VMOVUPS   64(CX), Z12
+	VMULPS    Z12, Z1, Z1
+	VMULPS    Z12, Z4, Z4
+	VMULPS    Z12, Z7, Z7
+	VMULPS    Z12, Z10, Z10
+	VMOVUPS.Z 128(CX), K1, Z12
+	VMULPS    Z12, Z2, Z2
+	VMULPS    Z12, Z5, Z5
+	VMULPS    Z12, Z8, Z8
+	VMULPS    Z12, Z11, Z11
+
+scales_done_4x3:
+after_scales_4x3:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_4x3
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z2, Z2
+	VBROADCASTSS 4(CX), Z12
+	VADDPS       Z12, Z3, Z3
+	VADDPS       Z12, Z4, Z4
+	VADDPS       Z12, Z5, Z5
+	VBROADCASTSS 8(CX), Z12
+	VADDPS       Z12, Z6, Z6
+	VADDPS       Z12, Z7, Z7
+	VADDPS       Z12, Z8, Z8
+	VBROADCASTSS 12(CX), Z12
+	VADDPS       Z12, Z9, Z9
+	VADDPS       Z12, Z10, Z10
+	VADDPS       Z12, Z11, Z11
+
+after_rowBias_4x3:
+	CMPQ      208(AX), $0x00
+	JE        after_colBias_4x3
+	MOVQ      200(AX), CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z0, Z0
+	VADDPS    Z12, Z3, Z3
+	VADDPS    Z12, Z6, Z6
+	VADDPS    Z12, Z9, Z9
+	VMOVUPS   64(CX), Z12
+	VADDPS    Z12, Z1, Z1
+	VADDPS    Z12, Z4, Z4
+	VADDPS    Z12, Z7, Z7
+	VADDPS    Z12, Z10, Z10
+	VMOVUPS.Z 128(CX), K1, Z12
+	VADDPS    Z12, Z2, Z2
+	VADDPS    Z12, Z5, Z5
+	VADDPS    Z12, Z8, Z8
+	VADDPS    Z12, Z11, Z11
+
+after_colBias_4x3:
+	CMPQ      232(AX), $0x00
+	JE        after_residual_4x3
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z0, Z0
+	VMOVUPS   64(CX), Z12
+	VADDPS    Z12, Z1, Z1
+	VMOVUPS.Z 128(CX), K1, Z12
+	VADDPS    Z12, Z2, Z2
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z3, Z3
+	VMOVUPS   64(CX), Z12
+	VADDPS    Z12, Z4, Z4
+	VMOVUPS.Z 128(CX), K1, Z12
+	VADDPS    Z12, Z5, Z5
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z6, Z6
+	VMOVUPS   64(CX), Z12
+	VADDPS    Z12, Z7, Z7
+	VMOVUPS.Z 128(CX), K1, Z12
+	VADDPS    Z12, Z8, Z8
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z9, Z9
+	VMOVUPS   64(CX), Z12
+	VADDPS    Z12, Z10, Z10
+	VMOVUPS.Z 128(CX), K1, Z12
+	VADDPS    Z12, Z11, Z11
+	ADDQ      DX, CX
+
+after_residual_4x3:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_4x3
+	VBROADCASTSS 252(AX), Z12
+	VBROADCASTSS 256(AX), Z13
+	VMAXPS       Z0, Z12, Z0
+	VMINPS       Z0, Z13, Z0
+	VMAXPS       Z1, Z12, Z1
+	VMINPS       Z1, Z13, Z1
+	VMAXPS       Z2, Z12, Z2
+	VMINPS       Z2, Z13, Z2
+	VMAXPS       Z3, Z12, Z3
+	VMINPS       Z3, Z13, Z3
+	VMAXPS       Z4, Z12, Z4
+	VMINPS       Z4, Z13, Z4
+	VMAXPS       Z5, Z12, Z5
+	VMINPS       Z5, Z13, Z5
+	VMAXPS       Z6, Z12, Z6
+	VMINPS       Z6, Z13, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMINPS       Z7, Z13, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMINPS       Z8, Z13, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMINPS       Z9, Z13, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMINPS       Z10, Z13, Z10
+	VMAXPS       Z11, Z12, Z11
+	VMINPS       Z11, Z13, Z11
+
+after_clamp_4x3:
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	VMOVUPS Z4, 64(CX)
+	VMOVUPS Z5, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	VMOVUPS Z7, 64(CX)
+	VMOVUPS Z8, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z9, (CX)
+	VMOVUPS Z10, 64(CX)
+	VMOVUPS Z11, K1, 128(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+narrower_4x3:
+	CMPQ    96(AX), $0x10
+	JLE     narrower_4x2
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_4x2:
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_4x2
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	LEAQ       (DX)(DX*2), BX
+	MOVQ       24(AX), SI
+	MOVQ       264(AX), DI
+	MOVQ       288(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
+
+line_4x2:
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       296(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
+	CMPB       120(AX), $0x01
+	JE         after_bytes_4x2
+	CMPB       121(AX), $0x00
+	JE         after_vnni_4x2
+	CMPB       120(AX), $0x02
+	JE         after_vnni_columns_4x2
+
+vnni_columns_4x2:
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VBROADCASTSS (CX), Z10
+	VPDPBUSD     Z8, Z10, Z0
+	VPDPBUSD     Z9, Z10, Z1
+	VBROADCASTSS (CX)(DX*1), Z10
+	VPDPBUSD     Z8, Z10, Z2
+	VPDPBUSD     Z9, Z10, Z3
+	VBROADCASTSS (CX)(DX*2), Z10
+	VPDPBUSD     Z8, Z10, Z4
+	VPDPBUSD     Z9, Z10, Z5
+	VBROADCASTSS (CX)(BX*1), Z10
+	VPDPBUSD     Z8, Z10, Z6
+	VPDPBUSD     Z9, Z10, Z7
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
+	JNZ          vnni_columns_4x2
+	JMP          stepped_4x2
+
+after_vnni_columns_4x2:
+vnni_rows_4x2:
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VBROADCASTSS (CX), Z10
+	VPDPBUSD     Z10, Z8, Z0
+	VPDPBUSD     Z10, Z9, Z1
+	VBROADCASTSS (CX)(DX*1), Z10
+	VPDPBUSD     Z10, Z8, Z2
+	VPDPBUSD     Z10, Z9, Z3
+	VBROADCASTSS (CX)(DX*2), Z10
+	VPDPBUSD     Z10, Z8, Z4
+	VPDPBUSD     Z10, Z9, Z5
+	VBROADCASTSS (CX)(BX*1), Z10
+	VPDPBUSD     Z10, Z8, Z6
+	VPDPBUSD     Z10, Z9, Z7
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
+	JNZ          vnni_rows_4x2
+	JMP          stepped_4x2
+
+after_vnni_4x2:
+	MOVQ         $0x00000001, R11
+	VPBROADCASTW R11, Z8
+	CMPB         120(AX), $0x02
+	JE           after_narrow_columns_4x2
+
+narrow_columns_4x2:
+	VMOVUPS      (SI), Z9
+	VMOVUPS      64(SI), Z10
+	VBROADCASTSS (CX), Z11
+	VPMADDUBSW   Z9, Z11, Z12
+	VPMADDWD     Z8, Z12, Z12
+	VPADDD       Z12, Z0, Z0
+	VPMADDUBSW   Z10, Z11, Z11
+	VPMADDWD     Z8, Z11, Z11
+	VPADDD       Z11, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z11
+	VPMADDUBSW   Z9, Z11, Z12
+	VPMADDWD     Z8, Z12, Z12
+	VPADDD       Z12, Z2, Z2
+	VPMADDUBSW   Z10, Z11, Z11
+	VPMADDWD     Z8, Z11, Z11
+	VPADDD       Z11, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z11
+	VPMADDUBSW   Z9, Z11, Z12
+	VPMADDWD     Z8, Z12, Z12
+	VPADDD       Z12, Z4, Z4
+	VPMADDUBSW   Z10, Z11, Z11
+	VPMADDWD     Z8, Z11, Z11
+	VPADDD       Z11, Z5, Z5
+	VBROADCASTSS (CX)(BX*1), Z11
+	VPMADDUBSW   Z9, Z11, Z9
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z6, Z6
+	VPMADDUBSW   Z10, Z11, Z9
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z7, Z7
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
+	JNZ          narrow_columns_4x2
+	JMP          stepped_4x2
+
+after_narrow_columns_4x2:
+narrow_rows_4x2:
+	VMOVUPS      (SI), Z9
+	VMOVUPS      64(SI), Z10
+	VBROADCASTSS (CX), Z11
+	VPMADDUBSW   Z11, Z9, Z12
+	VPMADDWD     Z8, Z12, Z12
+	VPADDD       Z12, Z0, Z0
+	VPMADDUBSW   Z11, Z10, Z11
+	VPMADDWD     Z8, Z11, Z11
+	VPADDD       Z11, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z11
+	VPMADDUBSW   Z11, Z9, Z12
+	VPMADDWD     Z8, Z12, Z12
+	VPADDD       Z12, Z2, Z2
+	VPMADDUBSW   Z11, Z10, Z11
+	VPMADDWD     Z8, Z11, Z11
+	VPADDD       Z11, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z11
+	VPMADDUBSW   Z11, Z9, Z12
+	VPMADDWD     Z8, Z12, Z12
+	VPADDD       Z12, Z4, Z4
+	VPMADDUBSW   Z11, Z10, Z11
+	VPMADDWD     Z8, Z11, Z11
+	VPADDD       Z11, Z5, Z5
+	VBROADCASTSS (CX)(BX*1), Z11
+	VPMADDUBSW   Z11, Z9, Z9
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z6, Z6
+	VPMADDUBSW   Z11, Z10, Z9
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z7, Z7
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
+	JNZ          narrow_rows_4x2
+	JMP          stepped_4x2
+
+after_bytes_4x2:
+pairs_4x2:
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VBROADCASTSS (CX), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z0, Z0
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z2, Z2
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z4, Z4
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z5, Z5
+	VBROADCASTSS (CX)(BX*1), Z10
+	VPMADDWD     Z8, Z10, Z8
+	VPADDD       Z8, Z6, Z6
+	VPMADDWD     Z9, Z10, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
+	JNZ          pairs_4x2
+
+stepped_4x2:
+	SUBQ         $0x10, R9
+	JG           line_4x2
+	MOVQ         96(AX), CX
+	SUBQ         $0x00000010, CX
+	VMOVQ        CX, X8
+	VPBROADCASTD X8, Z8
+	VPCMPGTD     laneNumbers<>+0(SB), Z8, K1
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_4x2
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Z8
+	VPADDD       Z8, Z0, Z0
+	VMOVUPS.Z    64(CX), K1, Z8
+	VPADDD       Z8, Z1, Z1
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z8
+	VPADDD       Z8, Z2, Z2
+	VMOVUPS.Z    64(CX), K1, Z8
+	VPADDD       Z8, Z3, Z3
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z8
+	VPADDD       Z8, Z4, Z4
+	VMOVUPS.Z    64(CX), K1, Z8
+	VPADDD       Z8, Z5, Z5
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z8
+	VPADDD       Z8, Z6, Z6
+	VMOVUPS.Z    64(CX), K1, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         DX, CX
+
+after_accumulate_4x2:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_4x2
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_4x2
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z8, Z1, Z1
+	VBROADCASTSS 4(CX), Z8
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z8, Z3, Z3
+	VBROADCASTSS 8(CX), Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z8, Z5, Z5
+	VBROADCASTSS 12(CX), Z8
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z8, Z7, Z7
+	JMP          offsets_done_4x2
+
+after_offsets_by_row_4x2:
+	MOVQ      128(AX), CX
+	VMOVUPS   (CX), Z8
+	VPADDD    Z8, Z0, Z0
+	VPADDD    Z8, Z2, Z2
+	VPADDD    Z8, Z4, Z4
+	VPADDD    Z8, Z6, Z6
+	VMOVUPS.Z 64(CX), K1, Z8
+	VPADDD    Z8, Z1, Z1
+	VPADDD    Z8, Z3, Z3
+	VPADDD    Z8, Z5, Z5
+	VPADDD    Z8, Z7, Z7
+
+offsets_done_4x2:
+after_offsets_4x2:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_4x2
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_4x2
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Z8
+	VMULPS       Z8, Z0, Z0
+	VMULPS       Z8, Z1, Z1
+	VBROADCASTSS 4(CX), Z8
+	VMULPS       Z8, Z2, Z2
+	VMULPS       Z8, Z3, Z3
+	VBROADCASTSS 8(CX), Z8
+	VMULPS       Z8, Z4, Z4
+	VMULPS       Z8, Z5, Z5
+	VBROADCASTSS 12(CX), Z8
+	VMULPS       Z8, Z6, Z6
+	VMULPS       Z8, Z7, Z7
+	JMP          scales_done_4x2
+
+after_scales_by_row_4x2:
+	MOVQ      152(AX), CX
+	VMOVUPS   (CX), Z8
+	VMULPS    Z8, Z0, Z0
+	VMULPS    Z8, Z2, Z2
+	VMULPS    Z8, Z4, Z4
+	VMULPS    Z8, Z6, Z6
+	VMOVUPS.Z 64(CX), K1, Z8
+	VMULPS    Z8, Z1, Z1
+	VMULPS    Z8, Z3, Z3
+	VMULPS    Z8, Z5, Z5
+	VMULPS    Z8, Z7, Z7
+
+scales_done_4x2:
+after_scales_4x2:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_4x2
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z8
+	VADDPS       Z8, Z0, Z0
+	VADDPS       Z8, Z1, Z1
+	VBROADCASTSS 4(CX), Z8
+	VADDPS       Z8, Z2, Z2
+	VADDPS       Z8, Z3, Z3
+	VBROADCASTSS 8(CX), Z8
+	VADDPS       Z8, Z4, Z4
+	VADDPS       Z8, Z5, Z5
+	VBROADCASTSS 12(CX), Z8
+	VADDPS       Z8, Z6, Z6
+	VADDPS       Z8, Z7, Z7
+
+after_rowBias_4x2:
+	CMPQ      208(AX), $0x00
+	JE        after_colBias_4x2
+	MOVQ      200(AX), CX
+	VMOVUPS   (CX), Z8
+	VADDPS    Z8, Z0, Z0
+	VADDPS    Z8, Z2, Z2
+	VADDPS    Z8, Z4, Z4
+	VADDPS    Z8, Z6, Z6
+	VMOVUPS.Z 64(CX), K1, Z8
+	VADDPS    Z8, Z1, Z1
+	VADDPS    Z8, Z3, Z3
+	VADDPS    Z8, Z5, Z5
+	VADDPS    Z8, Z7, Z7
+
+after_colBias_4x2:
+	CMPQ      232(AX), $0x00
+	JE        after_residual_4x2
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS   (CX), Z8
+	VADDPS    Z8, Z0, Z0
+	VMOVUPS.Z 64(CX), K1, Z8
+	VADDPS    Z8, Z1, Z1
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z8
+	VADDPS    Z8, Z2, Z2
+	VMOVUPS.Z 64(CX), K1, Z8
+	VADDPS    Z8, Z3, Z3
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z8
+	VADDPS    Z8, Z4, Z4
+	VMOVUPS.Z 64(CX), K1, Z8
+	VADDPS    Z8, Z5, Z5
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z8
+	VADDPS    Z8, Z6, Z6
+	VMOVUPS.Z 64(CX), K1, Z8
+	VADDPS    Z8, Z7, Z7
+	ADDQ      DX, CX
+
+after_residual_4x2:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_4x2
+	VBROADCASTSS 252(AX), Z8
+	VBROADCASTSS 256(AX), Z9
+	VMAXPS       Z0, Z8, Z0
+	VMINPS       Z0, Z9, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMINPS       Z1, Z9, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMINPS       Z2, Z9, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMINPS       Z3, Z9, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMINPS       Z4, Z9, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMINPS       Z5, Z9, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMINPS       Z6, Z9, Z6
+	VMAXPS       Z7, Z8, Z7
+	VMINPS       Z7, Z9, Z7
+
+after_clamp_4x2:
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	VMOVUPS Z3, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	VMOVUPS Z7, K1, 64(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+narrower_4x2:
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_4x1:
+	PREFETCHT1 (CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_4x1
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	LEAQ       (DX)(DX*2), BX
+	MOVQ       24(AX), SI
+	MOVQ       264(AX), DI
+	MOVQ       288(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
+
+line_4x1:
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       296(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
+	CMPB       120(AX), $0x01
+	JE         after_bytes_4x1
+	CMPB       121(AX), $0x00
+	JE         after_vnni_4x1
+	CMPB       120(AX), $0x02
+	JE         after_vnni_columns_4x1
+
+vnni_columns_4x1:
+	VMOVUPS      (SI), Z4
+	VBROADCASTSS (CX), Z5
+	VPDPBUSD     Z4, Z5, Z0
+	VBROADCASTSS (CX)(DX*1), Z5
+	VPDPBUSD     Z4, Z5, Z1
+	VBROADCASTSS (CX)(DX*2), Z5
+	VPDPBUSD     Z4, Z5, Z2
+	VBROADCASTSS (CX)(BX*1), Z5
+	VPDPBUSD     Z4, Z5, Z3
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
+	JNZ          vnni_columns_4x1
+	JMP          stepped_4x1
+
+after_vnni_columns_4x1:
+vnni_rows_4x1:
+	VMOVUPS      (SI), Z4
+	VBROADCASTSS (CX), Z5
+	VPDPBUSD     Z5, Z4, Z0
+	VBROADCASTSS (CX)(DX*1), Z5
+	VPDPBUSD     Z5, Z4, Z1
+	VBROADCASTSS (CX)(DX*2), Z5
+	VPDPBUSD     Z5, Z4, Z2
+	VBROADCASTSS (CX)(BX*1), Z5
+	VPDPBUSD     Z5, Z4, Z3
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
+	JNZ          vnni_rows_4x1
+	JMP          stepped_4x1
+
+after_vnni_4x1:
+	MOVQ         $0x00000001, R11
+	VPBROADCASTW R11, Z4
+	CMPB         120(AX), $0x02
+	JE           after_narrow_columns_4x1
+
+narrow_columns_4x1:
+	VMOVUPS      (SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     Z4, Z6, Z6
+	VPADDD       Z6, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     Z4, Z6, Z6
+	VPADDD       Z6, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     Z4, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VBROADCASTSS (CX)(BX*1), Z6
+	VPMADDUBSW   Z5, Z6, Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z3, Z3
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
+	JNZ          narrow_columns_4x1
+	JMP          stepped_4x1
+
+after_narrow_columns_4x1:
+narrow_rows_4x1:
+	VMOVUPS      (SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPMADDUBSW   Z6, Z5, Z6
+	VPMADDWD     Z4, Z6, Z6
+	VPADDD       Z6, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPMADDUBSW   Z6, Z5, Z6
+	VPMADDWD     Z4, Z6, Z6
+	VPADDD       Z6, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z6
+	VPMADDUBSW   Z6, Z5, Z6
+	VPMADDWD     Z4, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VBROADCASTSS (CX)(BX*1), Z6
+	VPMADDUBSW   Z6, Z5, Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z3, Z3
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
+	JNZ          narrow_rows_4x1
+	JMP          stepped_4x1
+
+after_bytes_4x1:
+pairs_4x1:
+	VMOVUPS      (SI), Z4
+	VBROADCASTSS (CX), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z2, Z2
+	VBROADCASTSS (CX)(BX*1), Z5
+	VPMADDWD     Z4, Z5, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
+	JNZ          pairs_4x1
+
+stepped_4x1:
+	SUBQ         $0x10, R9
+	JG           line_4x1
+	MOVQ         96(AX), CX
+	VMOVQ        CX, X4
+	VPBROADCASTD X4, Z4
+	VPCMPGTD     laneNumbers<>+0(SB), Z4, K1
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_4x1
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS.Z    (CX), K1, Z4
+	VPADDD       Z4, Z0, Z0
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z4
+	VPADDD       Z4, Z1, Z1
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z4
+	VPADDD       Z4, Z2, Z2
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         DX, CX
+
+after_accumulate_4x1:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_4x1
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_4x1
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Z4
+	VPADDD       Z4, Z0, Z0
+	VBROADCASTSS 4(CX), Z4
+	VPADDD       Z4, Z1, Z1
+	VBROADCASTSS 8(CX), Z4
+	VPADDD       Z4, Z2, Z2
+	VBROADCASTSS 12(CX), Z4
+	VPADDD       Z4, Z3, Z3
+	JMP          offsets_done_4x1
+
+after_offsets_by_row_4x1:
+	MOVQ      128(AX), CX
+	VMOVUPS.Z (CX), K1, Z4
+	VPADDD    Z4, Z0, Z0
+	VPADDD    Z4, Z1, Z1
+	VPADDD    Z4, Z2, Z2
+	VPADDD    Z4, Z3, Z3
+
+offsets_done_4x1:
+after_offsets_4x1:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_4x1
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_4x1
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Z4
+	VMULPS       Z4, Z0, Z0
+	VBROADCASTSS 4(CX), Z4
+	VMULPS       Z4, Z1, Z1
+	VBROADCASTSS 8(CX), Z4
+	VMULPS       Z4, Z2, Z2
+	VBROADCASTSS 12(CX), Z4
+	VMULPS       Z4, Z3, Z3
+	JMP          scales_done_4x1
+
+after_scales_by_row_4x1:
+	MOVQ      152(AX), CX
+	VMOVUPS.Z (CX), K1, Z4
+	VMULPS    Z4, Z0, Z0
+	VMULPS    Z4, Z1, Z1
+	VMULPS    Z4, Z2, Z2
+	VMULPS    Z4, Z3, Z3
+
+scales_done_4x1:
+after_scales_4x1:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_4x1
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z4
+	VADDPS       Z4, Z0, Z0
+	VBROADCASTSS 4(CX), Z4
+	VADDPS       Z4, Z1, Z1
+	VBROADCASTSS 8(CX), Z4
+	VADDPS       Z4, Z2, Z2
+	VBROADCASTSS 12(CX), Z4
+	VADDPS       Z4, Z3, Z3
+
+after_rowBias_4x1:
+	CMPQ      208(AX), $0x00
+	JE        after_colBias_4x1
+	MOVQ      200(AX), CX
+	VMOVUPS.Z (CX), K1, Z4
+	VADDPS    Z4, Z0, Z0
+	VADDPS    Z4, Z1, Z1
+	VADDPS    Z4, Z2, Z2
+	VADDPS    Z4, Z3, Z3
+
+after_colBias_4x1:
+	CMPQ      232(AX), $0x00
+	JE        after_residual_4x1
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS.Z (CX), K1, Z4
+	VADDPS    Z4, Z0, Z0
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z4
+	VADDPS    Z4, Z1, Z1
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z4
+	VADDPS    Z4, Z2, Z2
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z4
+	VADDPS    Z4, Z3, Z3
+	ADDQ      DX, CX
+
+after_residual_4x1:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_4x1
+	VBROADCASTSS 252(AX), Z4
+	VBROADCASTSS 256(AX), Z5
+	VMAXPS       Z0, Z4, Z0
+	VMINPS       Z0, Z5, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMINPS       Z1, Z5, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMINPS       Z2, Z5, Z2
+	VMAXPS       Z3, Z4, Z3
+	VMINPS       Z3, Z5, Z3
+
+after_clamp_4x1:
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, K1, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+below_4_rows:
+	CMPQ    88(AX), $0x02
+	JL      below_2_rows
+	CMPQ    96(AX), $0x20
+	JLE     narrower_2x3
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_2x3:
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 128(CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_2x3
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	MOVQ       24(AX), BX
+	MOVQ       264(AX), SI
+	MOVQ       288(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
+
+line_2x3:
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
+	CMPB       120(AX), $0x01
+	JE         after_bytes_2x3
+	CMPB       121(AX), $0x00
+	JE         after_vnni_2x3
+	CMPB       120(AX), $0x02
+	JE         after_vnni_columns_2x3
+
+vnni_columns_2x3:
+	VMOVUPS      (BX), Z6
+	VMOVUPS      64(BX), Z7
+	VMOVUPS      128(BX), Z8
+	VBROADCASTSS (CX), Z9
+	VPDPBUSD     Z6, Z9, Z0
+	VPDPBUSD     Z7, Z9, Z1
+	VPDPBUSD     Z8, Z9, Z2
+	VBROADCASTSS (CX)(DX*1), Z9
+	VPDPBUSD     Z6, Z9, Z3
+	VPDPBUSD     Z7, Z9, Z4
+	VPDPBUSD     Z8, Z9, Z5
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
+	JNZ          vnni_columns_2x3
+	JMP          stepped_2x3
+
+after_vnni_columns_2x3:
+vnni_rows_2x3:
+	VMOVUPS      (BX), Z6
+	VMOVUPS      64(BX), Z7
+	VMOVUPS      128(BX), Z8
+	VBROADCASTSS (CX), Z9
+	VPDPBUSD     Z9, Z6, Z0
+	VPDPBUSD     Z9, Z7, Z1
+	VPDPBUSD     Z9, Z8, Z2
+	VBROADCASTSS (CX)(DX*1), Z9
+	VPDPBUSD     Z9, Z6, Z3
+	VPDPBUSD     Z9, Z7, Z4
+	VPDPBUSD     Z9, Z8, Z5
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
+	JNZ          vnni_rows_2x3
+	JMP          stepped_2x3
+
+after_vnni_2x3:
+	MOVQ         $0x00000001, R10
+	VPBROADCASTW R10, Z6
+	CMPB         120(AX), $0x02
+	JE           after_narrow_columns_2x3
+
+narrow_columns_2x3:
+	VMOVUPS      (BX), Z7
+	VMOVUPS      64(BX), Z8
+	VMOVUPS      128(BX), Z9
+	VBROADCASTSS (CX), Z10
+	VPMADDUBSW   Z7, Z10, Z11
+	VPMADDWD     Z6, Z11, Z11
+	VPADDD       Z11, Z0, Z0
+	VPMADDUBSW   Z8, Z10, Z11
+	VPMADDWD     Z6, Z11, Z11
+	VPADDD       Z11, Z1, Z1
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     Z6, Z10, Z10
+	VPADDD       Z10, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z10
+	VPMADDUBSW   Z7, Z10, Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VPMADDUBSW   Z8, Z10, Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z4, Z4
+	VPMADDUBSW   Z9, Z10, Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z5, Z5
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
+	JNZ          narrow_columns_2x3
+	JMP          stepped_2x3
+
+after_narrow_columns_2x3:
+narrow_rows_2x3:
+	VMOVUPS      (BX), Z7
+	VMOVUPS      64(BX), Z8
+	VMOVUPS      128(BX), Z9
+	VBROADCASTSS (CX), Z10
+	VPMADDUBSW   Z10, Z7, Z11
+	VPMADDWD     Z6, Z11, Z11
+	VPADDD       Z11, Z0, Z0
+	VPMADDUBSW   Z10, Z8, Z11
+	VPMADDWD     Z6, Z11, Z11
+	VPADDD       Z11, Z1, Z1
+	VPMADDUBSW   Z10, Z9, Z10
+	VPMADDWD     Z6, Z10, Z10
+	VPADDD       Z10, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z10
+	VPMADDUBSW   Z10, Z7, Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VPMADDUBSW   Z10, Z8, Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z4, Z4
+	VPMADDUBSW   Z10, Z9, Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z5, Z5
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
+	JNZ          narrow_rows_2x3
+	JMP          stepped_2x3
+
+after_bytes_2x3:
+pairs_2x3:
+	VMOVUPS      (BX), Z6
+	VMOVUPS      64(BX), Z7
+	VMOVUPS      128(BX), Z8
+	VBROADCASTSS (CX), Z9
+	VPMADDWD     Z6, Z9, Z10
+	VPADDD       Z10, Z0, Z0
+	VPMADDWD     Z7, Z9, Z10
+	VPADDD       Z10, Z1, Z1
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z9
+	VPMADDWD     Z6, Z9, Z6
+	VPADDD       Z6, Z3, Z3
+	VPMADDWD     Z7, Z9, Z6
+	VPADDD       Z6, Z4, Z4
+	VPMADDWD     Z8, Z9, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
+	JNZ          pairs_2x3
+
+stepped_2x3:
+	SUBQ         $0x10, R8
+	JG           line_2x3
+	MOVQ         96(AX), CX
+	SUBQ         $0x00000020, CX
+	VMOVQ        CX, X6
+	VPBROADCASTD X6, Z6
+	VPCMPGTD     laneNumbers<>+0(SB), Z6, K1
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_2x3
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Z6
+	VPADDD       Z6, Z0, Z0
+	VMOVUPS      64(CX), Z6
+	VPADDD       Z6, Z1, Z1
+	VMOVUPS.Z    128(CX), K1, Z6
+	VPADDD       Z6, Z2, Z2
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z6
+	VPADDD       Z6, Z3, Z3
+	VMOVUPS      64(CX), Z6
+	VPADDD       Z6, Z4, Z4
+	VMOVUPS.Z    128(CX), K1, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         DX, CX
+
+after_accumulate_2x3:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_2x3
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_2x3
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Z6
+	VPADDD       Z6, Z0, Z0
+	VPADDD       Z6, Z1, Z1
+	VPADDD       Z6, Z2, Z2
+	VBROADCASTSS 4(CX), Z6
+	VPADDD       Z6, Z3, Z3
+	VPADDD       Z6, Z4, Z4
+	VPADDD       Z6, Z5, Z5
+	JMP          offsets_done_2x3
+
+after_offsets_by_row_2x3:
+	MOVQ      128(AX), CX
+	VMOVUPS   (CX), Z6
+	VPADDD    Z6, Z0, Z0
+	VPADDD    Z6, Z3, Z3
+	VMOVUPS   64(CX), Z6
+	VPADDD    Z6, Z1, Z1
+	VPADDD    Z6, Z4, Z4
+	VMOVUPS.Z 128(CX), K1, Z6
+	VPADDD    Z6, Z2, Z2
+	VPADDD    Z6, Z5, Z5
+
+offsets_done_2x3:
+after_offsets_2x3:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_2x3
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_2x3
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Z6
+	VMULPS       Z6, Z0, Z0
+	VMULPS       Z6, Z1, Z1
+	VMULPS       Z6, Z2, Z2
+	VBROADCASTSS 4(CX), Z6
+	VMULPS       Z6, Z3, Z3
+	VMULPS       Z6, Z4, Z4
+	VMULPS       Z6, Z5, Z5
+	JMP          scales_done_2x3
+
+after_scales_by_row_2x3:
+	MOVQ      152(AX), CX
+	VMOVUPS   (CX), Z6
+	VMULPS    Z6, Z0, Z0
+	VMULPS    Z6, Z3, Z3
+	VMOVUPS   64(CX), Z6
+	VMULPS    Z6, Z1, Z1
+	VMULPS    Z6, Z4, Z4
+	VMOVUPS.Z 128(CX), K1, Z6
+	VMULPS    Z6, Z2, Z2
+	VMULPS    Z6, Z5, Z5
+
+scales_done_2x3:
+after_scales_2x3:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_2x3
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z6
+	VADDPS       Z6, Z0, Z0
+	VADDPS       Z6, Z1, Z1
+	VADDPS       Z6, Z2, Z2
+	VBROADCASTSS 4(CX), Z6
+	VADDPS       Z6, Z3, Z3
+	VADDPS       Z6, Z4, Z4
+	VADDPS       Z6, Z5, Z5
+
+after_rowBias_2x3:
+	CMPQ      208(AX), $0x00
+	JE        after_colBias_2x3
+	MOVQ      200(AX), CX
+	VMOVUPS   (CX), Z6
+	VADDPS    Z6, Z0, Z0
+	VADDPS    Z6, Z3, Z3
+	VMOVUPS   64(CX), Z6
+	VADDPS    Z6, Z1, Z1
+	VADDPS    Z6, Z4, Z4
+	VMOVUPS.Z 128(CX), K1, Z6
+	VADDPS    Z6, Z2, Z2
+	VADDPS    Z6, Z5, Z5
+
+after_colBias_2x3:
+	CMPQ      232(AX), $0x00
+	JE        after_residual_2x3
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS   (CX), Z6
+	VADDPS    Z6, Z0, Z0
+	VMOVUPS   64(CX), Z6
+	VADDPS    Z6, Z1, Z1
+	VMOVUPS.Z 128(CX), K1, Z6
+	VADDPS    Z6, Z2, Z2
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z6
+	VADDPS    Z6, Z3, Z3
+	VMOVUPS   64(CX), Z6
+	VADDPS    Z6, Z4, Z4
+	VMOVUPS.Z 128(CX), K1, Z6
+	VADDPS    Z6, Z5, Z5
+	ADDQ      DX, CX
+
+after_residual_2x3:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_2x3
+	VBROADCASTSS 252(AX), Z6
+	VBROADCASTSS 256(AX), Z7
+	VMAXPS       Z0, Z6, Z0
+	VMINPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMINPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMINPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMINPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMINPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z6, Z5
+	VMINPS       Z5, Z7, Z5
+
+after_clamp_2x3:
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, K1, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	VMOVUPS Z4, 64(CX)
+	VMOVUPS Z5, K1, 128(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+narrower_2x3:
+	CMPQ    96(AX), $0x10
+	JLE     narrower_2x2
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_2x2:
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_2x2
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	MOVQ       24(AX), BX
+	MOVQ       264(AX), SI
+	MOVQ       288(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
+
+line_2x2:
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
+	CMPB       120(AX), $0x01
+	JE         after_bytes_2x2
+	CMPB       121(AX), $0x00
+	JE         after_vnni_2x2
+	CMPB       120(AX), $0x02
+	JE         after_vnni_columns_2x2
+
+vnni_columns_2x2:
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VBROADCASTSS (CX), Z6
+	VPDPBUSD     Z4, Z6, Z0
+	VPDPBUSD     Z5, Z6, Z1
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPDPBUSD     Z4, Z6, Z2
+	VPDPBUSD     Z5, Z6, Z3
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
+	JNZ          vnni_columns_2x2
+	JMP          stepped_2x2
+
+after_vnni_columns_2x2:
+vnni_rows_2x2:
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VBROADCASTSS (CX), Z6
+	VPDPBUSD     Z6, Z4, Z0
+	VPDPBUSD     Z6, Z5, Z1
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPDPBUSD     Z6, Z4, Z2
+	VPDPBUSD     Z6, Z5, Z3
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
+	JNZ          vnni_rows_2x2
+	JMP          stepped_2x2
+
+after_vnni_2x2:
+	MOVQ         $0x00000001, R10
+	VPBROADCASTW R10, Z4
+	CMPB         120(AX), $0x02
+	JE           after_narrow_columns_2x2
+
+narrow_columns_2x2:
+	VMOVUPS      (BX), Z5
+	VMOVUPS      64(BX), Z6
+	VBROADCASTSS (CX), Z7
+	VPMADDUBSW   Z5, Z7, Z8
+	VPMADDWD     Z4, Z8, Z8
+	VPADDD       Z8, Z0, Z0
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     Z4, Z7, Z7
+	VPADDD       Z7, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z7
+	VPMADDUBSW   Z5, Z7, Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z2, Z2
+	VPMADDUBSW   Z6, Z7, Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z3, Z3
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
+	JNZ          narrow_columns_2x2
+	JMP          stepped_2x2
+
+after_narrow_columns_2x2:
+narrow_rows_2x2:
+	VMOVUPS      (BX), Z5
+	VMOVUPS      64(BX), Z6
+	VBROADCASTSS (CX), Z7
+	VPMADDUBSW   Z7, Z5, Z8
+	VPMADDWD     Z4, Z8, Z8
+	VPADDD       Z8, Z0, Z0
+	VPMADDUBSW   Z7, Z6, Z7
+	VPMADDWD     Z4, Z7, Z7
+	VPADDD       Z7, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z7
+	VPMADDUBSW   Z7, Z5, Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z2, Z2
+	VPMADDUBSW   Z7, Z6, Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z3, Z3
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
+	JNZ          narrow_rows_2x2
+	JMP          stepped_2x2
+
+after_bytes_2x2:
+pairs_2x2:
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VBROADCASTSS (CX), Z6
+	VPMADDWD     Z4, Z6, Z7
+	VPADDD       Z7, Z0, Z0
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPMADDWD     Z4, Z6, Z4
+	VPADDD       Z4, Z2, Z2
+	VPMADDWD     Z5, Z6, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
+	JNZ          pairs_2x2
+
+stepped_2x2:
+	SUBQ         $0x10, R8
+	JG           line_2x2
+	MOVQ         96(AX), CX
+	SUBQ         $0x00000010, CX
+	VMOVQ        CX, X4
+	VPBROADCASTD X4, Z4
+	VPCMPGTD     laneNumbers<>+0(SB), Z4, K1
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_2x2
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Z4
+	VPADDD       Z4, Z0, Z0
+	VMOVUPS.Z    64(CX), K1, Z4
+	VPADDD       Z4, Z1, Z1
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z4
+	VPADDD       Z4, Z2, Z2
+	VMOVUPS.Z    64(CX), K1, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         DX, CX
+
+after_accumulate_2x2:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_2x2
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_2x2
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Z4
+	VPADDD       Z4, Z0, Z0
+	VPADDD       Z4, Z1, Z1
+	VBROADCASTSS 4(CX), Z4
+	VPADDD       Z4, Z2, Z2
+	VPADDD       Z4, Z3, Z3
+	JMP          offsets_done_2x2
+
+after_offsets_by_row_2x2:
+	MOVQ      128(AX), CX
+	VMOVUPS   (CX), Z4
+	VPADDD    Z4, Z0, Z0
+	VPADDD    Z4, Z2, Z2
+	VMOVUPS.Z 64(CX), K1, Z4
+	VPADDD    Z4, Z1, Z1
+	VPADDD    Z4, Z3, Z3
+
+offsets_done_2x2:
+after_offsets_2x2:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_2x2
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_2x2
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Z4
+	VMULPS       Z4, Z0, Z0
+	VMULPS       Z4, Z1, Z1
+	VBROADCASTSS 4(CX), Z4
+	VMULPS       Z4, Z2, Z2
+	VMULPS       Z4, Z3, Z3
+	JMP          scales_done_2x2
+
+after_scales_by_row_2x2:
+	MOVQ      152(AX), CX
+	VMOVUPS   (CX), Z4
+	VMULPS    Z4, Z0, Z0
+	VMULPS    Z4, Z2, Z2
+	VMOVUPS.Z 64(CX), K1, Z4
+	VMULPS    Z4, Z1, Z1
+	VMULPS    Z4, Z3, Z3
+
+scales_done_2x2:
+after_scales_2x2:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_2x2
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z4
+	VADDPS       Z4, Z0, Z0
+	VADDPS       Z4, Z1, Z1
+	VBROADCASTSS 4(CX), Z4
+	VADDPS       Z4, Z2, Z2
+	VADDPS       Z4, Z3, Z3
+
+after_rowBias_2x2:
+	CMPQ      208(AX), $0x00
+	JE        after_colBias_2x2
+	MOVQ      200(AX), CX
+	VMOVUPS   (CX), Z4
+	VADDPS    Z4, Z0, Z0
+	VADDPS    Z4, Z2, Z2
+	VMOVUPS.Z 64(CX), K1, Z4
+	VADDPS    Z4, Z1, Z1
+	VADDPS    Z4, Z3, Z3
+
+after_colBias_2x2:
+	CMPQ      232(AX), $0x00
+	JE        after_residual_2x2
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS   (CX), Z4
+	VADDPS    Z4, Z0, Z0
+	VMOVUPS.Z 64(CX), K1, Z4
+	VADDPS    Z4, Z1, Z1
+	ADDQ      DX, CX
+	VMOVUPS   (CX), Z4
+	VADDPS    Z4, Z2, Z2
+	VMOVUPS.Z 64(CX), K1, Z4
+	VADDPS    Z4, Z3, Z3
+	ADDQ      DX, CX
+
+after_residual_2x2:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_2x2
+	VBROADCASTSS 252(AX), Z4
+	VBROADCASTSS 256(AX), Z5
+	VMAXPS       Z0, Z4, Z0
+	VMINPS       Z0, Z5, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMINPS       Z1, Z5, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMINPS       Z2, Z5, Z2
+	VMAXPS       Z3, Z4, Z3
+	VMINPS       Z3, Z5, Z3
+
+after_clamp_2x2:
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, K1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	VMOVUPS Z3, K1, 64(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+narrower_2x2:
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_2x1:
+	PREFETCHT1 (CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_2x1
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	MOVQ       24(AX), BX
+	MOVQ       264(AX), SI
+	MOVQ       288(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
+
+line_2x1:
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
+	CMPB       120(AX), $0x01
+	JE         after_bytes_2x1
+	CMPB       121(AX), $0x00
+	JE         after_vnni_2x1
+	CMPB       120(AX), $0x02
+	JE         after_vnni_columns_2x1
+
+vnni_columns_2x1:
+	VMOVUPS      (BX), Z2
+	VBROADCASTSS (CX), Z3
+	VPDPBUSD     Z2, Z3, Z0
+	VBROADCASTSS (CX)(DX*1), Z3
+	VPDPBUSD     Z2, Z3, Z1
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
+	JNZ          vnni_columns_2x1
+	JMP          stepped_2x1
+
+after_vnni_columns_2x1:
+vnni_rows_2x1:
+	VMOVUPS      (BX), Z2
+	VBROADCASTSS (CX), Z3
+	VPDPBUSD     Z3, Z2, Z0
+	VBROADCASTSS (CX)(DX*1), Z3
+	VPDPBUSD     Z3, Z2, Z1
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
+	JNZ          vnni_rows_2x1
+	JMP          stepped_2x1
+
+after_vnni_2x1:
+	MOVQ         $0x00000001, R10
+	VPBROADCASTW R10, Z2
+	CMPB         120(AX), $0x02
+	JE           after_narrow_columns_2x1
+
+narrow_columns_2x1:
+	VMOVUPS      (BX), Z3
+	VBROADCASTSS (CX), Z4
+	VPMADDUBSW   Z3, Z4, Z4
+	VPMADDWD     Z2, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z4
+	VPMADDUBSW   Z3, Z4, Z3
+	VPMADDWD     Z2, Z3, Z3
+	VPADDD       Z3, Z1, Z1
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
+	JNZ          narrow_columns_2x1
+	JMP          stepped_2x1
+
+after_narrow_columns_2x1:
+narrow_rows_2x1:
+	VMOVUPS      (BX), Z3
+	VBROADCASTSS (CX), Z4
+	VPMADDUBSW   Z4, Z3, Z4
+	VPMADDWD     Z2, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z4
+	VPMADDUBSW   Z4, Z3, Z3
+	VPMADDWD     Z2, Z3, Z3
+	VPADDD       Z3, Z1, Z1
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
+	JNZ          narrow_rows_2x1
+	JMP          stepped_2x1
+
+after_bytes_2x1:
+pairs_2x1:
+	VMOVUPS      (BX), Z2
+	VBROADCASTSS (CX), Z3
+	VPMADDWD     Z2, Z3, Z3
+	VPADDD       Z3, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z3
+	VPMADDWD     Z2, Z3, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
+	JNZ          pairs_2x1
+
+stepped_2x1:
+	SUBQ         $0x10, R8
+	JG           line_2x1
+	MOVQ         96(AX), CX
+	VMOVQ        CX, X2
+	VPBROADCASTD X2, Z2
+	VPCMPGTD     laneNumbers<>+0(SB), Z2, K1
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_2x1
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS.Z    (CX), K1, Z2
+	VPADDD       Z2, Z0, Z0
+	ADDQ         DX, CX
+	VMOVUPS.Z    (CX), K1, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         DX, CX
+
+after_accumulate_2x1:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_2x1
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_2x1
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Z2
+	VPADDD       Z2, Z0, Z0
+	VBROADCASTSS 4(CX), Z2
+	VPADDD       Z2, Z1, Z1
+	JMP          offsets_done_2x1
+
+after_offsets_by_row_2x1:
+	MOVQ      128(AX), CX
+	VMOVUPS.Z (CX), K1, Z2
+	VPADDD    Z2, Z0, Z0
+	VPADDD    Z2, Z1, Z1
+
+offsets_done_2x1:
+after_offsets_2x1:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_2x1
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_2x1
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Z2
+	VMULPS       Z2, Z0, Z0
+	VBROADCASTSS 4(CX), Z2
+	VMULPS       Z2, Z1, Z1
+	JMP          scales_done_2x1
+
+after_scales_by_row_2x1:
+	MOVQ      152(AX), CX
+	VMOVUPS.Z (CX), K1, Z2
+	VMULPS    Z2, Z0, Z0
+	VMULPS    Z2, Z1, Z1
+
+scales_done_2x1:
+after_scales_2x1:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_2x1
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z2
+	VADDPS       Z2, Z0, Z0
+	VBROADCASTSS 4(CX), Z2
+	VADDPS       Z2, Z1, Z1
+
+after_rowBias_2x1:
+	CMPQ      208(AX), $0x00
+	JE        after_colBias_2x1
+	MOVQ      200(AX), CX
+	VMOVUPS.Z (CX), K1, Z2
+	VADDPS    Z2, Z0, Z0
+	VADDPS    Z2, Z1, Z1
+
+after_colBias_2x1:
+	CMPQ      232(AX), $0x00
+	JE        after_residual_2x1
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS.Z (CX), K1, Z2
+	VADDPS    Z2, Z0, Z0
+	ADDQ      DX, CX
+	VMOVUPS.Z (CX), K1, Z2
+	VADDPS    Z2, Z1, Z1
+	ADDQ      DX, CX
+
+after_residual_2x1:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_2x1
+	VBROADCASTSS 252(AX), Z2
+	VBROADCASTSS 256(AX), Z3
+	VMAXPS       Z0, Z2, Z0
+	VMINPS       Z0, Z3, Z0
+	VMAXPS       Z1, Z2, Z1
+	VMINPS       Z1, Z3, Z1
+
+after_clamp_2x1:
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, K1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, K1, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+below_2_rows:
+	CMPQ    96(AX), $0x20
+	JLE     narrower_1x3
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_1x3:
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 128(CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_1x3
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	MOVQ       24(AX), DX
+	MOVQ       264(AX), BX
+	MOVQ       288(AX), SI
+	SHLQ       $0x02, SI
+	MOVQ       104(AX), DI
+
+line_1x3:
+	MOVQ       BX, R8
+	PREFETCHT1 (R8)
+	ADDQ       SI, R8
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	ADDQ       R8, BX
+	MOVQ       $0x00000010, R8
+	CMPQ       DI, R8
+	CMOVQLT    DI, R8
+	CMPB       120(AX), $0x01
+	JE         after_bytes_1x3
+	CMPB       121(AX), $0x00
+	JE         after_vnni_1x3
+	CMPB       120(AX), $0x02
+	JE         after_vnni_columns_1x3
+
+vnni_columns_1x3:
+	VMOVUPS      (DX), Z3
+	VMOVUPS      64(DX), Z4
+	VMOVUPS      128(DX), Z5
+	VBROADCASTSS (CX), Z6
+	VPDPBUSD     Z3, Z6, Z0
+	VPDPBUSD     Z4, Z6, Z1
+	VPDPBUSD     Z5, Z6, Z2
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, DX
+	DECQ         R8
+	JNZ          vnni_columns_1x3
+	JMP          stepped_1x3
+
+after_vnni_columns_1x3:
+vnni_rows_1x3:
+	VMOVUPS      (DX), Z3
+	VMOVUPS      64(DX), Z4
+	VMOVUPS      128(DX), Z5
+	VBROADCASTSS (CX), Z6
+	VPDPBUSD     Z6, Z3, Z0
+	VPDPBUSD     Z6, Z4, Z1
+	VPDPBUSD     Z6, Z5, Z2
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, DX
+	DECQ         R8
+	JNZ          vnni_rows_1x3
+	JMP          stepped_1x3
+
+after_vnni_1x3:
+	MOVQ         $0x00000001, R9
+	VPBROADCASTW R9, Z3
+	CMPB         120(AX), $0x02
+	JE           after_narrow_columns_1x3
+
+narrow_columns_1x3:
+	VMOVUPS      (DX), Z4
+	VMOVUPS      64(DX), Z5
+	VMOVUPS      128(DX), Z6
+	VBROADCASTSS (CX), Z7
+	VPMADDUBSW   Z4, Z7, Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VPMADDUBSW   Z5, Z7, Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z1, Z1
+	VPMADDUBSW   Z6, Z7, Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z2, Z2
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, DX
+	DECQ         R8
+	JNZ          narrow_columns_1x3
+	JMP          stepped_1x3
+
+after_narrow_columns_1x3:
+narrow_rows_1x3:
+	VMOVUPS      (DX), Z4
+	VMOVUPS      64(DX), Z5
+	VMOVUPS      128(DX), Z6
+	VBROADCASTSS (CX), Z7
+	VPMADDUBSW   Z7, Z4, Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VPMADDUBSW   Z7, Z5, Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z1, Z1
+	VPMADDUBSW   Z7, Z6, Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z2, Z2
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, DX
+	DECQ         R8
+	JNZ          narrow_rows_1x3
+	JMP          stepped_1x3
+
+after_bytes_1x3:
+pairs_1x3:
+	VMOVUPS      (DX), Z3
+	VMOVUPS      64(DX), Z4
+	VMOVUPS      128(DX), Z5
+	VBROADCASTSS (CX), Z6
+	VPMADDWD     Z3, Z6, Z3
+	VPADDD       Z3, Z0, Z0
+	VPMADDWD     Z4, Z6, Z3
+	VPADDD       Z3, Z1, Z1
+	VPMADDWD     Z5, Z6, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, DX
+	DECQ         R8
+	JNZ          pairs_1x3
+
+stepped_1x3:
+	SUBQ         $0x10, DI
+	JG           line_1x3
+	MOVQ         96(AX), CX
+	SUBQ         $0x00000020, CX
+	VMOVQ        CX, X3
+	VPBROADCASTD X3, Z3
+	VPCMPGTD     laneNumbers<>+0(SB), Z3, K1
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_1x3
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Z3
+	VPADDD       Z3, Z0, Z0
+	VMOVUPS      64(CX), Z3
+	VPADDD       Z3, Z1, Z1
+	VMOVUPS.Z    128(CX), K1, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         DX, CX
+
+after_accumulate_1x3:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_1x3
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_1x3
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Z3
+	VPADDD       Z3, Z0, Z0
+	VPADDD       Z3, Z1, Z1
+	VPADDD       Z3, Z2, Z2
+	JMP          offsets_done_1x3
+
+after_offsets_by_row_1x3:
+	MOVQ      128(AX), CX
+	VMOVUPS   (CX), Z3
+	VPADDD    Z3, Z0, Z0
+	VMOVUPS   64(CX), Z3
+	VPADDD    Z3, Z1, Z1
+	VMOVUPS.Z 128(CX), K1, Z3
+	VPADDD    Z3, Z2, Z2
+
+offsets_done_1x3:
+after_offsets_1x3:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_1x3
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_1x3
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Z3
+	VMULPS       Z3, Z0, Z0
+	VMULPS       Z3, Z1, Z1
+	VMULPS       Z3, Z2, Z2
+	JMP          scales_done_1x3
+
+after_scales_by_row_1x3:
+	MOVQ      152(AX), CX
+	VMOVUPS   (CX), Z3
+	VMULPS    Z3, Z0, Z0
+	VMOVUPS   64(CX), Z3
+	VMULPS    Z3, Z1, Z1
+	VMOVUPS.Z 128(CX), K1, Z3
+	VMULPS    Z3, Z2, Z2
+
+scales_done_1x3:
+after_scales_1x3:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_1x3
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z3
+	VADDPS       Z3, Z0, Z0
+	VADDPS       Z3, Z1, Z1
+	VADDPS       Z3, Z2, Z2
+
+after_rowBias_1x3:
+	CMPQ      208(AX), $0x00
+	JE        after_colBias_1x3
+	MOVQ      200(AX), CX
+	VMOVUPS   (CX), Z3
+	VADDPS    Z3, Z0, Z0
+	VMOVUPS   64(CX), Z3
+	VADDPS    Z3, Z1, Z1
+	VMOVUPS.Z 128(CX), K1, Z3
+	VADDPS    Z3, Z2, Z2
+
+after_colBias_1x3:
+	CMPQ      232(AX), $0x00
+	JE        after_residual_1x3
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS   (CX), Z3
+	VADDPS    Z3, Z0, Z0
+	VMOVUPS   64(CX), Z3
+	VADDPS    Z3, Z1, Z1
+	VMOVUPS.Z 128(CX), K1, Z3
+	VADDPS    Z3, Z2, Z2
+	ADDQ      DX, CX
+
+after_residual_1x3:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_1x3
+	VBROADCASTSS 252(AX), Z3
+	VBROADCASTSS 256(AX), Z4
+	VMAXPS       Z0, Z3, Z0
+	VMINPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z3, Z1
+	VMINPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z3, Z2
+	VMINPS       Z2, Z4, Z2
+
+after_clamp_1x3:
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, K1, 128(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+narrower_1x3:
+	CMPQ    96(AX), $0x10
+	JLE     narrower_1x2
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_1x2:
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_1x2
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	MOVQ       24(AX), DX
+	MOVQ       264(AX), BX
+	MOVQ       288(AX), SI
+	SHLQ       $0x02, SI
+	MOVQ       104(AX), DI
+
+line_1x2:
+	MOVQ       BX, R8
+	PREFETCHT1 (R8)
+	ADDQ       SI, R8
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	ADDQ       R8, BX
+	MOVQ       $0x00000010, R8
+	CMPQ       DI, R8
+	CMOVQLT    DI, R8
+	CMPB       120(AX), $0x01
+	JE         after_bytes_1x2
+	CMPB       121(AX), $0x00
+	JE         after_vnni_1x2
+	CMPB       120(AX), $0x02
+	JE         after_vnni_columns_1x2
+
+vnni_columns_1x2:
+	VMOVUPS      (DX), Z2
+	VMOVUPS      64(DX), Z3
+	VBROADCASTSS (CX), Z4
+	VPDPBUSD     Z2, Z4, Z0
+	VPDPBUSD     Z3, Z4, Z1
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, DX
+	DECQ         R8
+	JNZ          vnni_columns_1x2
+	JMP          stepped_1x2
+
+after_vnni_columns_1x2:
+vnni_rows_1x2:
+	VMOVUPS      (DX), Z2
+	VMOVUPS      64(DX), Z3
+	VBROADCASTSS (CX), Z4
+	VPDPBUSD     Z4, Z2, Z0
+	VPDPBUSD     Z4, Z3, Z1
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, DX
+	DECQ         R8
+	JNZ          vnni_rows_1x2
+	JMP          stepped_1x2
+
+after_vnni_1x2:
+	MOVQ         $0x00000001, R9
+	VPBROADCASTW R9, Z2
+	CMPB         120(AX), $0x02
+	JE           after_narrow_columns_1x2
+
+narrow_columns_1x2:
+	VMOVUPS      (DX), Z3
+	VMOVUPS      64(DX), Z4
+	VBROADCASTSS (CX), Z5
+	VPMADDUBSW   Z3, Z5, Z3
+	VPMADDWD     Z2, Z3, Z3
+	VPADDD       Z3, Z0, Z0
+	VPMADDUBSW   Z4, Z5, Z3
+	VPMADDWD     Z2, Z3, Z3
+	VPADDD       Z3, Z1, Z1
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, DX
+	DECQ         R8
+	JNZ          narrow_columns_1x2
+	JMP          stepped_1x2
+
+after_narrow_columns_1x2:
+narrow_rows_1x2:
+	VMOVUPS      (DX), Z3
+	VMOVUPS      64(DX), Z4
+	VBROADCASTSS (CX), Z5
+	VPMADDUBSW   Z5, Z3, Z3
+	VPMADDWD     Z2, Z3, Z3
+	VPADDD       Z3, Z0, Z0
+	VPMADDUBSW   Z5, Z4, Z3
+	VPMADDWD     Z2, Z3, Z3
+	VPADDD       Z3, Z1, Z1
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, DX
+	DECQ         R8
+	JNZ          narrow_rows_1x2
+	JMP          stepped_1x2
+
+after_bytes_1x2:
+pairs_1x2:
+	VMOVUPS      (DX), Z2
+	VMOVUPS      64(DX), Z3
+	VBROADCASTSS (CX), Z4
+	VPMADDWD     Z2, Z4, Z2
+	VPADDD       Z2, Z0, Z0
+	VPMADDWD     Z3, Z4, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, DX
+	DECQ         R8
+	JNZ          pairs_1x2
+
+stepped_1x2:
+	SUBQ         $0x10, DI
+	JG           line_1x2
+	MOVQ         96(AX), CX
+	SUBQ         $0x00000010, CX
+	VMOVQ        CX, X2
+	VPBROADCASTD X2, Z2
+	VPCMPGTD     laneNumbers<>+0(SB), Z2, K1
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_1x2
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS      (CX), Z2
+	VPADDD       Z2, Z0, Z0
+	VMOVUPS.Z    64(CX), K1, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         DX, CX
+
+after_accumulate_1x2:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_1x2
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_1x2
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Z2
+	VPADDD       Z2, Z0, Z0
+	VPADDD       Z2, Z1, Z1
+	JMP          offsets_done_1x2
+
+after_offsets_by_row_1x2:
+	MOVQ      128(AX), CX
+	VMOVUPS   (CX), Z2
+	VPADDD    Z2, Z0, Z0
+	VMOVUPS.Z 64(CX), K1, Z2
+	VPADDD    Z2, Z1, Z1
+
+offsets_done_1x2:
+after_offsets_1x2:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_1x2
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_1x2
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Z2
+	VMULPS       Z2, Z0, Z0
+	VMULPS       Z2, Z1, Z1
+	JMP          scales_done_1x2
+
+after_scales_by_row_1x2:
+	MOVQ      152(AX), CX
+	VMOVUPS   (CX), Z2
+	VMULPS    Z2, Z0, Z0
+	VMOVUPS.Z 64(CX), K1, Z2
+	VMULPS    Z2, Z1, Z1
+
+scales_done_1x2:
+after_scales_1x2:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_1x2
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z2
+	VADDPS       Z2, Z0, Z0
+	VADDPS       Z2, Z1, Z1
+
+after_rowBias_1x2:
+	CMPQ      208(AX), $0x00
+	JE        after_colBias_1x2
+	MOVQ      200(AX), CX
+	VMOVUPS   (CX), Z2
+	VADDPS    Z2, Z0, Z0
+	VMOVUPS.Z 64(CX), K1, Z2
+	VADDPS    Z2, Z1, Z1
+
+after_colBias_1x2:
+	CMPQ      232(AX), $0x00
+	JE        after_residual_1x2
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS   (CX), Z2
+	VADDPS    Z2, Z0, Z0
+	VMOVUPS.Z 64(CX), K1, Z2
+	VADDPS    Z2, Z1, Z1
+	ADDQ      DX, CX
+
+after_residual_1x2:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_1x2
+	VBROADCASTSS 252(AX), Z2
+	VBROADCASTSS 256(AX), Z3
+	VMAXPS       Z0, Z2, Z0
+	VMINPS       Z0, Z3, Z0
+	VMAXPS       Z1, Z2, Z1
+	VMINPS       Z1, Z3, Z1
+
+after_clamp_1x2:
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, K1, 64(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+narrower_1x2:
+	MOVQ    48(AX), CX
+	MOVQ    224(AX), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	TESTQ   DX, DX
+	CMOVQEQ CX, DX
+	MOVQ    88(AX), SI
+
+prefetch_1x1:
+	PREFETCHT1 (CX)
+	ADDQ       BX, CX
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	DECQ       SI
+	JNZ        prefetch_1x1
+	VXORPS     Z0, Z0, Z0
+	MOVQ       (AX), CX
+	MOVQ       72(AX), DX
+	SHLQ       $0x02, DX
+	MOVQ       24(AX), DX
+	MOVQ       264(AX), BX
+	MOVQ       288(AX), SI
+	SHLQ       $0x02, SI
+	MOVQ       104(AX), DI
+
+line_1x1:
+	MOVQ       BX, R8
+	PREFETCHT1 (R8)
+	ADDQ       SI, R8
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	ADDQ       R8, BX
+	MOVQ       $0x00000010, R8
+	CMPQ       DI, R8
+	CMOVQLT    DI, R8
+	CMPB       120(AX), $0x01
+	JE         after_bytes_1x1
+	CMPB       121(AX), $0x00
+	JE         after_vnni_1x1
+	CMPB       120(AX), $0x02
+	JE         after_vnni_columns_1x1
+
+vnni_columns_1x1:
+	VMOVUPS      (DX), Z1
+	VBROADCASTSS (CX), Z2
+	VPDPBUSD     Z1, Z2, Z0
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, DX
+	DECQ         R8
+	JNZ          vnni_columns_1x1
+	JMP          stepped_1x1
+
+after_vnni_columns_1x1:
+vnni_rows_1x1:
+	VMOVUPS      (DX), Z1
+	VBROADCASTSS (CX), Z2
+	VPDPBUSD     Z2, Z1, Z0
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, DX
+	DECQ         R8
+	JNZ          vnni_rows_1x1
+	JMP          stepped_1x1
+
+after_vnni_1x1:
+	MOVQ         $0x00000001, R9
+	VPBROADCASTW R9, Z1
+	CMPB         120(AX), $0x02
+	JE           after_narrow_columns_1x1
+
+narrow_columns_1x1:
+	VMOVUPS      (DX), Z2
+	VBROADCASTSS (CX), Z3
+	VPMADDUBSW   Z2, Z3, Z2
+	VPMADDWD     Z1, Z2, Z2
+	VPADDD       Z2, Z0, Z0
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, DX
+	DECQ         R8
+	JNZ          narrow_columns_1x1
+	JMP          stepped_1x1
+
+after_narrow_columns_1x1:
+narrow_rows_1x1:
+	VMOVUPS      (DX), Z2
+	VBROADCASTSS (CX), Z3
+	VPMADDUBSW   Z3, Z2, Z2
+	VPMADDWD     Z1, Z2, Z2
+	VPADDD       Z2, Z0, Z0
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, DX
+	DECQ         R8
+	JNZ          narrow_rows_1x1
+	JMP          stepped_1x1
+
+after_bytes_1x1:
+pairs_1x1:
+	VMOVUPS      (DX), Z1
+	VBROADCASTSS (CX), Z2
+	VPMADDWD     Z1, Z2, Z1
+	VPADDD       Z1, Z0, Z0
+	ADDQ         $0x04, CX
+	ADDQ         $0x000000c0, DX
+	DECQ         R8
+	JNZ          pairs_1x1
+
+stepped_1x1:
+	SUBQ         $0x10, DI
+	JG           line_1x1
+	MOVQ         96(AX), CX
+	VMOVQ        CX, X1
+	VPBROADCASTD X1, Z1
+	VPCMPGTD     laneNumbers<>+0(SB), Z1, K1
+	CMPB         112(AX), $0x00
+	JE           after_accumulate_1x1
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMOVUPS.Z    (CX), K1, Z1
+	VPADDD       Z1, Z0, Z0
+	ADDQ         DX, CX
+
+after_accumulate_1x1:
+	CMPQ         136(AX), $0x00
+	JE           after_offsets_1x1
+	CMPB         122(AX), $0x00
+	JE           after_offsets_by_row_1x1
+	MOVQ         128(AX), CX
+	VBROADCASTSS (CX), Z1
+	VPADDD       Z1, Z0, Z0
+	JMP          offsets_done_1x1
+
+after_offsets_by_row_1x1:
+	MOVQ      128(AX), CX
+	VMOVUPS.Z (CX), K1, Z1
+	VPADDD    Z1, Z0, Z0
+
+offsets_done_1x1:
+after_offsets_1x1:
+	CMPQ         160(AX), $0x00
+	JE           after_scales_1x1
+	VCVTDQ2PS    Z0, Z0
+	CMPB         122(AX), $0x00
+	JE           after_scales_by_row_1x1
+	MOVQ         152(AX), CX
+	VBROADCASTSS (CX), Z1
+	VMULPS       Z1, Z0, Z0
+	JMP          scales_done_1x1
+
+after_scales_by_row_1x1:
+	MOVQ      152(AX), CX
+	VMOVUPS.Z (CX), K1, Z1
+	VMULPS    Z1, Z0, Z0
+
+scales_done_1x1:
+after_scales_1x1:
+	CMPQ         184(AX), $0x00
+	JE           after_rowBias_1x1
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Z1
+	VADDPS       Z1, Z0, Z0
+
+after_rowBias_1x1:
+	CMPQ      208(AX), $0x00
+	JE        after_colBias_1x1
+	MOVQ      200(AX), CX
+	VMOVUPS.Z (CX), K1, Z1
+	VADDPS    Z1, Z0, Z0
+
+after_colBias_1x1:
+	CMPQ      232(AX), $0x00
+	JE        after_residual_1x1
+	MOVQ      224(AX), CX
+	MOVQ      80(AX), DX
+	SHLQ      $0x02, DX
+	VMOVUPS.Z (CX), K1, Z1
+	VADDPS    Z1, Z0, Z0
+	ADDQ      DX, CX
+
+after_residual_1x1:
+	CMPB         248(AX), $0x00
+	JE           after_clamp_1x1
+	VBROADCASTSS 252(AX), Z1
+	VBROADCASTSS 256(AX), Z2
+	VMAXPS       Z0, Z1, Z0
+	VMINPS       Z0, Z2, Z0
+
+after_clamp_1x1:
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Z0, K1, (CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
@@ -3879,5 +10816,59 @@ last:
 	ADDQ       $0x08, BX
 	DECQ       DI
 	JNZ        row
+	VZEROUPPER
+	RET
+
+// func interleaveAVX2(args *interleaving)
+// Requires: AVX, AVX2
+TEXT ·interleaveAVX2(SB), NOSPLIT, $0-8
+	MOVQ         args+0(FP), AX
+	MOVQ         (AX), CX
+	MOVQ         24(AX), DX
+	MOVQ         56(AX), BX
+	MOVQ         48(AX), SI
+	VBROADCASTSS 68(AX), Y0
+	VBROADCASTSS 72(AX), Y1
+	CMPB         64(AX), $0x00
+	JNE          pairs
+
+quads:
+	MOVQ      DX, AX
+	VPMOVZXBD (AX), Y1
+	ADDQ      BX, AX
+	VPMOVZXBD (AX), Y2
+	VPSLLD    $0x08, Y2, Y2
+	VPOR      Y2, Y1, Y1
+	ADDQ      BX, AX
+	VPMOVZXBD (AX), Y2
+	VPSLLD    $0x10, Y2, Y2
+	VPOR      Y2, Y1, Y1
+	ADDQ      BX, AX
+	VPMOVZXBD (AX), Y2
+	VPSLLD    $0x18, Y2, Y2
+	VPOR      Y2, Y1, Y1
+	VPXOR     Y0, Y1, Y1
+	VMOVDQU   Y1, (CX)
+	ADDQ      $0x08, DX
+	ADDQ      $0x20, CX
+	SUBQ      $0x08, SI
+	JG        quads
+	VZEROUPPER
+	RET
+
+pairs:
+	MOVQ      DX, AX
+	VPMOVZXBD (AX), Y2
+	ADDQ      BX, AX
+	VPMOVZXBD (AX), Y3
+	VPSLLD    $0x10, Y3, Y3
+	VPOR      Y3, Y2, Y2
+	VPXOR     Y0, Y2, Y2
+	VPSUBW    Y1, Y2, Y2
+	VMOVDQU   Y2, (CX)
+	ADDQ      $0x08, DX
+	ADDQ      $0x20, CX
+	SUBQ      $0x08, SI
+	JG        pairs
 	VZEROUPPER
 	RET

@@ -6,10 +6,19 @@ package kernels
 func floatTileAVX2(args *tile)
 
 //go:noescape
+func integerTileAVX2(args *tile)
+
+//go:noescape
 func packRowsAVX2(args *rowPacking)
 
 //go:noescape
 func floatTileAVX512(args *tile)
 
 //go:noescape
+func integerTileAVX512(args *tile)
+
+//go:noescape
 func packRowsAVX512(args *rowPacking)
+
+//go:noescape
+func interleaveAVX2(args *interleaving)

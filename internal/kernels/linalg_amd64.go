@@ -1,14 +1,27 @@
 package kernels
 
-func floatTile(t *tile) {
-	switch active {
-	case AVX512:
+func runTile(t *tile) {
+	switch floats := t.encoding == plainFloats; {
+	case active == AVX512 && floats:
 		floatTileAVX512(t)
-	case AVX2:
+	case active == AVX512:
+		integerTileAVX512(t)
+	case active == AVX2 && floats:
 		floatTileAVX2(t)
+	case active == AVX2:
+		integerTileAVX2(t)
 	default:
-		floatTileGo(t, tilings[active].width)
+		tileGo(t, tilings[active].width)
 	}
+}
+
+// interleave does as much as fills whole vectors, and returns how many words that was.
+func interleave(v *interleaving) int {
+	if v.count -= v.count % lineWords; v.count == 0 || active < AVX2 {
+		return 0
+	}
+	interleaveAVX2(v)
+	return v.count
 }
 
 func packRows(p *rowPacking) {

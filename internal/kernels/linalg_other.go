@@ -2,8 +2,9 @@
 
 package kernels
 
-func floatTile(t *tile)      { floatTileGo(t, tilings[active].width) }
-func packRows(p *rowPacking) { packRowsGo(p, tilings[active].width) }
-func copyBox(b *box)         { copyBoxGo(b) }
-func weighTaps(s *stencil)   { weighTapsGo(s) }
-func maxTaps(s *stencil)     { maxTapsGo(s) }
+func runTile(t *tile)              { tileGo(t, tilings[active].width) }
+func interleave(*interleaving) int { return 0 }
+func packRows(p *rowPacking)       { packRowsGo(p, tilings[active].width) }
+func copyBox(b *box)               { copyBoxGo(b) }
+func weighTaps(s *stencil)         { weighTapsGo(s) }
+func maxTaps(s *stencil)           { maxTapsGo(s) }

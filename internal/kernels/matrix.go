@@ -41,6 +41,9 @@ const packBudget = 1 << 30
 
 var packedBytes atomic.Int64
 
+// CanPack reports whether there is room, at present, to pack so many elements.
+func CanPack(elements int) bool { return packedBytes.Load()+4*int64(elements) <= packBudget }
+
 // budgeted returns n aligned elements that count against the budget until owner is collected, or nil.
 func budgeted[T any](owner *T, n int) []float32 {
 	bytes := int64(4 * n)
@@ -106,6 +109,10 @@ func packColumns(dst []float32, panelStride int, b *Matrix, at block) {
 
 // gather copies m into rows that are contiguous and stride apart.
 func gather(dst []float32, stride int, m Matrix) {
+	if m.RowStride == 1 {
+		Transpose(dst, stride, m.Data, m.ColStride, m.Cols, m.Rows)
+		return
+	}
 	for j := range m.Cols {
 		to, from := j, j*m.ColStride
 		for range m.Rows {

@@ -79,12 +79,19 @@ func (s *sliding) runPart(buffer []float32, lo, hi int) {
 		t.weights, t.bias = s.weights[first*s.weightStride:][:(t.channels-1)*s.weightStride+len(t.offsets)], bias[first:][:t.channels]
 		weighTaps(&t)
 		if len(s.Residual) > 0 {
-			(&tile{c: t.dst, residual: s.Residual[at*outputs:], clamp: s.Clamp, lo: s.Lo, hi: s.Hi}).finish(0, 0, t.dst)
+			Add(t.dst, t.dst, s.Residual[at*outputs:][:len(t.dst)])
+			if s.Clamp {
+				Clamp(t.dst, t.dst, s.Lo, s.Hi)
+			}
 		}
 	}
 }
 
 func setAll(dst []float32, value float32) {
+	if math.Float32bits(value) == 0 || len(dst) == 0 {
+		clear(dst)
+		return
+	}
 	dst[0] = value
 	for n := 1; n < len(dst); n *= 2 {
 		copy(dst[n:], dst[:n])

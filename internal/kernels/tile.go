@@ -7,7 +7,8 @@ type tile struct {
 	aStride, cStride  int
 	rows, cols, depth int
 
-	accumulate                 bool
+	accumulate bool
+	integerSums
 	rowBias, colBias, residual []float32
 	clamp                      bool
 	lo, hi                     float32
@@ -16,6 +17,28 @@ type tile struct {
 	// and then moves on by aheadStep. These may lie outside ahead.
 	ahead                  []float32
 	aheadStride, aheadStep int
+}
+
+// An encoding says what the 32-bit words of a product's operands hold. The generator cannot read a named type.
+const (
+	plainFloats uint8 = iota
+	// int16Pairs is two int16 in each word of both operands.
+	int16Pairs
+	// signedRows is four bytes in each word, signed in A and unsigned in B; signedColumns is the reverse.
+	signedRows
+	signedColumns
+)
+
+// integerSums is the part of an epilogue that only integer products have. Their sums are int32, and so is
+// what they accumulate. They gain the offsets, and only if there are scales become float32 and go on.
+type integerSums struct {
+	encoding uint8
+	// vnni selects the instruction that sums four products of bytes. Without it, pairs of products must fit int16.
+	vnni bool
+	// byRow says that there is an offset and a scale for each row, not for each column.
+	byRow   bool
+	offsets []int32
+	scales  []float32
 }
 
 func floatTileGo(t *tile, width int) {
@@ -39,7 +62,7 @@ func floatTileGo(t *tile, width int) {
 func (t *tile) finish(r, col int, sums []float32) {
 	at := r*t.cStride + col
 	for i, sum := range sums {
-		if t.accumulate {
+		if t.accumulate && t.encoding == plainFloats {
 			sum += t.c[at+i]
 		}
 		if len(t.rowBias) > 0 {
@@ -75,4 +98,14 @@ func packRowsGo(p *rowPacking, width int) {
 			row = row[n:]
 		}
 	}
+}
+
+// interleaving makes count words, each from bytes that lie apart in src: two if pairs is set, else four.
+// Each word is XORed with flip, and then each half of a pair loses its half of zero.
+type interleaving struct {
+	dst          []float32
+	src          []byte
+	count, apart int
+	pairs        bool
+	flip, zero   uint32
 }

@@ -70,3 +70,23 @@ func (w *Window) Patch(dst, x []float32, out int) {
 		}
 	})
 }
+
+// Scatter is the transpose of taking patches. It adds to one channel of the input the matrix that has a row
+// for each tap and a column for each output.
+func (w *Window) Scatter(channel, matrix []float32) {
+	for tap := range w.Taps() {
+		t0, t1, t2 := tap/(w[1].Kernel*w[2].Kernel), tap/w[2].Kernel%w[1].Kernel, tap%w[2].Kernel
+		lo0, hi0 := w[0].inside(w[0].Position(0, t0), w[0].Out)
+		lo1, hi1 := w[1].inside(w[1].Position(0, t1), w[1].Out)
+		lo2, hi2 := w[2].inside(w[2].Position(0, t2), w[2].Out)
+		for o0 := lo0; o0 < hi0 && lo2 < hi2; o0++ {
+			for o1 := lo1; o1 < hi1; o1++ {
+				to := (w[0].Position(o0, t0)*w[1].In+w[1].Position(o1, t1))*w[2].In + w[2].Position(lo2, t2)
+				for _, v := range matrix[((tap*w[0].Out+o0)*w[1].Out+o1)*w[2].Out:][lo2:hi2] {
+					channel[to] += v
+					to += w[2].Stride
+				}
+			}
+		}
+	}
+}

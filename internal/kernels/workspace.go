@@ -10,6 +10,8 @@ import (
 type workspace struct {
 	panels, rows, bias []float32
 	offsets, taps      []int
+	line               []byte
+	corrections        []int32
 }
 
 // idle keeps workspaces for reuse. Unlike a sync.Pool it never drops one, so a warm run allocates nothing.

@@ -35,6 +35,11 @@ func (a convAttrs) placeOn(x, weights, bias *tensor.Tensor) (placedWindow, error
 	return a.place(x.Shape, weights.Shape[2:])
 }
 
+// describe returns a convolution's sizes.
+func (a convAttrs) describe(w *placedWindow, x, weights *tensor.Tensor) kernels.Conv {
+	return kernels.Conv{Window: w.Window, Batch: x.Shape[0], Groups: a.groups, Channels: x.Shape[1], Filters: weights.Shape[0]}
+}
+
 func buildConv(e Epilogue) Builder {
 	return inFloat32(func(s *Spec) (Kernel, error) {
 		attrs, err := readConv(s)
@@ -48,9 +53,9 @@ func buildConv(e Epilogue) Builder {
 			if err != nil {
 				return err
 			}
-			f := e.finishing(w.shapeOf(c, x.Shape[0], weights.Shape[0], false), 1, optionalFloats(bias), addends)
-			conv := kernels.Conv{Window: w.Window, Batch: x.Shape[0], Groups: attrs.groups, Channels: x.Shape[1], Filters: weights.Shape[0],
-				X: tensor.Data[float32](x), Weights: tensor.Data[float32](weights), Y: f.result(c), Epilogue: f.Epilogue}
+			conv := attrs.describe(&w, x, weights)
+			f := e.finishing(w.shapeOf(c, conv.Batch, conv.Filters, false), 1, optionalFloats(bias), addends)
+			conv.X, conv.Weights, conv.Y, conv.Epilogue = tensor.Data[float32](x), tensor.Data[float32](weights), f.result(c), f.Epilogue
 			conv.Run(c.Threads, c.floatScratch)
 			return f.complete(c, conv.Y)
 		}, err

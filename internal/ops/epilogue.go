@@ -58,6 +58,15 @@ func (f *finishing) absorb(t *tensor.Tensor) bool {
 	return true
 }
 
+// from returns the kernel's epilogue for the part of the result that starts at an element.
+func (f *finishing) from(element int) kernels.Epilogue {
+	e := f.Epilogue
+	if e.Residual != nil {
+		e.Residual = e.Residual[element:]
+	}
+	return e
+}
+
 // result returns where the kernel writes.
 func (f *finishing) result(c *Call) []float32 {
 	if len(f.others) > 0 {

@@ -18,13 +18,15 @@ func init() {
 type productShape struct {
 	m, k, n        int
 	transA, transB bool
+	// columnAxis is the axis of result that has length n, or -1 when B is a vector.
+	columnAxis int
 	// result starts with the axes of batch, along which the operands advance by stepsA and stepsB matrices.
 	result, batch, stepsA, stepsB []int
 }
 
 // productShape follows NumPy's matmul. A transpose swaps the last two axes, and does nothing to a vector.
 func (c *Call) productShape(a, b []int, transA, transB bool) (productShape, error) {
-	p := productShape{m: 1, n: 1, transA: transA && len(a) > 1, transB: transB && len(b) > 1}
+	p := productShape{m: 1, n: 1, columnAxis: -1, transA: transA && len(a) > 1, transB: transB && len(b) > 1}
 	if len(a) == 0 || len(b) == 0 {
 		return p, fmt.Errorf("cannot multiply shapes %v and %v", slices.Clone(a), slices.Clone(b))
 	}
@@ -52,7 +54,7 @@ func (c *Call) productShape(a, b []int, transA, transB bool) (productShape, erro
 		p.result = append(p.result, p.m)
 	}
 	if len(b) > 1 {
-		p.result = append(p.result, p.n)
+		p.columnAxis, p.result = len(p.result), append(p.result, p.n)
 	}
 	if len(batchB) == 0 && !p.transA {
 		p.m *= tensor.Count(batch)
@@ -117,25 +119,21 @@ func (m *matMul) run(c *Call, a, b *tensor.Tensor, addends []*tensor.Tensor) err
 	case a.Type.IsInteger() && m.alpha == float32(int64(m.alpha)):
 		return exactProduct(c, &shape, a, b, int64(m.alpha), addends)
 	case a.Type == tensor.Float32:
-		biasAxis := len(shape.result) - 1
-		if b.Rank() == 1 {
-			biasAxis = -1
-		}
-		f := m.finishing(shape.result, biasAxis, nil, addends)
+		f := m.finishing(shape.result, shape.columnAxis, nil, addends)
 		y := f.result(c)
-		m.multiply(c, &shape, y, a, b, f.Epilogue)
+		m.multiply(c, &shape, y, a, b, &f)
 		return f.complete(c, y)
 	case needsWidening(a):
 		y := Scratch[float32](c, CheckedBytes(1, shape.result...))
-		m.multiply(c, &shape, y, a, b, kernels.Epilogue{})
+		m.multiply(c, &shape, y, a, b, &finishing{})
 		return storeProduct(c, a.Type, shape.result, y, addends)
 	}
 	return unsupportedType(a.Type)
 }
 
-func (m *matMul) multiply(c *Call, shape *productShape, y []float32, a, b *tensor.Tensor, e kernels.Epilogue) {
+func (m *matMul) multiply(c *Call, shape *productShape, y []float32, a, b *tensor.Tensor, f *finishing) {
 	left := scaledValues(c, a, m.alpha)
-	p := kernels.Product{Packed: m.packed(), Epilogue: e}
+	p := kernels.Product{Packed: m.packed()}
 	var right []float32
 	if p.Packed == nil {
 		right = valuesAs[float32](c, b)
@@ -144,10 +142,7 @@ func (m *matMul) multiply(c *Call, shape *productShape, y []float32, a, b *tenso
 		ia, ib := shape.operands(i)
 		p.A = storedMatrix(left[ia*shape.m*shape.k:], shape.m, shape.k, shape.transA)
 		p.B = storedMatrix(right[ib*shape.k*shape.n:], shape.k, shape.n, shape.transB)
-		p.C = y[i*shape.m*shape.n:]
-		if e.Residual != nil {
-			p.Residual = e.Residual[i*shape.m*shape.n:]
-		}
+		p.C, p.Epilogue = y[i*shape.m*shape.n:], f.from(i*shape.m*shape.n)
 		p.Run(c.Threads)
 	}
 }

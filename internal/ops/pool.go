@@ -12,8 +12,8 @@ func init() {
 	register("MaxPool", 1, buildMaxPool)
 	register("AveragePool", 1, inFloat32(buildAveragePool))
 	register("LpPool", 2, inFloat32(buildLpPool))
-	register("GlobalAveragePool", 1, inFloat32(func(*Spec) (Kernel, error) { return globalPool(channelMean), nil }))
-	register("GlobalMaxPool", 1, inFloat32(func(*Spec) (Kernel, error) { return globalPool(channelMax), nil }))
+	register("GlobalAveragePool", 1, inFloat32(func(*Spec) (Kernel, error) { return globalPool(kernels.Mean), nil }))
+	register("GlobalMaxPool", 1, inFloat32(func(*Spec) (Kernel, error) { return globalPool(kernels.Greatest), nil }))
 	register("GlobalLpPool", 2, inFloat32(buildGlobalLpPool))
 }
 
@@ -47,12 +47,10 @@ func buildMaxPool(s *Spec) (Kernel, error) {
 			return err
 		case wantIndices || x.Type == tensor.Float64:
 			maxPoolIndexed(c, &w.Window, y, columnMajor)
-		case x.Type == tensor.Float32:
-			kernels.MaxPool(tensor.Data[float32](y), tensor.Data[float32](x), channels, &w.Window, c.Threads, c.floatScratch)
 		default:
-			wide := Scratch[float32](c, y.Len())
+			wide := resultAs[float32](c, y)
 			kernels.MaxPool(wide, valuesAs[float32](c, x), channels, &w.Window, c.Threads, c.floatScratch)
-			tensor.CastInto(y, &tensor.Tensor{Type: tensor.Float32, Shape: y.Shape, Bytes: tensor.Reinterpret[byte](wide)})
+			storeResult(y, wide)
 		}
 		return nil
 	}, err
@@ -60,7 +58,7 @@ func buildMaxPool(s *Spec) (Kernel, error) {
 
 // maxPoolIndexed also writes where in the whole input each maximum first occurs.
 func maxPoolIndexed(c *Call, w *kernels.Window, y *tensor.Tensor, columnMajor bool) {
-	x, largest := valuesAs[float64](c, c.In[0]), Scratch[float64](c, y.Len())
+	x, largest := valuesAs[float64](c, c.In[0]), resultAs[float64](c, y)
 	indices := tensor.Data[int64](c.Output(1, tensor.Int64, y.Shape...))
 	for i := range largest {
 		base, best, where := i/w.Outputs()*w.Inputs(), math.Inf(-1), -1
@@ -75,7 +73,7 @@ func maxPoolIndexed(c *Call, w *kernels.Window, y *tensor.Tensor, columnMajor bo
 		}
 		largest[i], indices[i] = best, int64(base+where)
 	}
-	tensor.CastInto(y, &tensor.Tensor{Type: tensor.Float64, Shape: y.Shape, Bytes: tensor.Reinterpret[byte](largest)})
+	storeResult(y, largest)
 }
 
 func buildAveragePool(s *Spec) (Kernel, error) {
@@ -89,9 +87,7 @@ func buildAveragePool(s *Spec) (Kernel, error) {
 		y, counts := tensor.Data[float32](out), windowCounts(c, &w, countPadding)
 		kernels.SumPool(y, tensor.Data[float32](c.In[0]), channels, &w.Window, c.Threads, c.floatScratch)
 		for ; len(y) > 0; y = y[len(counts):] {
-			for i, count := range counts {
-				y[i] /= count
-			}
+			kernels.Div(y[:len(counts)], y[:len(counts)], counts)
 		}
 		return nil
 	}, err
@@ -149,24 +145,6 @@ func globalPool(reduce func(channel []float32) float32) Kernel {
 		}
 		return nil
 	}
-}
-
-func channelMean(channel []float32) float32 {
-	var sum float64
-	for _, v := range channel {
-		sum += float64(v)
-	}
-	return float32(sum / float64(len(channel)))
-}
-
-func channelMax(channel []float32) float32 {
-	best := float32(math.Inf(-1))
-	for _, v := range channel {
-		if v > best {
-			best = v
-		}
-	}
-	return best
 }
 
 func buildGlobalLpPool(s *Spec) (Kernel, error) {

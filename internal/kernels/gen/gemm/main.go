@@ -23,9 +23,11 @@ func main() {
 	simd.Declarations("tile.go")
 	simd.LaneNumbers()
 	for _, isa := range simd.All {
-		tiles(isa)
+		tiles(isa, false)
+		tiles(isa, true)
 		pack(isa)
 	}
+	interleave()
 	Generate()
 }
 

@@ -14,13 +14,19 @@ import (
 type tile struct {
 	isa           simd.ISA
 	args          simd.Args
+	integer       bool
 	rows, vectors int
 	sums          [][]reg.VecVirtual
+	lastVector    simd.Lanes
 }
 
 // tiles emits one routine that branches to the code for the tile's size.
-func tiles(isa simd.ISA) {
-	args := simd.Routine("floatTile"+isa.Name, "tile")
+func tiles(isa simd.ISA, integer bool) {
+	name := "floatTile"
+	if integer {
+		name = "integerTile"
+	}
+	args := simd.Routine(name+isa.Name, "tile")
 	for rows := tileRows[isa]; rows > 0; rows /= 2 {
 		fewer := fmt.Sprintf("below_%d_rows", rows)
 		if rows > 1 {
@@ -28,7 +34,7 @@ func tiles(isa simd.ISA) {
 			JL(LabelRef(fewer))
 		}
 		for vectors := panelVectors; vectors > 0; vectors-- {
-			t := &tile{isa: isa, args: args, rows: rows, vectors: vectors}
+			t := &tile{isa: isa, args: args, integer: integer, rows: rows, vectors: vectors}
 			if vectors > 1 {
 				CMPQ(args.Field("cols"), Imm(uint64((vectors-1)*isa.Lanes())))
 				JLE(LabelRef(t.label("narrower")))
@@ -86,98 +92,41 @@ func (t *tile) multiply() {
 	steps := simd.Copy(U32(cacheLine / 4))
 	CMPQ(left, steps)
 	CMOVQLT(left, steps)
-	simd.Repeat(t.label("step"), steps, func() { t.step(a, b) })
+	if t.integer {
+		t.integerSteps(steps, a, b)
+	} else {
+		t.steps("step", steps, a, b, func(column Op, factor, sum reg.VecVirtual) { VFMADD231PS(column, factor, sum) })
+	}
 	SUBQ(Imm(cacheLine/4), left)
 	JG(LabelRef(t.label("line")))
 }
 
-func (t *tile) step(a rows, b reg.Register) {
-	columns := make([]reg.VecVirtual, t.vectors)
+// multiplyAdd emits sum += column * factor.
+type multiplyAdd func(column Op, factor, sum reg.VecVirtual)
+
+func (t *tile) steps(name string, count reg.Register, a rows, b reg.Register, do multiplyAdd) {
+	simd.Repeat(t.label(name), count, func() { t.step(a, b, do) })
+}
+
+func (t *tile) step(a rows, b reg.Register, do multiplyAdd) {
+	columns := make([]Op, t.vectors)
 	for v := range columns {
-		columns[v] = t.isa.Whole().Load(Mem{Base: b, Disp: v * t.isa.Bytes})
+		at := Mem{Base: b, Disp: v * t.isa.Bytes}
+		// Integers need a register for their products, which AVX2 has only if one column stays in memory.
+		if columns[v] = at; v > 0 || !t.integer || t.isa == simd.AVX512 {
+			columns[v] = t.isa.Whole().Load(at)
+		}
 	}
 	for r, sums := range t.sums {
 		factor := t.isa.Splat(a.at(r))
 		for v, sum := range sums {
-			VFMADD231PS(columns[v], factor, sum)
+			do(columns[v], factor, sum)
 		}
 	}
 	for _, base := range a.bases {
 		ADDQ(Imm(4), base)
 	}
 	ADDQ(U32(panelVectors*t.isa.Bytes), b)
-}
-
-// finish applies the epilogue and stores the sums.
-func (t *tile) finish() {
-	lanes := make([]simd.Lanes, t.vectors)
-	for v := range lanes {
-		lanes[v] = t.isa.Whole()
-	}
-	lanes[t.vectors-1] = t.isa.First(t.args.Field("cols"), (t.vectors-1)*t.isa.Lanes())
-	stride := t.args.Bytes("cStride")
-	eachOf := func(field string, do func(l simd.Lanes, sum reg.VecVirtual, at Mem)) {
-		row := t.args.Base(field)
-		for _, sums := range t.sums {
-			for v, sum := range sums {
-				do(lanes[v], sum, Mem{Base: row, Disp: v * t.isa.Bytes})
-			}
-			ADDQ(stride, row)
-		}
-	}
-	add := func(l simd.Lanes, sum reg.VecVirtual, at Mem) { VADDPS(l.Load(at), sum, sum) }
-
-	t.ifSet("accumulate", func() { eachOf("c", add) })
-	t.ifGiven("rowBias", func() {
-		base := t.args.Base("rowBias")
-		for r, sums := range t.sums {
-			bias := t.isa.Splat(Mem{Base: base, Disp: 4 * r})
-			for _, sum := range sums {
-				VADDPS(bias, sum, sum)
-			}
-		}
-	})
-	t.ifGiven("colBias", func() {
-		base := t.args.Base("colBias")
-		for v, l := range lanes {
-			bias := l.Load(Mem{Base: base, Disp: v * t.isa.Bytes})
-			for _, sums := range t.sums {
-				VADDPS(bias, sums[v], sums[v])
-			}
-		}
-	})
-	t.ifGiven("residual", func() { eachOf("residual", add) })
-	t.ifSet("clamp", t.clamp)
-	eachOf("c", func(l simd.Lanes, sum reg.VecVirtual, at Mem) { l.Store(sum, at) })
-	VZEROUPPER()
-	RET()
-}
-
-// clamp orders its operands so that NaN passes through.
-func (t *tile) clamp() {
-	lo, hi := t.isa.Splat(t.args.Field("lo")), t.isa.Splat(t.args.Field("hi"))
-	for _, sums := range t.sums {
-		for _, sum := range sums {
-			VMAXPS(sum, lo, sum)
-			VMINPS(sum, hi, sum)
-		}
-	}
-}
-
-func (t *tile) ifSet(flag string, body func()) {
-	CMPB(t.args.Field(flag), Imm(0))
-	t.unlessEqual(flag, body)
-}
-
-func (t *tile) ifGiven(slice string, body func()) {
-	CMPQ(t.args.Len(slice), Imm(0))
-	t.unlessEqual(slice, body)
-}
-
-func (t *tile) unlessEqual(name string, body func()) {
-	JE(LabelRef(t.label("after_" + name)))
-	body()
-	Label(t.label("after_" + name))
 }
 
 // rows addresses up to eight evenly spaced rows with four registers.

@@ -32,6 +32,9 @@ func memory(c gotypes.Component) operand.Mem {
 	return resolved.Addr
 }
 
+// Within returns the fields of a field that is itself a struct.
+func (a Args) Within(name string) Args { return Args{a.fields.Field(name)} }
+
 // Field returns the address of a number or bool.
 func (a Args) Field(name string) operand.Mem { return memory(a.fields.Field(name)) }
 
