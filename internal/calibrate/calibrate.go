@@ -37,7 +37,7 @@ func Run(ctx context.Context, m *ir.Model, targets []observe.Target, data *datas
 	err = data.Each(ctx, opts.Jobs, opts.Progress, func() func(int, []*tensor.Tensor) error {
 		w := newWorker(plan, targets, data)
 		workers = append(workers, w)
-		return w.run
+		return func(i int, feed []*tensor.Tensor) error { return w.run(ctx, i, feed) }
 	})
 	if err != nil {
 		return nil, err
@@ -88,14 +88,14 @@ func newWorker(plan *engine.Plan, targets []observe.Target, data *dataset.Set) *
 	return w
 }
 
-func (w *worker) run(i int, feed []*tensor.Tensor) error {
+func (w *worker) run(ctx context.Context, i int, feed []*tensor.Tensor) error {
 	sum := hash(feed)
 	w.checksum += sum
 	w.padding.Find(feed)
 	w.notes.reach(i, w.observer)
 	w.notes.look(i, feed, sum, w.padding)
 	w.observer.Begin(sum)
-	_, err := w.engine.Run(feed, w.tap)
+	_, err := w.engine.RunContext(ctx, feed, w.tap)
 	w.observer.End()
 	return err
 }

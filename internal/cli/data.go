@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"qtool/internal/atomicfile"
+	"qtool/internal/backend"
 	"qtool/internal/calibrate"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
@@ -47,7 +49,7 @@ func (d *dataFlags) add(cmd *cobra.Command) {
 	flags.StringSliceVar(&d.text.Keys, "text-key", nil, "text: the `KEY` of a JSON line to read, or two for a pair (default text)")
 
 	images := &d.images
-	flags.StringVar(&images.Preset, "preprocess", "", "images: a `PRESET`, imagenet or yolo, or a preprocessor_config.json")
+	flags.StringVar(&images.Preset, "preprocess", "", "images: a `PRESET`, imagenet or yolo, a preprocessor_config.json, or a recipe")
 	flags.TextVar(&images.Size, "image-size", dataset.Size{}, "images: `HxW`, where the model does not state it")
 	flags.StringVar(&images.Resize, "resize", "", "images: `MODE` stretch, crop, letterbox or pad (default stretch)")
 	flags.StringVar(&images.Filter, "resize-filter", "", "images: `FILTER` nearest, bilinear, bicubic or lanczos (default bilinear)")
@@ -74,7 +76,7 @@ func (d *dataFlags) open(cmd *cobra.Command, m *ir.Model) (*dataset.Set, error) 
 	if err != nil {
 		return nil, err
 	}
-	if err := protectInputs(cmd, slices.AppendSeq(append(data.Files(), d.text.Tokenizer, opts.Images.Preset), maps.Values(opts.Constants))); err != nil {
+	if err := protectInputs(cmd, slices.AppendSeq(append(data.Files(), d.text.Tokenizer, d.images.Preset, opts.Images.Preset), maps.Values(opts.Constants))); err != nil {
 		return nil, errors.Join(err, data.Close())
 	}
 	return data, nil
@@ -113,11 +115,22 @@ func (d *dataFlags) options(cmd *cobra.Command) (dataset.Options, error) {
 	if cmd.Flags().Changed("pad-value") {
 		d.images.PadValue = &d.padValue
 	}
-	if err := d.check(cmd); err != nil {
+	images := d.images
+	if ext := filepath.Ext(images.Preset); ext == ".yaml" || ext == ".yml" {
+		recipe, err := backend.LoadRecipe(images.Preset)
+		if err == nil && recipe.Preprocess == nil {
+			err = fmt.Errorf("%s has no preprocess key", images.Preset)
+		}
+		if err != nil {
+			return opts, err
+		}
+		images.Preset, d.recipePreprocess = "", recipe.Preprocess
+	}
+	if err := errors.Join(d.check(cmd), images.Check()); err != nil {
 		return opts, usageErrorf("%w", err)
 	}
-	if opts.Text, opts.Images = d.text, d.images; d.recipePreprocess != nil {
-		opts.Images = d.images.Over(*d.recipePreprocess)
+	if opts.Text, opts.Images = d.text, images; d.recipePreprocess != nil {
+		opts.Images = images.Over(*d.recipePreprocess)
 	}
 	for _, pair := range d.constants {
 		name, value, found := strings.Cut(pair, "=")
@@ -142,5 +155,5 @@ func (d *dataFlags) check(cmd *cobra.Command) error {
 	case d.text.Tokenizer == "" && (changed("max-length") || d.text.Pad || d.text.Keys != nil):
 		return errors.New("--max-length, --pad-to-max-length and --text-key need --tokenizer")
 	}
-	return d.images.Check()
+	return nil
 }

@@ -37,9 +37,6 @@ func arrayLabels(file string, data *Set) ([][]int64, error) {
 			return nil, fmt.Errorf("label %d is %v, and labels are class numbers", i, v)
 		}
 	}
-	if t.Rank() > 1 && t.Len() != data.source.rows && data.source.batch > 1 {
-		return nil, fmt.Errorf("found %s, and want one class number for each of %d rows", t, data.source.rows)
-	}
 	return labelsInOrder(classes, data)
 }
 

@@ -54,6 +54,7 @@ func readLabelTable(file string) (rows []namedLabel, named bool, err error) {
 
 // parseLabelTable takes whatever comes before the first label as headings. A row lost that way is missed later.
 func parseLabelTable(content []byte) (rows []namedLabel, named bool, err error) {
+	content = bytes.ReplaceAll(bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	r := csv.NewReader(bytes.NewReader(content))
 	r.Comma, r.FieldsPerRecord, r.LazyQuotes = delimiter(content), -1, true
 	nameColumn, labelColumn := 0, -1
@@ -85,16 +86,22 @@ func parseLabelTable(content []byte) (rows []namedLabel, named bool, err error) 
 	}
 }
 
-// delimiter looks at the last line, which is never a title or a heading.
+// delimiter returns the separator that is on the most lines.
 func delimiter(content []byte) rune {
-	content = bytes.TrimSpace(content)
-	last := content[bytes.LastIndexByte(content, '\n')+1:]
+	best, most := ',', 0
 	for _, r := range "\t;, " {
-		if bytes.ContainsRune(last, r) {
-			return r
+		lines := 0
+		for line := range bytes.Lines(content) {
+			if bytes.ContainsRune(bytes.Trim(line, " \n"), r) {
+				lines++
+			}
+		}
+		// Spaces are in titles and names too, so they separate only where nothing else does.
+		if lines > most && (r != ' ' || most == 0) {
+			best, most = r, lines
 		}
 	}
-	return ','
+	return best
 }
 
 // readRecord returns the next record that is not blank, without spaces around fields or empty fields at its end.

@@ -23,8 +23,19 @@ type lineFile struct {
 }
 
 func (f *lineFile) restart() {
-	f.scanner, f.current = bufio.NewScanner(plainText(io.NewSectionReader(f.content, 0, f.content.Size()))), 0
+	f.scanner, f.current = bufio.NewScanner(fullReads{plainText(io.NewSectionReader(f.content, 0, f.content.Size()))}), 0
 	f.scanner.Buffer(nil, maxLineBytes)
+}
+
+// fullReads fills the scanner's whole buffer, which it searches again after every read.
+type fullReads struct{ io.Reader }
+
+func (r fullReads) Read(p []byte) (int, error) {
+	n, err := io.ReadFull(r.Reader, p)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		err = io.EOF
+	}
+	return n, err
 }
 
 // index returns the numbers of the lines that are not blank.

@@ -54,15 +54,15 @@ func Decode(file []byte) (*Picture, error) {
 	if errors.Is(err, image.ErrFormat) {
 		return nil, errors.New("not a JPEG, PNG, WebP, BMP or TIFF image")
 	}
-	if err == nil {
-		err = CheckSize(config.Width, config.Height)
-	}
 	if err != nil {
+		return nil, unreadable(err)
+	}
+	if err := CheckSize(config.Width, config.Height); err != nil {
 		return nil, err
 	}
 	decoded, format, err := image.Decode(bytes.NewReader(file))
 	if err != nil {
-		return nil, fmt.Errorf("the image is truncated or damaged: %w", err)
+		return nil, unreadable(err)
 	}
 	switch m := decoded.(type) {
 	case *image.NRGBA:
@@ -82,6 +82,10 @@ func Decode(file []byte) (*Picture, error) {
 		return fromYCbCr(m, fullRange), nil
 	}
 	return fromColors(decoded), nil
+}
+
+func unreadable(err error) error {
+	return fmt.Errorf("the image is truncated or damaged, or of a variety that is not supported: %w", err)
 }
 
 func fromColors(m image.Image) *Picture {

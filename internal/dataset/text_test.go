@@ -1,0 +1,46 @@
+package dataset
+
+import (
+	"strings"
+	"testing"
+
+	"qtool/internal/ir"
+	"qtool/internal/tensor"
+)
+
+const tinyTokenizer = `{"pre_tokenizer": {"type": "BertPreTokenizer"}, "padding": {"pad_id": 9},
+	"model": {"type": "WordPiece", "unk_token": "?", "max_input_chars_per_word": 9, "vocab": {"?": 0, "a": 1, "b": 2}}}`
+
+func TestTextFilesAsPeopleSaveThem(t *testing.T) {
+	opts := Options{Text: Text{Tokenizer: save(t, "tokenizer.json", []byte("\ufeff"+tinyTokenizer))}}
+	const clean = "int32[1 2] [1 2] | int32[1 1] [2]"
+	for name, c := range map[string][2]string{
+		"plain.txt":   {"a b\nb", clean},
+		"windows.txt": {"\ufeffa b\r\n\r\n  \r\nb\r\n\r\n", clean},
+		"utf16.txt":   {utf16("a b\r\nb\r\n"), clean},
+		"lines.jsonl": {`{"text": "a b", "id": 1}` + "\n\n" + `"b"`, clean},
+		"latin1.txt":  {"a\n\nb \xe9\n", "error: latin1.txt:3: not UTF-8"},
+		"keys.jsonl":  {`{"sentence": "a"}`, `error: keys.jsonl:1: no string at key "text"; choose with --text-key among sentence`},
+		"array.json":  {"[\n\"a\"\n]", "error: array.json:1: not one JSON value a line"},
+		"blank.txt":   {"\n \n", "error: holds 0 lines"},
+		"long.txt":    {strings.Repeat("a", maxLineBytes+1), "error: line 1 is over the limit"},
+	} {
+		expect(t, name, contents(t, save(t, name, []byte(c[0])), []*ir.Value{input("x", tensor.Int32, -1, -1)}, opts), c[1])
+	}
+}
+
+func TestTextFillsEveryInput(t *testing.T) {
+	opts := Options{Text: Text{Tokenizer: save(t, "tokenizer.json", []byte(tinyTokenizer))}}
+	path := save(t, "lines.txt", []byte("a b a b\nb\n"))
+	inputs := []*ir.Value{
+		input("attention_mask", tensor.Bool, 2, 3), input("input_ids", tensor.Int64, 2, 3), input("position_ids", tensor.Int32, 2, 3),
+		input("past_key_values.0.key", tensor.Float16, -1, 4, -1, 8), input("use_cache_branch", tensor.Bool, 1),
+	}
+	expect(t, "decoder", contents(t, path, inputs, opts),
+		"bool[2 3] [1 1 1 1 0 0], int64[2 3] [1 2 1 2 9 9], int32[2 3] [0 1 2 0 1 2], float16[2 4 0 8] [], bool[1] [0]")
+	expect(t, "unknown input", contents(t, path, append(inputs, input("temperature", tensor.Float32)), opts), "error: give --const temperature=VALUE")
+	opts.Text.MaxLength, opts.Text.Pad = 2, true
+	expect(t, "padded", contents(t, path, []*ir.Value{input("x", tensor.Int64, -1)}, opts), "int64[2] [1 2] | int64[2] [2 9]")
+	opts.Text.MaxLength = 4
+	expect(t, "too long", contents(t, path, inputs, opts), "error: the model takes 3 tokens")
+}
