@@ -19,7 +19,7 @@ def cases():
     for name in WEIGHTED_LAYERS:
         for backend in targets.RULES:
             for form in FORMATS:
-                quick = name == "ocr_rec" or form == "qdq"
+                quick = name == "ocr_rec" or (form == "qdq" and backend in ("onnxruntime", "openvino", "tensorrt"))
                 yield pytest.param(name, backend, form, marks=() if quick else pytest.mark.full)
 
 
@@ -33,11 +33,11 @@ def convert(qtool, tmp_path_factory):
         qtool("calibrate", folder / "prepared.onnx", *data, "-o", folder / "stats")
         return folder
 
-    def run(name, backend, form, status=0):
+    def run(name, backend, form):
         folder = calibrated(name, backend)
         output = folder / f"{form}.onnx"
-        arguments = (folder / "prepared.onnx", "--stats", folder / "stats", "--format", form, "-o", output)
-        return output, qtool("convert", *arguments, status=status)
+        qtool("convert", folder / "prepared.onnx", "--stats", folder / "stats", "--format", form, "-o", output)
+        return output
 
     return run
 
@@ -51,12 +51,13 @@ def reference(name):
 
 @pytest.mark.parametrize(("name", "backend", "form"), list(cases()))
 def test_output_keeps_the_rules_and_runs(convert, name, backend, form):
-    output, _ = convert(name, backend, form)
+    output = convert(name, backend, form)
     ort.check(output)
     assert targets.violations(output, backend) == []
     assert len(Quantized(output).layers()) >= WEIGHTED_LAYERS[name]
     feeds, want = reference(name)
-    assert worst_sqnr(want, ort.run(output, feeds, exact=True)) > 8
+    # Only this backend's products can saturate. The exact setting has no kernels for int8 activations.
+    assert worst_sqnr(want, ort.run(output, feeds, exact=backend == "onnxruntime-vnni")) > 8
 
 
 @pytest.mark.parametrize("form", ["qdq", pytest.param("fakequant", marks=pytest.mark.full)])
@@ -64,7 +65,7 @@ def test_output_keeps_the_rules_and_runs(convert, name, backend, form):
 def test_openvino_runs_layers_on_int8(convert, name, form):
     import openvino
 
-    output, _ = convert(name, "openvino", form)
+    output = convert(name, "openvino", form)
     options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
     compiled = openvino.Core().compile_model(output, "CPU", options)
     feeds, want = reference(name)
