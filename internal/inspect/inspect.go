@@ -149,10 +149,11 @@ func countOperators(m *ir.Model) []Operator {
 }
 
 // weighLayers gives each constant to its first reader, looking past the nodes that only convert it.
+// The scales of activations belong to no layer.
 func weighLayers(m *ir.Model) []Layer {
 	layers, counted := []Layer{}, map[*ir.Value]bool{}
 	for n := range m.Nodes() {
-		if convertsConstant(n) && !n.Output(0).IsOutput() {
+		if isConversion(n) || convertsConstant(n) {
 			continue
 		}
 		layer, largest := Layer{Name: n.Name, Op: n.FullOp()}, 0
