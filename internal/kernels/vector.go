@@ -26,6 +26,9 @@ type vectorRoutines struct {
 	fakeQuantize func(dst, src []float32, scale, lo, hi float32)
 	dequantize   dequantizeRoutine
 
+	widenHalves  func(dst []float32, src []uint16)
+	narrowHalves func(dst []uint16, src []float32)
+
 	transpose func(dst []float32, dstStride int, src []float32, srcStride, rows, cols int)
 }
 
@@ -200,6 +203,12 @@ func Dequantize(dst []float32, src []byte, signed bool, scale float32, zero int3
 func FakeQuantize(dst, src []float32, scale float32, zero, lo, hi int32) {
 	vectors().fakeQuantize(dst[:len(src)], src, scale, float32(lo-zero), float32(hi-zero))
 }
+
+// WidenHalves converts the bits of float16 values to float32.
+func WidenHalves(dst []float32, src []uint16) { vectors().widenHalves(dst[:len(src)], src) }
+
+// NarrowHalves rounds float32 values to the bits of float16, ties to even.
+func NarrowHalves(dst []uint16, src []float32) { vectors().narrowHalves(dst[:len(src)], src) }
 
 // Transpose writes a matrix of rows by cols, whose rows start srcStride apart, as one of cols by rows.
 // It moves bits, so it serves any type of this width. The two may not overlap.

@@ -9,6 +9,7 @@ func init() {
 		sum: sumAVX2, least: leastAVX2, greatest: greatestAVX2,
 		squaredDistance: squaredDistanceAVX2, expSum: expSumAVX2, normalize: normalizeAVX2,
 		quantize: withQuantizeTail(8, quantizeAVX2), dequantize: withDequantizeTail(8, dequantizeAVX2),
+		widenHalves: withTail(widenHalvesAVX2, widenHalvesTwin), narrowHalves: withTail(narrowHalvesAVX2, narrowHalvesTwin),
 		transpose: transposeAVX2,
 	}
 	vectorTiers[AVX512] = &vectorRoutines{
@@ -19,11 +20,20 @@ func init() {
 		sum: sumAVX512, least: leastAVX512, greatest: greatestAVX512,
 		squaredDistance: squaredDistanceAVX512, expSum: expSumAVX512, normalize: normalizeAVX512,
 		quantize: withQuantizeTail(16, quantizeAVX512), dequantize: withDequantizeTail(16, dequantizeAVX512),
+		widenHalves: withTail(widenHalvesAVX2, widenHalvesTwin), narrowHalves: withTail(narrowHalvesAVX2, narrowHalvesTwin),
 		transpose: transposeAVX2,
 	}
 }
 
-// withQuantizeTail completes a routine that handles whole vectors only.
+// withTail completes an AVX2 routine that handles whole vectors only. The two after it do so for any width.
+func withTail[To, From any](whole, twin func(dst []To, src []From)) func(dst []To, src []From) {
+	return func(dst []To, src []From) {
+		n := len(src) &^ 7
+		whole(dst, src)
+		twin(dst[n:], src[n:])
+	}
+}
+
 func withQuantizeTail(lanes int, whole quantizeRoutine) quantizeRoutine {
 	return func(dst []byte, src []float32, scale, lo, hi float32, zero int32) {
 		n := len(src) &^ (lanes - 1)

@@ -6003,3 +6003,45 @@ block:
 	JNZ         block
 	VZEROUPPER
 	RET
+
+// func widenHalvesAVX2(dst []float32, src []uint16)
+// Requires: AVX, F16C
+TEXT ·widenHalvesAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	XORQ DX, DX
+	MOVQ src_len+32(FP), BX
+	LEAQ -8(BX), BX
+	JMP  eachTest
+
+each:
+	VCVTPH2PS (CX)(DX*2), Y0
+	VMOVUPS   Y0, (AX)(DX*4)
+	ADDQ      $0x08, DX
+
+eachTest:
+	CMPQ DX, BX
+	JLE  each
+	VZEROUPPER
+	RET
+
+// func narrowHalvesAVX2(dst []uint16, src []float32)
+// Requires: AVX, F16C
+TEXT ·narrowHalvesAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	XORQ DX, DX
+	MOVQ src_len+32(FP), BX
+	LEAQ -8(BX), BX
+	JMP  eachTest
+
+each:
+	VMOVUPS   (CX)(DX*4), Y0
+	VCVTPS2PH $0x00, Y0, (AX)(DX*2)
+	ADDQ      $0x08, DX
+
+eachTest:
+	CMPQ DX, BX
+	JLE  each
+	VZEROUPPER
+	RET

@@ -160,3 +160,9 @@ func dequantizeAVX512(dst []float32, src []byte, scale float32, zero int32, flip
 
 //go:noescape
 func transposeStripAVX2(dst *float32, dstStride int, src *float32, srcStride int, blocks int)
+
+//go:noescape
+func widenHalvesAVX2(dst []float32, src []uint16)
+
+//go:noescape
+func narrowHalvesAVX2(dst []uint16, src []float32)

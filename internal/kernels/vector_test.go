@@ -221,3 +221,29 @@ func TestTransposeMatrices(t *testing.T) {
 		}
 	})
 }
+
+func TestHalvesRoundTripAndRoundTiesToEven(t *testing.T) {
+	kerneltest.EachTier(t, func(t *testing.T) {
+		// Every finite positive float16, and then infinity.
+		halves := make([]uint16, 0x7c01)
+		for i := range halves {
+			halves[i] = uint16(i)
+		}
+		wide, back := kerneltest.Guarded(t, make([]float32, len(halves))), kerneltest.Guarded(t, make([]uint16, len(halves)))
+		kernels.WidenHalves(wide, halves)
+		kernels.NarrowHalves(back, wide)
+		if !slices.Equal(back, halves) || wide[1] != 0x1p-24 || wide[0x3c00] != 1 || wide[0x7bff] != 65504 {
+			t.Fatal("the values do not come back")
+		}
+		ties := make([]float32, len(halves)-1)
+		for i := range ties {
+			ties[i] = (wide[i] + wide[i+1]) / 2
+		}
+		kernels.NarrowHalves(back, ties)
+		for i := range ties {
+			if want := uint16(i+1) &^ 1; back[i] != want {
+				t.Fatalf("%v gives %#x, want %#x", ties[i], back[i], want)
+			}
+		}
+	})
+}

@@ -1,6 +1,10 @@
 package kernels
 
-import "math"
+import (
+	"math"
+
+	"github.com/x448/float16"
+)
 
 const (
 	// smallestExponent is where e^x stops being a normal float32.
@@ -54,7 +58,7 @@ var vectorTwins = vectorRoutines{
 	sum: sumTwin, least: leastTwin, greatest: greatestTwin, squaredDistance: squaredDistanceTwin,
 	expSum: expSumTwin, normalize: normalizeTwin,
 	quantize: quantizeTwin, fakeQuantize: fakeQuantizeTwin, dequantize: dequantizeTwin,
-	transpose: transposeTwin,
+	widenHalves: widenHalvesTwin, narrowHalves: narrowHalvesTwin, transpose: transposeTwin,
 }
 
 func mapPairs(dst, a, b []float32, f func(x, y float32) float32) {
@@ -165,6 +169,18 @@ func fakeQuantizeTwin(dst, src []float32, scale, lo, hi float32) {
 func dequantizeTwin(dst []float32, src []byte, scale float32, zero, flip int32) {
 	for i, q := range src {
 		dst[i] = float32((int32(q)^flip)-zero) * scale
+	}
+}
+
+func widenHalvesTwin(dst []float32, src []uint16) {
+	for i, bits := range src {
+		dst[i] = float16.Frombits(bits).Float32()
+	}
+}
+
+func narrowHalvesTwin(dst []uint16, src []float32) {
+	for i, x := range src {
+		dst[i] = float16.Fromfloat32(x).Bits()
 	}
 }
 

@@ -1,6 +1,8 @@
 package ops
 
 import (
+	"slices"
+
 	"qtool/internal/tensor"
 )
 
@@ -30,15 +32,28 @@ func needsWidening(t *tensor.Tensor) bool {
 	return t != nil && t.Type.IsFloat() && t.Type != tensor.Float32 && tensor.Castable(t.Type)
 }
 
+// scratchMemory keeps the outputs of an inner call in the scratch of the call around it.
+type scratchMemory struct {
+	heap
+	outer *Call
+}
+
+func (m scratchMemory) Output(_ int, t tensor.DType, shape []int) *tensor.Tensor {
+	return &tensor.Tensor{Type: t, Shape: m.outer.dims(shape, 0), Bytes: m.Scratch(tensor.Count(shape) * t.Size())}
+}
+
+func (m scratchMemory) Scratch(bytes int) []byte { return m.outer.Memory.Scratch(bytes) }
+
 func runWidened(c *Call, kernel Kernel) error {
-	inputs := make([]*tensor.Tensor, len(c.In))
+	inputs, outputs := slices.Clone(c.In), make([]*tensor.Tensor, len(c.Out))
+	memory := scratchMemory{heap{inputs}, c}
 	for i, in := range c.In {
-		if inputs[i] = in; needsWidening(in) {
-			inputs[i] = tensor.Cast(in, tensor.Float32)
+		if needsWidening(in) {
+			inputs[i] = memory.Output(i, tensor.Float32, in.Shape)
+			tensor.CastInto(inputs[i], in)
 		}
 	}
-	outputs, err := Apply(kernel, len(c.Out), inputs...)
-	if err != nil {
+	if err := kernel(&Call{In: inputs, Out: outputs, Memory: memory, Threads: c.Threads}); err != nil {
 		return err
 	}
 	for i, out := range outputs {

@@ -5,6 +5,8 @@ import (
 	"math"
 
 	"github.com/x448/float16"
+
+	"qtool/internal/kernels"
 )
 
 // Cast returns t's values in another type, or t itself when it already has that type.
@@ -42,6 +44,10 @@ func Castable(d DType) bool {
 func CastInto(dst, src *Tensor) {
 	switch src.Type {
 	case Float32:
+		if dst.Type == Float16 {
+			kernels.NarrowHalves(Data[uint16](dst), Data[float32](src))
+			return
+		}
 		store(dst, Data[float32](src))
 	case Float64:
 		store(dst, Data[float64](src))
@@ -76,9 +82,7 @@ func castNarrowFloats(dst, src *Tensor) {
 	out := Data[float32](wide)
 	switch src.Type {
 	case Float16:
-		for i, bits := range Data[uint16](src) {
-			out[i] = float16.Frombits(bits).Float32()
-		}
+		kernels.WidenHalves(out, Data[uint16](src))
 	case BFloat16:
 		for i, bits := range Data[uint16](src) {
 			out[i] = math.Float32frombits(uint32(bits) << 16)

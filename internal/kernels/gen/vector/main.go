@@ -24,6 +24,7 @@ func main() {
 		m.dequantize()
 	}
 	machine{simd.AVX2}.transposeStrip()
+	machine{simd.AVX2}.halves()
 	b.Generate()
 }
 
@@ -167,6 +168,26 @@ func (m machine) dequantize() {
 		b.VPMOVZXBD(op.Mem{Base: src, Index: s.index, Scale: 1}, q[0])
 		steps := m.binary(b.VPSUBD, m.binary(b.VXORPS, q, flip), offset)
 		s.store(dst, m.mul(m.unary(b.VCVTDQ2PS, steps), scale))
+	})
+	end()
+}
+
+// halves converts whole vectors to and from float16 with F16C, which every CPU with AVX2 has.
+func (m machine) halves() {
+	m.begin("widenHalves", "func(dst []float32, src []uint16)")
+	dst, src := base("dst"), base("src")
+	m.whole("each", zero(), length("src"), 1, func(s span) {
+		wide := m.fresh()
+		b.VCVTPH2PS(op.Mem{Base: src, Index: s.index, Scale: 2}, wide[0])
+		s.store(dst, wide)
+	})
+	end()
+
+	const nearestEven = 0
+	m.begin("narrowHalves", "func(dst []uint16, src []float32)")
+	dst, src = base("dst"), base("src")
+	m.whole("each", zero(), length("src"), 1, func(s span) {
+		b.VCVTPS2PH(op.U8(nearestEven), s.load(src)[0], op.Mem{Base: dst, Index: s.index, Scale: 2})
 	})
 	end()
 }
