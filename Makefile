@@ -30,8 +30,9 @@ test-tiers:
 	QTOOL_KERNELS=go go test -count=1 ./...
 
 # Needs qemu-aarch64, from Debian's qemu-user.
+# An emulated test cannot start itself as another process.
 test-arm64:
-	GOARCH=arm64 go test -exec qemu-aarch64 ./...
+	GOARCH=arm64 go test -exec qemu-aarch64 -skip ^TestProcess ./...
 
 # The assembly generators are a module of their own.
 generate:
