@@ -91,6 +91,15 @@ func (b *balancer) addReader(l *layer, first int) {
 	}
 }
 
+// brief rounds to two digits. Any factor or offset keeps the result, and short ones keep the model's lineage small.
+func brief(x float64) float32 {
+	if x == 0 {
+		return 0
+	}
+	unit := math.Pow(10, math.Floor(math.Log10(math.Abs(x)))-1)
+	return float32(math.Round(x/unit) * unit)
+}
+
 func square(x float64) float64 { return x * x }
 
 // noise estimates the readers' noise-to-signal ratio, up to a constant, with the channels divided as given.
@@ -151,7 +160,7 @@ func (b *balancer) choose(strength float64) (factors []float32, gain float64) {
 		}
 	}
 	for _, s := range best {
-		factors = append(factors, float32(1/s))
+		factors = append(factors, brief(1/s))
 	}
 	return factors, 10 * math.Log10(b.noise(slices.Repeat([]float64{1}, len(b.magnitude)))/least)
 }

@@ -173,7 +173,7 @@ func TestSmoothCentresChannels(t *testing.T) {
 	wantOps(t, m, "LayerNormalization MatMul Add Tanh MatMul Add Add")
 	v := m.NodesByName()["reader"].Input(0)
 	lo, hi := measure(t, m, []rewrite.Probe{{v, -1}})(v.Name)
-	if math.Abs(float64(lo[1]+hi[1])) > 1e-3 {
+	if math.Abs(float64(lo[1]+hi[1])) > 0.1*float64(hi[1]) {
 		t.Errorf("the loud channel spans %v to %v", lo[1], hi[1])
 	}
 }
@@ -185,7 +185,7 @@ func TestSmoothOverride(t *testing.T) {
 	for strength, evened := range map[float64]bool{-1: false, 1: true} {
 		override := func(n *ir.Node) (float64, bool) { return strength, n.Name == "reader" }
 		m := apply(t, model(), smooth(t, rewrite.SmoothOptions{Strength: 0.5, Override: override}))
-		if got := spread(t, m, "reader", -1); (got < 1.01) != evened {
+		if got := spread(t, m, "reader", -1); (got < 1.1) != evened {
 			t.Errorf("strength %v: the spread is %v", strength, got)
 		}
 	}

@@ -248,7 +248,10 @@ func (c *Context) store(l *layer) {
 		onnxio.Release(old)
 	}
 	if l.add != nil {
-		c.rescaled(l.node.Output(0), l.inner)
+		between := l.node.Output(0)
+		if c.rescaled(between, l.inner); l.inner.shifts() {
+			between.Origin = nil // nobody compares a layer before its bias, and the shifts are many
+		}
 	}
 	if l.bias != nil {
 		if l.add == nil && !l.hasBiasInput() {

@@ -112,11 +112,11 @@ func (c *Context) smooth(s *site, extremes Extremes, opts SmoothOptions) {
 	}
 	magnitude, centres := make([]float32, len(lo)), make([]float32, len(lo))
 	for i := range lo {
-		magnitude[i], centres[i] = max(-lo[i], hi[i]), lo[i]/2+hi[i]/2
+		magnitude[i], centres[i] = max(-lo[i], hi[i]), brief(float64(lo[i]/2+hi[i]/2))
 	}
 	if c.centre(s, shifting(-1, centres...)) {
 		for i := range lo {
-			magnitude[i] = hi[i] - centres[i]
+			magnitude[i] = max(centres[i]-lo[i], hi[i]-centres[i])
 		}
 	}
 	b, free := newBalancer(magnitude), s.source != nil && s.others == nil && !s.value.IsOutput()
