@@ -24,9 +24,9 @@ type compareOptions struct {
 	goal  goalFlags
 	files compareFiles
 
-	views, ignore    []string
-	layers, related  []string
-	inputs, noAdvice bool
+	views, ignore                []string
+	layers, related              []string
+	inputs, saturation, noAdvice bool
 }
 
 func newCompareCommand() *cobra.Command {
@@ -51,6 +51,7 @@ func newCompareCommand() *cobra.Command {
 	flags.BoolVar(&o.inputs, "inputs", false, "put loggers on the layers' inputs too")
 	flags.StringArrayVar(&o.related, "related", nil, "operator `TYPES`, joined by commas, that can stand for each other (repeatable)")
 	flags.StringSliceVar(&o.ignore, "ignore", nil, "operator `TYPES` that make no layer of their own and may be in one model only")
+	flags.BoolVar(&o.saturation, "saturation", false, "count the sums that would saturate on x86 processors without VNNI")
 	flags.BoolVar(&o.noAdvice, "no-advice", false, "do not try remedies")
 	return cmd
 }
@@ -59,7 +60,7 @@ func newCompareCommand() *cobra.Command {
 func (o *compareOptions) options(cmd *cobra.Command, goal numsuite.Goal) (numsuite.Options, error) {
 	opts := numsuite.Options{
 		Weights: slices.Contains(o.views, "weights"), Propagation: slices.Contains(o.views, "propagation") || o.inputs || o.files.tensors != "",
-		Shadows: slices.Contains(o.views, "shadow"), Inputs: o.inputs, Histograms: o.files.html != "",
+		Shadows: slices.Contains(o.views, "shadow"), Inputs: o.inputs, Saturation: o.saturation, Histograms: o.files.html != "",
 		Accuracy: o.goal.labels != "" || goal.MaxDrop != nil, Jobs: o.data.jobs,
 	}
 	for _, view := range o.views {
@@ -67,7 +68,7 @@ func (o *compareOptions) options(cmd *cobra.Command, goal numsuite.Goal) (numsui
 			return opts, usageErrorf("--views: there is no view %q%s", view, text.Suggest(view, allViews))
 		}
 	}
-	for _, flag := range []string{"labels", "min-sqnr", "min-cosine", "max-accuracy-drop", "inputs", "save-tensors"} {
+	for _, flag := range []string{"labels", "min-sqnr", "min-cosine", "max-accuracy-drop", "inputs", "saturation", "save-tensors"} {
 		if o.data.path == "" && cmd.Flags().Changed(flag) {
 			return opts, usageErrorf("--%s needs --data", flag)
 		}

@@ -269,3 +269,21 @@ func TestLoggedModelsGiveTheSameFigures(t *testing.T) {
 		}
 	}
 }
+
+func TestSaturationIsCountedOnlyWhereWeightsAllowIt(t *testing.T) {
+	for weight, saturates := range map[int8]bool{127: true, 64: false} {
+		build := func(quantized bool) *ir.Model {
+			return through(func(b *irtest.Builder, x *ir.Value) *ir.Value {
+				w := b.Op("DequantizeLinear", tensor.Of(slices.Repeat([]int8{weight}, 8), 4, 2), tensor.Scalar[float32](0.01))
+				if quantized {
+					x = fakeQuantized(b, x, 1, 0)
+				}
+				return b.Op("MatMul", x, w)
+			}, 1, 4)
+		}
+		l := compare(t, build(false), build(true), rowsOf([]float32{255, 255, 1, 1}), numsuite.Options{Saturation: true}).Layers[0]
+		if saturates && *l.Saturated != (numsuite.Saturated{Count: 2, Sums: 4}) || saturates != (l.Flags != nil) {
+			t.Errorf("weights of %d: %+v, %v", weight, l.Saturated, l.Flags)
+		}
+	}
+}

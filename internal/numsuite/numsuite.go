@@ -24,6 +24,8 @@ type Options struct {
 	Weights, Propagation, Shadows bool
 	// Inputs adds loggers on the layers' inputs, and Histograms the distributions of what is quantized.
 	Inputs, Histograms bool
+	// Saturation counts the sums that would saturate on x86 without VNNI. It needs data.
+	Saturation bool
 	// Layers limits the views to some layers.
 	Layers []Selector
 	Matching
@@ -63,7 +65,7 @@ func Compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts O
 }
 
 func compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts Options, misfits map[string]bool) (*Report, error) {
-	byLayer := opts.Weights || opts.Propagation || opts.Shadows
+	byLayer := opts.Weights || opts.Propagation || opts.Shadows || opts.Saturation
 	st, err := newStudy(newReference(ref), cand, byLayer)
 	if err != nil {
 		return nil, err
@@ -88,6 +90,11 @@ func compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts O
 	}
 	if opts.Weights {
 		if err := c.weights(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if opts.Saturation && data != nil {
+		if err := c.countSaturation(ctx); err != nil {
 			return nil, err
 		}
 	}

@@ -53,6 +53,7 @@ type Layer struct {
 	Ranges []Range `json:"ranges,omitempty"`
 	// Histogram is that of the result, for a layer that has no range to show one with.
 	Histogram *Histogram `json:"histogram,omitempty"`
+	Saturated *Saturated `json:"saturated,omitempty"`
 	Flags     []Flag     `json:"flags,omitempty"`
 
 	scopes []string

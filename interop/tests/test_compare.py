@@ -130,8 +130,8 @@ def over_samples(want, got):
 def test_figures_agree_with_numpy_on_onnx_runtimes_tensors(qtool, quantized):
     """Each figure is worked out here from the two graphs alone, taking only the layers' names from the report."""
     model, graph = zoo.MODELS["resnet18"], Graph(quantized("resnet18", "qdq"))
-    feeds = model.data.feeds("eval", 2)
-    report = qtool.json("compare", model.path, quantized("resnet18", "qdq"), "--data", model.data.folder("eval", 2))
+    feeds, data = model.data.feeds("eval", 8), model.data.folder("eval", 8)
+    report = qtool.json("compare", model.path, quantized("resnet18", "qdq"), "--data", data, "--no-advice")
     layers = {layer["name"]: layer for layer in report["layers"]}
     floats = onnx.load(model.path)
     nodes = {node.name: node for node in floats.graph.node}
@@ -191,7 +191,7 @@ def forms():
 @pytest.mark.parametrize(("name", "tool"), list(forms()))
 def test_loggers_give_the_same_figures_in_onnx_runtime(qtool, quantized, tmp_path, name, tool):
     model, logged = zoo.MODELS[name], [tmp_path / "reference.onnx", tmp_path / "candidate.onnx"]
-    count = 16 if name == "minilm" else 3
+    count = 16
     flags = ["--logged-reference", logged[0], "--logged-candidate", logged[1], "--no-advice"]
     report = qtool.json(
         "compare", model.path, quantized(name, tool), "--data", model.data.folder("eval", count), *flags

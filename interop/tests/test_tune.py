@@ -28,7 +28,7 @@ def test_tune_meets_its_target_and_its_recipe_gives_the_same_bytes(qtool, ultraf
 
 def test_a_sweep_finds_the_better_settings(qtool, ultraface, tmp_path):
     coarse, mixed, path = tmp_path / "coarse.yaml", tmp_path / "mixed.yaml", tmp_path / "int8.onnx"
-    coarse.write_text("format: 1\ndefault: {percentile: 99, weights: {granularity: tensor}}\n")
+    coarse.write_text("format: 1\ndefault: {percentile: 90}\n")
     job = [ultraface.path, "--data", ultraface.data.folder("calib", 8)]
     table = qtool.json("sweep", *job, "--recipe", coarse, "--try", "int8", "-o", mixed)
     assert [recipe["name"] for recipe in table["recipes"]] == ["coarse", "int8"]
