@@ -148,6 +148,8 @@ func (c *comparison) run(ctx context.Context) error {
 		}
 		p.onOutputs = append(p.onOutputs, scores.measure)
 	}
+	language := newLanguageScorer(c.ports)
+	p.onOutputs = append(p.onOutputs, language.measure)
 	views := make([]view, 1)
 	if views[0], err = p.view(); err != nil {
 		return err
@@ -171,6 +173,7 @@ func (c *comparison) run(ctx context.Context) error {
 		return err
 	}
 	r.Samples, r.Outputs, r.Notes, r.Accuracy = p.samples, outputs, append(r.Notes, notes...), scores.result()
+	r.Language = language.result()
 	c.noteAccumulated(p)
 	if c.own == nil {
 		return nil

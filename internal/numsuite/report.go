@@ -16,6 +16,8 @@ type Report struct {
 	// Accuracy and Advice are nil when they were not asked for, or there is none to give.
 	Accuracy *Accuracy `json:"accuracy"`
 	Advice   *Advice   `json:"advice"`
+	// Language is nil unless the models are causal language models.
+	Language *Language `json:"language"`
 	// Layers are in the order of the reference's graph.
 	Layers    []Layer   `json:"layers"`
 	Modules   []Module  `json:"modules"`

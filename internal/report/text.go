@@ -58,6 +58,10 @@ func Text(w io.Writer, r *numsuite.Report, top int) error {
 	p.linef("%s", Verdict(r))
 	p.outputs(r, room)
 	p.accuracy(r.Accuracy)
+	if r.Language != nil {
+		p.linef("")
+		p.linef("%s", Language(r.Language))
+	}
 	p.layers(r, top)
 	p.modules(r, top)
 	p.findings(r, room)

@@ -1,0 +1,152 @@
+package numsuite
+
+import (
+	"math"
+	"slices"
+
+	"qtool/internal/ir"
+	"qtool/internal/kernels"
+	"qtool/internal/tensor"
+)
+
+// Language compares the next-token distributions of two causal language models.
+type Language struct {
+	Output string `json:"output"`
+	Tokens int    `json:"tokens"`
+	// Divergence is the mean Kullback-Leibler divergence of the candidate from the reference, in nats.
+	Divergence float64 `json:"kl_divergence"`
+	// Agreement is how often both models find the same token likeliest.
+	Agreement Share `json:"agreement"`
+	// The perplexities are those of the samples' own next tokens.
+	ReferencePerplexity float64 `json:"reference_perplexity"`
+	CandidatePerplexity float64 `json:"candidate_perplexity"`
+}
+
+// languageScorer recognises a language model by its shape: an input of tokens [batch, length] indexes a table, and
+// an output [batch, length, vocabulary] has a score for each row of that table.
+type languageScorer struct {
+	*ports
+	// vocabularies has, for each of the reference's feeds, the rows of the table that it indexes, or 0.
+	vocabularies []int
+	output       string
+	predictions
+}
+
+type predictions struct {
+	tokens, agreed, followed int
+	// echoed counts the positions at which the reference's likeliest token is the one that it was given.
+	echoed     int
+	divergence float64
+	surprise   [2]float64
+}
+
+func newLanguageScorer(p *ports) *languageScorer {
+	sc := &languageScorer{ports: p}
+	for _, v := range p.ref.Feeds() {
+		sc.vocabularies = append(sc.vocabularies, tableRows(v))
+	}
+	return sc
+}
+
+func tableRows(indices *ir.Value) (rows int) {
+	for _, use := range indices.Uses() {
+		switch n := use.Node; {
+		case use.Index == 0 && n.Is("Reshape", "Cast", "Identity") && n.Output(0) != nil:
+			rows = max(rows, tableRows(n.Output(0)))
+		case use.Index == 1 && n.Is("Gather") && n.Input(0).IsConst() && n.Input(0).Const.Rank() == 2:
+			rows = max(rows, n.Input(0).Const.Shape[0])
+		}
+	}
+	return rows
+}
+
+func (sc *languageScorer) measure(s *sample, outputs []*tensor.Tensor) (func(), error) {
+	for feed, vocabulary := range sc.vocabularies {
+		tokens := s.feed[feed]
+		for i, j := range sc.outputs {
+			if vocabulary < 2 || tokens.Rank() != 2 || j < 0 || !s.outputs[i].Type.IsFloat() || !outputs[j].Type.IsFloat() {
+				continue
+			}
+			if shape := append(slices.Clone(tokens.Shape), vocabulary); slices.Equal(s.outputs[i].Shape, shape) && slices.Equal(outputs[j].Shape, shape) {
+				p := predict(tokens, s.realPositions(tokens.Shape), [2][]float32{s.outputs[i].Floats(), outputs[j].Floats()}, vocabulary)
+				return func() {
+					sc.output = sc.ref.Outputs()[i].Name
+					sc.add(p)
+				}, nil
+			}
+		}
+	}
+	return func() {}, nil
+}
+
+// realPositions lists the places in a [batch, length] tensor that are not padding.
+func (s *sample) realPositions(shape []int) []int {
+	all := make([]int64, tensor.Count(shape))
+	for i := range all {
+		all[i] = int64(i)
+	}
+	return s.padding[0].Strip(tensor.Of(all, len(all), 1)).Ints()
+}
+
+func predict(tokens *tensor.Tensor, positions []int, scores [2][]float32, vocabulary int) (p predictions) {
+	ids, logs := tokens.Ints(), [2][]float32{make([]float32, vocabulary), make([]float32, vocabulary)}
+	for k, at := range positions {
+		for model, log := range logs {
+			kernels.LogSoftmax(log, scores[model][at*vocabulary:][:vocabulary])
+		}
+		best := argMax(logs[0])
+		if p.tokens++; rankOf(logs[1], best) == 0 {
+			p.agreed++
+		}
+		if best == ids[at] {
+			p.echoed++
+		}
+		if next := at + 1; k+1 < len(positions) && positions[k+1] == next && next%tokens.Shape[1] != 0 && ids[next] >= 0 && ids[next] < vocabulary {
+			p.followed++
+			for model, log := range logs {
+				p.surprise[model] += bounded(-float64(log[ids[next]]))
+			}
+		}
+		p.divergence += bounded(divergence(logs[0], logs[1]))
+	}
+	return p
+}
+
+// bounded keeps a figure in nats finite, and its exponential too, when a model gives NaN or rules a token out.
+func bounded(nats float64) float64 {
+	const most = 100
+	if nats < most {
+		return nats
+	}
+	return most
+}
+
+// divergence takes two lists of log-probabilities, and overwrites them.
+func divergence(p, q []float32) (sum float64) {
+	kernels.Sub(q, p, q)
+	kernels.Exp(p, p)
+	for i, share := range p {
+		if share > 0 {
+			sum += float64(share * q[i])
+		}
+	}
+	return sum
+}
+
+func (p *predictions) add(q predictions) {
+	p.tokens, p.agreed, p.followed, p.echoed = p.tokens+q.tokens, p.agreed+q.agreed, p.followed+q.followed, p.echoed+q.echoed
+	p.divergence += q.divergence
+	p.surprise = [2]float64{p.surprise[0] + q.surprise[0], p.surprise[1] + q.surprise[1]}
+}
+
+// result is nil unless the model predicts the next token. A masked language model has the same shape, but
+// mostly repeats what it is given.
+func (sc *languageScorer) result() *Language {
+	if sc.followed == 0 || 2*sc.echoed > sc.tokens {
+		return nil
+	}
+	return &Language{
+		Output: sc.output, Tokens: sc.tokens, Divergence: max(sc.divergence/float64(sc.tokens), 0), Agreement: wilson(sc.agreed, sc.tokens),
+		ReferencePerplexity: math.Exp(sc.surprise[0] / float64(sc.followed)), CandidatePerplexity: math.Exp(sc.surprise[1] / float64(sc.followed)),
+	}
+}
