@@ -68,7 +68,7 @@ func (sc *languageScorer) measure(s *sample, outputs []*tensor.Tensor) (func(), 
 				continue
 			}
 			if shape := append(slices.Clone(tokens.Shape), vocabulary); slices.Equal(s.outputs[i].Shape, shape) && slices.Equal(outputs[j].Shape, shape) {
-				p := predict(tokens, s.realPositions(tokens.Shape), [2][]float32{s.outputs[i].Floats(), outputs[j].Floats()}, vocabulary)
+				p := predictionsOf(tokens, s.realPositions(tokens.Shape), [2][]float32{s.outputs[i].Floats(), outputs[j].Floats()}, vocabulary)
 				return func() {
 					sc.output = sc.ref.Outputs()[i].Name
 					sc.add(p)
@@ -88,7 +88,7 @@ func (s *sample) realPositions(shape []int) []int {
 	return s.padding[0].Strip(tensor.Of(all, len(all), 1)).Ints()
 }
 
-func predict(tokens *tensor.Tensor, positions []int, scores [2][]float32, vocabulary int) (p predictions) {
+func predictionsOf(tokens *tensor.Tensor, positions []int, scores [2][]float32, vocabulary int) (p predictions) {
 	ids, logs := tokens.Ints(), [2][]float32{make([]float32, vocabulary), make([]float32, vocabulary)}
 	for k, at := range positions {
 		for model, log := range logs {
@@ -104,16 +104,16 @@ func predict(tokens *tensor.Tensor, positions []int, scores [2][]float32, vocabu
 		if next := at + 1; k+1 < len(positions) && positions[k+1] == next && next%tokens.Shape[1] != 0 && ids[next] >= 0 && ids[next] < vocabulary {
 			p.followed++
 			for model, log := range logs {
-				p.surprise[model] += bounded(-float64(log[ids[next]]))
+				p.surprise[model] += capped(-float64(log[ids[next]]))
 			}
 		}
-		p.divergence += bounded(divergence(logs[0], logs[1]))
+		p.divergence += capped(divergence(logs[0], logs[1]))
 	}
 	return p
 }
 
-// bounded keeps a figure in nats finite, and its exponential too, when a model gives NaN or rules a token out.
-func bounded(nats float64) float64 {
+// capped keeps a figure in nats finite, and its exponential too, when a model gives NaN or rules a token out.
+func capped(nats float64) float64 {
 	const most = 100
 	if nats < most {
 		return nats
