@@ -36,6 +36,8 @@ func (s *side) gainsAround(root *ir.Node, nodes []*ir.Node) *gains {
 // gainOf returns the factors that n applies to its one activation.
 func (s *side) gainOf(n *ir.Node) []float32 {
 	switch {
+	case n.Is("HardSigmoid"):
+		return []float32{n.Float("alpha", 0.2)}
 	case !s.isAffine(n) || n.Is("Add"):
 	case n.Is("Sub") && s.isStatic(n.Input(0)):
 		return []float32{-1}

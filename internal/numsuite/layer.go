@@ -76,6 +76,7 @@ func (m *matcher) cutLayers() []*layer {
 		for _, n := range l.candNodes {
 			if q := m.cand.quantizers[n.Output(0)]; q != nil {
 				l.inner = append(l.inner, q)
+				m.noteHiddenClamp(q)
 			}
 		}
 		l.inherits = l.onlyMovesIntegers()
@@ -105,7 +106,11 @@ func (m *matcher) ownQuantizer(p *pair) *quantizer {
 	if !onIntegers && !slices.ContainsFunc(q.outs, (*ir.Value).IsOutput) {
 		return nil
 	}
-	if bounds, _ := m.ref.clampOf(p.ref.Producer()); p.origin != nil {
+	bounds, _ := m.ref.clampOf(p.ref.Producer())
+	if p.ref.Producer().Is("HardSigmoid") {
+		bounds = span{0, 1}
+	}
+	if p.origin != nil {
 		q.intended = rescaledBounds(bounds, p.origin)
 	} else if q.enforces(bounds) {
 		q.intended = bounds
@@ -114,6 +119,15 @@ func (m *matcher) ownQuantizer(p *pair) *quantizer {
 		q.intended = unbounded
 	}
 	return q
+}
+
+// noteHiddenClamp takes all of a quantizer's clipping as intended when it stands for the clamp inside a
+// HardSwish that was rewritten.
+func (m *matcher) noteHiddenClamp(q *quantizer) {
+	clamps := func(s ir.Source) bool { return slices.Contains([]string{"Clip", "HardSigmoid", "HardSwish"}, s.Op) }
+	if n := q.in.Producer(); q.plain && n != nil && m.ofCand[q.in] == nil && slices.ContainsFunc(n.Sources, clamps) {
+		q.intended = span{q.grid().Lo, q.grid().Hi}
+	}
 }
 
 // rescaledBounds returns what is left of a clamp after a rescaling: a floor of zero survives positive scales.

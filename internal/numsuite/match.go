@@ -93,6 +93,9 @@ func (m *matcher) computing() []*ir.Node {
 	})
 }
 
+// integerSuffix ends the name of a value's integers, in ONNX Runtime's models and in qtool's.
+const integerSuffix = "_quantized"
+
 func (m *matcher) pairByName() {
 	named := map[string]*ir.Value{}
 	for v := range m.ref.Graph.Values() {
@@ -109,9 +112,11 @@ func (m *matcher) pairByName() {
 					m.link(named[v.Origin.Name], head, v.Origin)
 				}
 			}
-			// In operator form only the integers have a name, and ONNX Runtime gives them this suffix.
+			// In operator form only the integers have a name.
 			if q := m.cand.soleQuantizer(head); q != nil {
-				m.link(named[strings.TrimSuffix(q.integers.Name, "_quantized")], head, nil)
+				m.link(named[strings.TrimSuffix(q.integers.Name, integerSuffix)], head, nil)
+			} else if isDequantize(n) {
+				m.link(named[strings.TrimSuffix(n.Input(0).Name, integerSuffix)], head, nil)
 			}
 		}
 	}

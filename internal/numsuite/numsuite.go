@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 
 	"golang.org/x/sync/errgroup"
@@ -40,6 +41,8 @@ type Options struct {
 	Progress func()
 }
 
+func (o Options) byLayer() bool { return o.Weights || o.Propagation || o.Shadows || o.Saturation }
+
 // Sink receives the loggers' tensors.
 type Sink interface {
 	// Start names the tensors, and discards what was added before.
@@ -50,6 +53,15 @@ type Sink interface {
 
 // Compare measures cand against ref on data, which feeds ref and may be nil. It changes neither model.
 func Compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts Options) (*Report, error) {
+	if opts.byLayer() {
+		var err error
+		if ref, err = unfold(ctx, ref, ref, data, opts.Jobs); err != nil {
+			return nil, fmt.Errorf("the reference: %w", err)
+		}
+		if cand, err = unfold(ctx, cand, ref, data, opts.Jobs); err != nil {
+			return nil, fmt.Errorf("the candidate: %w", err)
+		}
+	}
 	// Two values that look alike in the graphs may still differ in shape, which only a run can show.
 	misfits := map[string]bool{}
 	for {
@@ -65,14 +77,13 @@ func Compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts O
 }
 
 func compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts Options, misfits map[string]bool) (*Report, error) {
-	byLayer := opts.Weights || opts.Propagation || opts.Shadows || opts.Saturation
-	st, err := newStudy(newReference(ref), cand, byLayer)
+	st, err := newStudy(newReference(ref), cand, opts.byLayer())
 	if err != nil {
 		return nil, err
 	}
 	c := &comparison{study: st, opts: opts, data: data}
 	c.report = &Report{Format: Format, Outputs: []Output{}, Layers: []Layer{}, Notes: []string{}}
-	if byLayer {
+	if opts.byLayer() {
 		st.match(opts.Matching, misfits)
 		if c.chosen, err = st.chosen(opts.Layers); err != nil {
 			return nil, err

@@ -42,9 +42,16 @@ type SweptRecipe struct {
 // Sweep shadows every layer of the reference with its counterpart in each candidate, in one pass over the data.
 // It returns, in graph order, the layers that have an error in any of them.
 func Sweep(ctx context.Context, ref *ir.Model, cands []*ir.Model, data *dataset.Set, jobs int, progress func()) ([]SweptLayer, error) {
+	ref, err := unfold(ctx, ref, ref, data, jobs)
+	if err != nil {
+		return nil, err
+	}
 	r := newReference(ref)
 	each, views := make([]*shadows, len(cands)), make([]view, len(cands))
 	for i, cand := range cands {
+		if cand, err = unfold(ctx, cand, ref, data, jobs); err != nil {
+			return nil, err
+		}
 		st, err := newStudy(r, cand, true)
 		if err != nil {
 			return nil, err
