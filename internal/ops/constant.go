@@ -68,7 +68,7 @@ func rangeOf[T tensor.Number](c *Call) error {
 	out := c.Output(0, c.In[0].Type, int(count))
 	values := resultAs[T](c, out)
 	for i := range values {
-		values[i] = start + T(T(i)*delta)
+		values[i] = start + T(i)*delta
 	}
 	storeResult(out, values)
 	return nil
