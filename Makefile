@@ -82,6 +82,9 @@ interop-full: venv
 bench: venv
 	@$(PYTHON) -m bench.speed $(ARGS)
 
+bench-llm: venv
+	@$(PYTHON) -m bench.llm $(ARGS)
+
 bench-accuracy: venv
 	@$(PYTHON) -m bench.accuracy $(ARGS)
 

@@ -144,6 +144,10 @@ func (w *blockWeight) writePackedProduct(l *layer, stored []*ir.Value, attrs []i
 		attrs = append(attrs, ir.Int("accuracy_level", l.Weight.AccuracyLevel))
 	}
 	w.become(n, ir.MicrosoftDomain, "MatMulNBits", append([]*ir.Value{x}, stored...), attrs...)
+	if zeros := n.Input(3); zeros != nil && zeros.Graph() != n.Graph() {
+		// With 8-bit inputs, ONNX Runtime 1.24 silently ignores zero points that come from an outer graph.
+		n.SetInput(3, w.constant(n.Graph(), zeros.Name, zeros.Const))
+	}
 	if bias != nil {
 		n.SetInput(5, bias)
 	}

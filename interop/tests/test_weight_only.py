@@ -116,7 +116,9 @@ def test_float16_stays_float16(qtool, tmp_path, rng):
         assert sqnr(model, output, feeds) > 12
 
 
-@pytest.mark.parametrize(("attributes", "x", "w"), [("", (5, 80), (80, 24)), ("<transA=1, transB=1>", (80, 5), (24, 80))])
+@pytest.mark.parametrize(
+    ("attributes", "x", "w"), [("", (5, 80), (80, 24)), ("<transA=1, transB=1>", (80, 5), (24, 80))]
+)
 def test_gemm_keeps_its_bias(qtool, tmp_path, rng, attributes, x, w):
     text = f"g (float{list(x)} x) => (float[5, 24] y) {{ y = Gemm{attributes}(x, w, b) }}"
     model = graphs.parse(text, w=rng.normal(size=w), b=10 * rng.normal(size=24))
@@ -125,7 +127,8 @@ def test_gemm_keeps_its_bias(qtool, tmp_path, rng, attributes, x, w):
     assert sqnr(model, output, graphs.uniform_feeds(rng, x=x)) > 40
 
 
-def test_branches_share_one_weight(qtool, tmp_path, rng):
+@pytest.mark.parametrize(("bits", "symmetric"), [(4, "false"), (4, "true"), (8, "false"), (8, "true")])
+def test_branches_share_one_weight(qtool, tmp_path, rng, bits, symmetric):
     model = graphs.parse(
         """g (float[40, 64] x, bool c) => (float[40, 32] y) {
             y = If(c) <then_branch = t () => (float[40, 32] a) { a = MatMul(x, w) },
@@ -135,16 +138,18 @@ def test_branches_share_one_weight(qtool, tmp_path, rng):
     )
     feeds = [feed | {"c": np.array(i % 2 == 0)} for i, feed in enumerate(graphs.uniform_feeds(rng, x=(40, 64)))]
     data = arrays.save_feeds(tmp_path / "calib", feeds)
-    output = quantize(qtool, tmp_path, model, "--recipe", "int4-weights", "--data", data)
+    chosen = recipe(tmp_path, f"int{bits}-weights", default=f"{{weights: {{symmetric: {symmetric}}}}}")
+    output = quantize(qtool, tmp_path, model, "--recipe", chosen, "--data", data)
     assert ort.optimized_ops(output)["MatMulNBits"] == 2
-    assert len(onnx.load(output).graph.initializer) == 3
-    assert sqnr(model, output, feeds) > 18
+    assert sum(len(t.dims) == 3 for graph in ort.graphs(onnx.load(output).graph) for t in graph.initializer) == 1
+    assert sqnr(model, output, feeds) > {4: 19, 8: 40}[bits]
 
 
-def test_each_step_gains_on_the_runtimes_own_rounding(qtool, tmp_path, rng):
+def test_each_step_gains(qtool, tmp_path, rng):
     model, calib, feeds = tiny_language_model(rng, tied="untied"), token_feeds(rng), token_feeds(rng)
     data, scores = arrays.save_feeds(tmp_path / "calib", calib), []
     for keys, flags in [
+        ({"default": "{rounding: nearest}"}, []),
         ({}, []),
         ({"steps": "{awq: false}"}, ["--data", data]),
         ({}, ["--data", data]),
@@ -152,8 +157,7 @@ def test_each_step_gains_on_the_runtimes_own_rounding(qtool, tmp_path, rng):
     ]:
         output = quantize(qtool, tmp_path, model, "--recipe", recipe(tmp_path, **keys), "--exclude", "e", *flags)
         scores.append(sqnr(model, output, feeds))
-    peer = language.peer_quantize("round-to-nearest", tmp_path / "float.onnx", tmp_path / "peer.onnx")
-    assert np.diff([sqnr(model, peer, feeds), *scores]).min() > 0.2
+    assert np.diff(scores).min() > 0.2
 
 
 def test_the_prepared_model_is_float_and_converts_to_the_same_bytes(qtool, tmp_path, rng):
@@ -169,7 +173,7 @@ def test_the_prepared_model_is_float_and_converts_to_the_same_bytes(qtool, tmp_p
 
 def test_compare_measures_what_the_runtime_does(qtool, tmp_path, rng):
     feeds = token_feeds(rng)
-    output = quantize(qtool, tmp_path, tiny_language_model(rng, 96), "--recipe", "int4-weights")
+    output = quantize(qtool, tmp_path, tiny_language_model(rng), "--recipe", "int4-weights")
     report = qtool.json("compare", tmp_path / "float.onnx", output, "--data", arrays.save_feeds(tmp_path / "d", feeds))
     want, got = (language.logits(path, feeds) for path in (tmp_path / "float.onnx", output))
     judged, found = language.fidelity(want, got, feeds), report["language"]
