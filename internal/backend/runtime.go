@@ -32,7 +32,8 @@ type Failure struct {
 	Needs Conditions   `yaml:"needs"`
 }
 
-// Blocks bounds the sizes of a weight's blocks, which are powers of two. Without min, no size is fused.
+// Blocks bounds the sizes of a weight's blocks, which are powers of two. Without Min, the backend's
+// weight-only types say which blocks it runs.
 type Blocks struct {
 	Min     int `yaml:"min"`
 	MaxSafe int `yaml:"max_safe" doc:"Larger blocks are fused too, and give wrong results."`

@@ -126,6 +126,8 @@ func TestVerdicts(t *testing.T) {
 		{ort, "MatMulInteger", OnIntegers, "", func(s sketch) *ir.Value { return s.integerMatMul(1) }},
 		{"xnnpack", "Conv", Fallback, "uint8 activations and int8 weights", func(s sketch) *ir.Value { return s.out(s.conv(s.in())) }},
 		{"xnnpack", "Softmax", Fallback, "scale 0.00390625", func(s sketch) *ir.Value { return s.out(s.Op("Softmax", s.in())) }},
+		{"tensorrt", "MatMul", WeightOnly, "", func(s sketch) *ir.Value { return s.blocked(64) }},
+		{"tensorrt", "MatMul", Fallback, "blocks of 32", func(s sketch) *ir.Value { return s.blocked(32) }},
 		{"tensorrt", "MatMulInteger", Refused, "", func(s sketch) *ir.Value { return s.integerMatMul(1) }},
 		{"tensorrt", "Conv", Fallback, "zero point", func(s sketch) *ir.Value { return s.conv(s.pair(s.x, 1, int8Off)) }},
 		{"tensorrt", "Conv", Fallback, "bias is not float", func(s sketch) *ir.Value { return s.conv(s.pair(s.x, 1, int8Middle), s.bias(0.5)) }},

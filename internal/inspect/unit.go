@@ -287,7 +287,14 @@ func (j *judge) blockedVerdict(u *unit) Verdict {
 	w, blocks := u.inputs[1], j.Runtime.BlockedWeights
 	why := ""
 	switch {
-	case blocks.Min == 0 || !u.root.Is("MatMul"):
+	case blocks.Min == 0:
+		listed := slices.ContainsFunc(j.Types, func(t backend.Types) bool {
+			return t.Mode == plan.WeightOnly && t.Weight.Type == w.elem && slices.Contains(t.Weight.BlockSizes, w.block)
+		})
+		if !listed {
+			why = fmt.Sprintf("the target has no %s weights in blocks of %d", w.elem, w.block)
+		}
+	case !u.root.Is("MatMul"):
 		why = "the target has no form of it for weights in blocks"
 	case u.add != nil:
 		why = "with the Add after it this becomes a Gemm, which has no form for weights in blocks"
@@ -295,9 +302,10 @@ func (j *judge) blockedVerdict(u *unit) Verdict {
 		why = "its blocks are not 4-bit, along axis 0 of a constant matrix"
 	case w.block < blocks.Min || bits.OnesCount(uint(w.block)) != 1:
 		why = fmt.Sprintf("its block size is not a power of two of at least %d", blocks.Min)
-	default:
-		j.checkBlockSize(u.root, w.block)
-		return Verdict{Runs: WeightOnly, Reason: fmt.Sprintf("with %s weights in blocks of %d", w.elem, w.block)}
 	}
-	return Verdict{Runs: Fallback, Reason: why}
+	if why != "" {
+		return Verdict{Runs: Fallback, Reason: why}
+	}
+	j.checkBlockSize(u.root, w.block)
+	return Verdict{Runs: WeightOnly, Reason: fmt.Sprintf("with %s weights in blocks of %d", w.elem, w.block)}
 }

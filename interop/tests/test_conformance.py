@@ -1,4 +1,4 @@
-"""ONNX's node tests, from the onnx package, through `qtool run`. Each passes or is refused; none is wrong."""
+"""ONNX's node tests, from the onnx package, through `qtool run`. None may be wrong."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from onnx import TensorProto, numpy_helper
 from harness import ort
 
 CASES = Path(onnx.__file__).parent / "backend/test/data/node"
-REFUSED = Path(__file__).with_name("conformance_refused.txt")
+NOT_PASSING = Path(__file__).with_name("conformance_not_passing.txt")
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 # These expect 1.9e-7, the rounding error of a float32 transform, where the exact result is 0.
 NOISY = {"test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
@@ -51,8 +51,19 @@ def assert_close(got, want, atol):
         np.testing.assert_array_equal(got, want)
 
 
+def only_the_package_wraps(case, out):
+    """Report whether a QLinearMatMul case expects its exact result wrapped into int8, and qtool saturates it."""
+    data = case / "test_data_set_0"
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = (
+        numpy_helper.to_array(onnx.load_tensor(data / f"input_{j}.pb")).astype(np.float64) for j in range(8)
+    )
+    exact = np.rint(((a - a_zero) * a_scale) @ ((b - b_zero) * b_scale) / scale + zero).astype(int)
+    got, want = (numpy_helper.to_array(onnx.load_tensor(f / "output_0.pb")) for f in (out / data.name, data))
+    return np.array_equal(want, exact.astype(np.int8)) and np.array_equal(got, exact.clip(-128, 127))
+
+
 def judge(qtool, case, out):
-    """Return "passed", "refused" or "wrong", and why."""
+    """Return "passed", "refused", "disputed" or "wrong", and why."""
     done = qtool("run", case / "model.onnx", "--data", case, "-o", f"{out}/", "--jobs", 1, status=None)
     if done.returncode:
         reason = " ".join(done.stderr.replace(str(case), "").split())
@@ -66,7 +77,8 @@ def judge(qtool, case, out):
                 for pair in zip(got, want, strict=True):
                     assert_close(*pair, atol=NOISY.get(case.name, 1e-7))
     except (AssertionError, ValueError) as error:
-        return "wrong", " ".join(str(error).split())[:300]
+        disputed = case.name.startswith("test_qlinearmatmul") and only_the_package_wraps(case, out)
+        return "disputed" if disputed else "wrong", " ".join(str(error).split())[:300]
     return "passed", ""
 
 
@@ -94,6 +106,6 @@ def test_nine_in_ten_pass(verdicts):
     assert passed >= 0.9 * len(verdicts)
 
 
-def test_the_list_of_refused_cases_is_current(verdicts):
-    listed = [line for line in REFUSED.read_text().splitlines() if not line.startswith("#")]
-    assert list(having(verdicts, "refused")) == listed
+def test_the_list_of_those_not_passing_is_current(verdicts):
+    listed = [line for line in NOT_PASSING.read_text().splitlines() if not line.startswith("#")]
+    assert [f"{name} {verdict}" for name, (verdict, _) in verdicts.items() if verdict != "passed"] == listed
