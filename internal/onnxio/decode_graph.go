@@ -242,7 +242,9 @@ func (d *decoder) attrValue(a *ir.Attr, holder number, values []field, s *scope)
 		case attrGraph, attrGraphs:
 			graphs = append(graphs, d.graph(f.bytes(), s))
 		case attrSparse:
-			_, a.Value = d.sparse(f)
+			name, sparse := d.sparse(f)
+			sparse.ValuesExtra = stored{name: name, extra: sparse.ValuesExtra}.extraWithName()
+			a.Value = sparse
 		}
 	}
 	switch holder {
