@@ -14,7 +14,7 @@ type pass func(p *program)
 // its nodes and calls program.replace, and list it here.
 var passes = []pass{
 	foldAllButDequantize,
-	// Fusions that need to see quantized weights go here.
+	atEachNode(fuseIntegerProduct),
 	foldAll,
 	atEachNode(fuseFakeQuantize),
 	fuseWrittenOut,

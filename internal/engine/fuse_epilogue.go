@@ -40,7 +40,10 @@ func fuseEpilogue(p *program, n *ir.Node) {
 // epilogue has room for more.
 func openProduct(v *ir.Value, reader *ir.Node) *ir.Node {
 	n := v.Producer()
-	if n == nil || v.SoleReader() != reader || !ops.TakesEpilogue(n) || n.Attr("lo") != nil || !isConstOf(n.Input(1), tensor.Float32) {
+	if n == nil || v.SoleReader() != reader || !ops.TakesEpilogue(n) || n.Attr("lo") != nil {
+		return nil
+	}
+	if n.Op != ops.IntegerConv && n.Op != ops.IntegerMatMul && !isConstOf(n.Input(1), tensor.Float32) {
 		return nil
 	}
 	return n

@@ -17,7 +17,9 @@ type Conv struct {
 }
 
 // Depthwise reports whether each of several channels has one filter of its own.
-func (c *Conv) Depthwise() bool { return c.Groups > 1 && c.Groups == c.Channels && c.Groups == c.Filters }
+func (c *Conv) Depthwise() bool {
+	return c.Groups > 1 && c.Groups == c.Channels && c.Groups == c.Filters
+}
 
 // Run computes Y. Every element is summed in the same order whatever the number of threads.
 func (c *Conv) Run(threads int, scratch Scratch) {

@@ -42,12 +42,12 @@ func (n *Integers) Multiply(y []float32, e Epilogue, threads int, scratch Scratc
 	w := acquireWorkspace()
 	defer w.release()
 	weights, form, sums := n.plan(w, signedColumns)
-	depth := divideUp(n.X.Depth, form.parts())
-	p := Product{A: n.X.words(scratch(n.X.Lines*depth), depth, form), C: y, Epilogue: e, integerSums: sums}
+	depth := n.X.wordDepth(form)
+	p := Product{A: n.X.words(scratch(n.X.Lines*depth), form), C: y, Epilogue: e, integerSums: sums}
 	if weights != nil {
 		p.B, p.Packed = Dense(nil, depth, n.Weights.Lines), weights.packed
 	} else {
-		p.B = n.Weights.words(scratch(n.Weights.Lines*depth), depth, form).T()
+		p.B = n.Weights.words(scratch(n.Weights.Lines*depth), form).T()
 	}
 	p.Run(threads)
 }
@@ -58,17 +58,17 @@ func (n *Integers) Convolve(c Conv, threads int, scratch Scratch) {
 	defer w.release()
 	weights, form, sums := n.plan(w, signedRows)
 	x := Bytes{Signed: n.X.Signed, Lines: c.Window.Inputs(), Depth: c.Channels / c.Groups, Across: true, Zeros: n.X.Zeros[:1]}
-	channels := divideUp(x.Depth, form.parts())
+	channels := x.wordDepth(form)
 	c.integerSums, c.Channels, c.X = sums, channels*c.Groups, scratch(c.Batch*c.Groups*channels*x.Lines)
 	for i := range c.Batch * c.Groups {
 		x.Data = n.X.Data[i*x.Depth*x.Lines:]
-		x.words(c.X[i*channels*x.Lines:], channels, form)
+		x.words(c.X[i*channels*x.Lines:], form)
 	}
 	if _, zero := x.unsigned(0); form == unsignedQuads {
 		c.padding = math.Float32frombits(uint32(zero) * 0x01010101)
 	}
-	if depth := channels * c.Window.Taps(); weights == nil {
-		c.Weights = n.Weights.words(scratch(c.Filters*depth), depth, form).Data
+	if weights == nil {
+		c.Weights = n.Weights.words(scratch(c.Filters*n.Weights.wordDepth(form)), form).Data
 	} else {
 		c.Weights = weights.words.Data
 	}

@@ -1,6 +1,7 @@
 package kernels
 
 import (
+	"encoding/binary"
 	"math"
 	"slices"
 )
@@ -13,6 +14,8 @@ type Bytes struct {
 	Lines, Depth int
 	// Across says that Data holds the first element of every line, then the second, and so on.
 	Across bool
+	// Taps, for filters, is the number of elements of a line that belong to each input channel.
+	Taps int
 	// Zeros holds one zero point, or one for each line.
 	Zeros []int32
 }
@@ -47,20 +50,51 @@ func (f wordForm) parts() int {
 	return 4
 }
 
-// words converts b into dst, which holds depth words for each line, and returns them with a row for each line.
-// A word joins elements that lie depth apart in their line, not neighbours. Any order gives the same sum, and
-// this one is a plain vector operation however the lines lie.
-func (b *Bytes) words(dst []float32, depth int, form wordForm) Matrix {
+func (f wordForm) signBits() uint32 {
+	if f == signedQuads {
+		return 0x80808080
+	}
+	return 0
+}
+
+// wordDepth returns the number of words in a line.
+func (b *Bytes) wordDepth(form wordForm) int {
+	taps := max(b.Taps, 1)
+	return divideUp(b.Depth/taps, form.parts()) * taps
+}
+
+// words converts b into dst, and returns it with a row for each line.
+func (b *Bytes) words(dst []float32, form wordForm) Matrix {
+	depth := b.wordDepth(form)
 	if b.Across && b.oneZero() {
-		b.join(dst[:depth*b.Lines], b.Data[:b.Depth*b.Lines], 0, form)
+		b.joinChannels(dst[:depth*b.Lines], b.Data[:b.Depth*b.Lines], b.Lines, 0, form)
 		return Dense(dst, depth, b.Lines).T()
 	}
 	w := acquireWorkspace()
 	defer w.release()
 	for line := range b.Lines {
-		b.join(dst[line*depth:][:depth], b.line(w, line), line, form)
+		b.joinChannels(dst[line*depth:][:depth], b.line(w, line), max(b.Taps, 1), line, form)
 	}
 	return Dense(dst, b.Lines, depth)
+}
+
+// joinChannels converts channels of the given size. A quad holds neighbouring channels, as in ONNX Runtime, so
+// that weights made not to saturate there do not here. A pair is free to take its channels from the two halves
+// of src, which makes one long vector operation.
+func (b *Bytes) joinChannels(dst []float32, src []byte, size, line int, form wordForm) {
+	if flip, _ := b.unsigned(line); form != centredPairs && size == 1 && len(src) == 4*len(dst) {
+		flip = flip*0x01010101 ^ form.signBits()
+		for i := range dst {
+			dst[i] = math.Float32frombits(binary.LittleEndian.Uint32(src[4*i:]) ^ flip)
+		}
+		return
+	}
+	if form == centredPairs {
+		size = len(dst)
+	}
+	for ; len(dst) > 0; dst, src = dst[size:], rest(src, 4*size) {
+		b.join(dst[:size], src[:min(len(src), form.parts()*size)], line, form)
+	}
 }
 
 func (b *Bytes) line(w *workspace, line int) []byte {
@@ -78,12 +112,9 @@ func (b *Bytes) line(w *workspace, line int) []byte {
 func (b *Bytes) join(dst []float32, src []byte, line int, form wordForm) {
 	flip, zero := b.unsigned(line)
 	absent, parts := uint32(zero)^flip, form.parts()
-	v := interleaving{dst: dst, src: src, apart: len(dst), count: max(0, len(src)-(parts-1)*len(dst)), flip: flip * 0x01010101}
-	switch form {
-	case centredPairs:
+	v := interleaving{dst: dst, src: src, apart: len(dst), count: max(0, len(src)-(parts-1)*len(dst)), flip: flip*0x01010101 ^ form.signBits()}
+	if form == centredPairs {
 		v.pairs, v.flip, v.zero = true, flip*0x00010001, uint32(zero)*0x00010001
-	case signedQuads:
-		v.flip ^= 0x80808080
 	}
 	for i := interleave(&v); i < len(dst); i++ {
 		var word uint32
@@ -99,78 +130,4 @@ func (b *Bytes) join(dst []float32, src []byte, line int, form wordForm) {
 		}
 		dst[i] = math.Float32frombits(word)
 	}
-}
-
-// maxNarrow is the largest weight for which two products with unsigned bytes always fit int16.
-const maxNarrow = 64
-
-// takesQuads reports whether weights can be multiplied as bytes, four to a word, with exact sums.
-func (b *Bytes) takesQuads() bool {
-	flip, zero := b.unsigned(0)
-	if active != AVX512 || zero != 128 || !b.oneZero() {
-		return false
-	}
-	wide := func(v byte) bool { return (v^byte(flip))-(128-maxNarrow) > 2*maxNarrow }
-	return hasVNNI() || !slices.ContainsFunc(b.Data[:b.Lines*b.Depth], wide)
-}
-
-// sums returns the total of each line, less its zero points.
-func (b *Bytes) sums() []int32 {
-	sums := make([]int32, b.Lines)
-	flip, zero := b.unsigned(0)
-	if b.Across {
-		for k := range b.Depth {
-			for line, v := range b.Data[k*b.Lines:][:b.Lines] {
-				sums[line] += int32(v^byte(flip)) - zero
-			}
-		}
-		return sums
-	}
-	for line := range sums {
-		var sum int32
-		for _, v := range b.Data[line*b.Depth:][:b.Depth] {
-			sum += int32(v^byte(flip)) - zero
-		}
-		sums[line] = sum
-	}
-	return sums
-}
-
-// IntegerWeights are constant weights, converted once for many products or convolutions.
-type IntegerWeights struct {
-	form wordForm
-	// words holds filters, and packed a right operand.
-	words  Matrix
-	packed *Packed
-	// sums lets quads, from which no zero point can be taken, correct for that of the other operand.
-	sums []int32
-}
-
-func (b *Bytes) newWeights() *IntegerWeights {
-	if b.takesQuads() {
-		return &IntegerWeights{form: signedQuads, sums: b.sums()}
-	}
-	return &IntegerWeights{form: centredPairs}
-}
-
-// PackIntegers converts the right operand of products. Like Pack, it may return nil.
-func PackIntegers(b Bytes) *IntegerWeights {
-	w := b.newWeights()
-	depth := divideUp(b.Depth, w.form.parts())
-	if w.packed = Pack(b.words(make([]float32, b.Lines*depth), depth, w.form).T()); w.packed == nil {
-		return nil
-	}
-	return w
-}
-
-// PackIntegerFilters converts the filters of convolutions with the given number of taps. Like Pack, it may return nil.
-func PackIntegerFilters(b Bytes, taps int) *IntegerWeights {
-	w := b.newWeights()
-	depth := divideUp(b.Depth/taps, w.form.parts()) * taps
-	storage := budgeted(w, b.Lines*depth)
-	if storage == nil {
-		return nil
-	}
-	w.words = b.words(storage, depth, w.form)
-	return w
 }

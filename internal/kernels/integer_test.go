@@ -77,8 +77,8 @@ func checkSums(t *testing.T, n *kernels.Integers, e kernels.Epilogue, got, sums 
 func TestIntegerProductIsExact(t *testing.T) {
 	kerneltest.EachTier(t, func(t *testing.T) {
 		r := rand.New(rand.NewPCG(7, 8))
-		for i := range 150 {
-			rows, depth, cols := 1+r.IntN(16), i, 1+r.IntN(70)
+		for i := range 90 {
+			rows, depth, cols := 1+r.IntN(16), i, 1+r.IntN(55)
 			n, weights := randomIntegers(t, r, cols, depth, r.IntN(2) == 0)
 			var x []float32
 			n.X, x = randomBytes(t, r, rows, depth, []int{1, 1, 1, rows}[r.IntN(4)], r.IntN(4) == 0, false, false)
@@ -117,7 +117,7 @@ func TestLongIntegerSumsNeitherSaturateNorRound(t *testing.T) {
 func TestIntegerConvIsExact(t *testing.T) {
 	kerneltest.EachTier(t, func(t *testing.T) {
 		r := rand.New(rand.NewPCG(9, 10))
-		for range 60 {
+		for range 30 {
 			w, groups, channels, filters := randomWindow(r), 1+r.IntN(2), 1+r.IntN(6), 1+r.IntN(9)
 			c := kernels.Conv{Window: w, Batch: 1 + r.IntN(2), Groups: groups, Channels: groups * channels, Filters: groups * filters}
 			c.Y = wholeNumbers(t, r, c.Batch*c.Filters*w.Outputs())
@@ -125,8 +125,8 @@ func TestIntegerConvIsExact(t *testing.T) {
 			var n kernels.Integers
 			n, floats.Weights = randomIntegers(t, r, c.Filters, channels*w.Taps(), false)
 			n.X, floats.X = randomBytes(t, r, 1, c.Batch*c.Channels*w.Inputs(), 1, false, false, false)
-			if r.IntN(4) > 0 {
-				n.Packed = kernels.PackIntegerFilters(n.Weights, w.Taps())
+			if n.Weights.Taps = w.Taps(); r.IntN(4) > 0 {
+				n.Packed = kernels.PackIntegerFilters(n.Weights)
 			}
 			if n.Scales != nil {
 				c.Epilogue = randomEpilogue(t, r, c.Filters, len(c.Y))

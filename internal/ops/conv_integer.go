@@ -11,14 +11,15 @@ func init() {
 }
 
 func filterBytes(weights *tensor.Tensor, zeros []int32) kernels.Bytes {
-	return kernels.Bytes{Data: weights.Bytes, Signed: weights.Type.IsSigned(), Lines: weights.Shape[0], Depth: tensor.Count(weights.Shape[1:]), Zeros: zeros}
+	return kernels.Bytes{Data: weights.Bytes, Signed: weights.Type.IsSigned(), Lines: weights.Shape[0], Depth: tensor.Count(weights.Shape[1:]),
+		Taps: tensor.Count(weights.Shape[2:]), Zeros: zeros}
 }
 
 func buildIntegerConv(in integerInputs, e Epilogue) Builder {
 	return func(s *Spec) (Kernel, error) {
 		attrs, err := readConv(s)
 		packed := in.packOnce(s, func(weights *tensor.Tensor, zeros []int32) *kernels.IntegerWeights {
-			return kernels.PackIntegerFilters(filterBytes(weights, zeros), tensor.Count(weights.Shape[2:]))
+			return kernels.PackIntegerFilters(filterBytes(weights, zeros))
 		})
 		return func(c *Call) error {
 			own, addends := e.split(c)

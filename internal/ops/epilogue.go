@@ -100,7 +100,11 @@ func (f *finishing) complete(c *Call, result []float32) error {
 }
 
 // fusable lists the operators that take an epilogue.
-var fusable = map[string]func(Epilogue) Builder{"Conv": buildConv, "Gemm": buildGemm, "MatMul": buildMatMul}
+var fusable = map[string]func(Epilogue) Builder{
+	"Conv": buildConv, "Gemm": buildGemm, "MatMul": buildMatMul,
+	IntegerConv:   func(e Epilogue) Builder { return buildIntegerConv(loweredInputs, e) },
+	IntegerMatMul: func(e Epilogue) Builder { return buildIntegerGemm(loweredInputs, e) },
+}
 
 // Each has a twin in FusedDomain, whose epilogue is given by the attributes addends, lo and hi.
 func init() {

@@ -26,16 +26,20 @@ type integerMatMul struct {
 	packed         func() *kernels.IntegerWeights
 }
 
+func columnBytes(matrix *tensor.Tensor, zeros []int32, transposed bool) kernels.Bytes {
+	b := kernels.Bytes{Data: matrix.Bytes, Signed: matrix.Type.IsSigned(), Lines: matrix.Shape[1], Depth: matrix.Shape[0], Across: !transposed, Zeros: zeros}
+	if transposed {
+		b.Lines, b.Depth = b.Depth, b.Lines
+	}
+	return b
+}
+
 func newIntegerMatMul(s *Spec, in integerInputs, e Epilogue, transA, transB bool, alpha float32) *integerMatMul {
 	return &integerMatMul{e, transA, transB, alpha, in.packOnce(s, func(weights *tensor.Tensor, zeros []int32) *kernels.IntegerWeights {
 		if weights.Rank() != 2 {
 			return nil
 		}
-		b := kernels.Bytes{Data: weights.Bytes, Signed: weights.Type.IsSigned(), Lines: weights.Shape[1], Depth: weights.Shape[0], Across: !transB, Zeros: zeros}
-		if transB {
-			b.Lines, b.Depth = b.Depth, b.Lines
-		}
-		return kernels.PackIntegers(b)
+		return kernels.PackIntegers(columnBytes(weights, zeros, transB))
 	})}
 }
 
