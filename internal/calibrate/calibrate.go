@@ -42,19 +42,22 @@ func Run(ctx context.Context, m *ir.Model, targets []observe.Target, data *datas
 	if err != nil {
 		return nil, err
 	}
-	if opts.Warn != nil {
-		for _, warning := range review(workers, m.Graph.Feeds(), data) {
-			opts.Warn(warning)
-		}
-	}
+	var seen notes
 	stats, checksum := new(observe.Stats), uint64(0)
 	for _, w := range workers {
 		checksum += w.checksum
+		w.notes.reach(data.Len(), w.observer)
+		seen.merge(&w.notes)
 		if err := stats.Merge(w.observer.Stats()); err != nil {
 			return nil, err
 		}
 	}
 	stats.Cover(data.Part(), checksum)
+	if opts.Warn != nil {
+		for _, warning := range seen.review(m.Graph.Feeds(), data, stats, targets) {
+			opts.Warn(warning)
+		}
+	}
 	return stats, nil
 }
 

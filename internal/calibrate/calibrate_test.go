@@ -81,6 +81,7 @@ func TestWarnings(t *testing.T) {
 	withNaN := samples(20, 50, steady)
 	tensor.Data[float32](withNaN[7][0])[3] = float32(math.NaN())
 	tensor.Data[float32](withNaN[12][0])[3] = float32(math.Inf(1))
+	tensor.Data[float32](withNaN[12][0])[9] = float32(math.Inf(-1))
 	for name, c := range map[string]struct {
 		data *dataset.Set
 		want string
@@ -91,7 +92,7 @@ func TestWarnings(t *testing.T) {
 		"one big batch": {dataset.FromTensors([][]*tensor.Tensor{{irtest.New(17).Random(1, 64, 4, 5)}}), ""},
 		"few":           {dataset.FromTensors(samples(3, 50, steady)), "only 3 samples"},
 		"equal":         {dataset.FromTensors(slices.Repeat(samples(1, 50, steady), 20)), "all 20 samples are equal"},
-		"NaN":           {dataset.FromTensors(withNaN), `in 2 samples, first in input "x" of data[7]`},
+		"NaN":           {dataset.FromTensors(withNaN), `in 3 values of 2 samples, first in input "x" of data[7]`},
 		"growing":       {dataset.FromTensors(samples(40, 50, func(i int) float32 { return float32(1 + i*i) })), "still growing"},
 	} {
 		for _, jobs := range []int{1, 3} {
@@ -101,6 +102,18 @@ func TestWarnings(t *testing.T) {
 				t.Errorf("%s on %d jobs: got %q, want %q", name, jobs, got, c.want)
 			}
 		}
+	}
+}
+
+func TestWarningOfInfinitiesThatTheModelComputes(t *testing.T) {
+	b := irtest.New(17)
+	y := b.Op("Reciprocal", b.Input("x", tensor.Float32, 8))
+	data := dataset.FromTensors([][]*tensor.Tensor{{tensor.Vector[float32](1, 0, 2, 0, 3, 0, 4, 5)}})
+	var got []string
+	opts := Options{Warn: func(message string) { got = append(got, message) }}
+	_, err := Run(t.Context(), b.Model(y), []observe.Target{{Name: "x"}, {Name: y.Name}}, data, opts)
+	if err != nil || len(got) != 1 || !strings.Contains(got[0], `in 3 values of 1 tensor, first in "Reciprocal:0"`) {
+		t.Errorf("got %q, %v", got, err)
 	}
 }
 

@@ -23,8 +23,9 @@ type notes struct {
 	samples, rows int
 	firstHash     uint64
 	differ        bool
-	// nonFinite counts the samples with NaN or an infinity; the first is firstBad, in input badInput.
-	nonFinite, firstBad, badInput int
+	// nonFinite counts the values that are NaN or infinite, in badSamples samples. The first is in input badInput of
+	// sample firstBad.
+	nonFinite, badSamples, firstBad, badInput int
 
 	total int
 	// ranges holds the extremes of each target at each checkpoint, of which reached have been passed.
@@ -55,49 +56,73 @@ func (n *notes) look(i int, feed []*tensor.Tensor, hash uint64, padding *dataset
 	if n.rows++; len(feed) > 0 && feed[0].Rank() > 0 {
 		n.rows += max(feed[0].Shape[0]-1, 0)
 	}
+	before := n.nonFinite
 	for input, t := range feed {
-		if allFinite(padding.Strip(t)) {
-			continue
-		}
-		if n.nonFinite++; n.nonFinite == 1 {
+		count := countNonFinite(padding.Strip(t))
+		if count > 0 && n.nonFinite == 0 {
 			n.firstBad, n.badInput = i, input
 		}
-		return
+		n.nonFinite += count
+	}
+	if n.nonFinite > before {
+		n.badSamples++
 	}
 }
 
-// allFinite lets -Inf pass, which is how masks are written.
-func allFinite(t *tensor.Tensor) bool {
+// countNonFinite passes a tensor that has only -Inf, which is how masks are written.
+func countNonFinite(t *tensor.Tensor) (count int) {
 	if !t.Type.IsFloat() || !tensor.Castable(t.Type) {
-		return true
+		return 0
 	}
-	return kernels.NextOutside(t.Floats(), float32(math.Inf(-1)), math.MaxFloat32) == t.Len()
+	values := t.Floats()
+	if kernels.NextOutside(values, float32(math.Inf(-1)), math.MaxFloat32) == len(values) {
+		return 0
+	}
+	for _, v := range values {
+		if !(v >= -math.MaxFloat32 && v <= math.MaxFloat32) {
+			count++
+		}
+	}
+	return count
+}
+
+// computedNonFinite warns of NaN and infinities that the model made from finite data.
+func computedNonFinite(stats *observe.Stats, targets []observe.Target) []string {
+	var names []string
+	count := 0
+	for _, target := range targets {
+		if t := stats.Tensor(target.Name); t != nil && t.NonFinite > 0 {
+			names, count = append(names, target.Name), count+int(t.NonFinite)
+		}
+	}
+	if count == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("NaN or infinity in %s of %s, first in %q; only finite values are observed",
+		text.Count(count, "value"), text.Count(len(names), "tensor"), names[0])}
 }
 
 // review returns warnings about the data as a whole.
-func review(workers []*worker, inputs []*ir.Value, data *dataset.Set) (warnings []string) {
-	var all notes
-	for _, w := range workers {
-		w.notes.reach(data.Len(), w.observer)
-		all.merge(&w.notes)
-	}
-	if all.samples == 0 || len(inputs) == 0 {
+func (n *notes) review(inputs []*ir.Value, data *dataset.Set, stats *observe.Stats, targets []observe.Target) (warnings []string) {
+	if n.samples == 0 || len(inputs) == 0 {
 		return nil
 	}
-	if all.rows*data.Part().Total < fewRows*data.Len() {
+	if n.rows*data.Part().Total < fewRows*data.Len() {
 		warnings = append(warnings, fmt.Sprintf("only %s: the ranges may be too narrow for other data; about 100 are usual",
-			text.Count(all.samples*data.Part().Total/data.Len(), "sample")))
+			text.Count(n.samples*data.Part().Total/data.Len(), "sample")))
 	}
-	if all.samples > 1 && !all.differ {
-		warnings = append(warnings, fmt.Sprintf("all %d samples are equal", all.samples))
+	if n.samples > 1 && !n.differ {
+		warnings = append(warnings, fmt.Sprintf("all %d samples are equal", n.samples))
 	}
-	if all.nonFinite > 0 {
-		warnings = append(warnings, fmt.Sprintf("NaN or infinity in %s, first in input %q of %s; only finite values are observed",
-			text.Count(all.nonFinite, "sample"), inputs[all.badInput].Name, data.Name(all.firstBad)))
+	if n.nonFinite > 0 {
+		warnings = append(warnings, fmt.Sprintf("NaN or infinity in %s of %s, first in input %q of %s; only finite values are observed",
+			text.Count(n.nonFinite, "value"), text.Count(n.badSamples, "sample"), inputs[n.badInput].Name, data.Name(n.firstBad)))
+	} else {
+		warnings = append(warnings, computedNonFinite(stats, targets)...)
 	}
-	if growing := all.growing(); all.samples >= 2*fewRows && growing > 0 && 2*growing >= len(all.ranges) {
+	if growing := n.growing(); n.samples >= 2*fewRows && growing > 0 && 2*growing >= len(n.ranges) {
 		warnings = append(warnings, fmt.Sprintf("%d of %d ranges were still growing in the last tenth of the samples; "+
-			"use more samples, or check that the last ones are like the rest", growing, len(all.ranges)))
+			"use more samples, or check that the last ones are like the rest", growing, len(n.ranges)))
 	}
 	return warnings
 }
@@ -117,6 +142,7 @@ func (n *notes) merge(other *notes) {
 		n.firstBad, n.badInput = other.firstBad, other.badInput
 	}
 	n.nonFinite += other.nonFinite
+	n.badSamples += other.badSamples
 	for target := range n.ranges {
 		for c, r := range other.ranges[target] {
 			mine := &n.ranges[target][c]
