@@ -70,6 +70,9 @@ func Read(m *ir.Model) (*Plan, error) {
 	if err == nil {
 		err = p.check(m)
 	}
+	if want, sealed := m.Meta(sealKey); err == nil && sealed && want != seal(m, stored) {
+		err = errors.New("one of them was edited after qtool prepare")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("the plan does not fit the model, so prepare it again: %w", err)
 	}
@@ -108,8 +111,12 @@ func (p *Plan) Store(m *ir.Model) error {
 		return err
 	}
 	m.SetMeta(metadataKey, string(data))
+	m.SetMeta(sealKey, seal(m, string(data)))
 	return nil
 }
 
 // Remove takes the plan out of m's metadata.
-func Remove(m *ir.Model) { m.DeleteMeta(metadataKey) }
+func Remove(m *ir.Model) {
+	m.DeleteMeta(metadataKey)
+	m.DeleteMeta(sealKey)
+}
