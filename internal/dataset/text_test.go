@@ -1,6 +1,9 @@
 package dataset
 
 import (
+	"bytes"
+	"io"
+	"slices"
 	"strings"
 	"testing"
 
@@ -43,4 +46,27 @@ func TestTextFillsEveryInput(t *testing.T) {
 	expect(t, "padded", contents(t, path, []*ir.Value{input("x", tensor.Int64, -1)}, opts), "int64[2] [1 2] | int64[2] [2 9]")
 	opts.Text.MaxLength = 4
 	expect(t, "too long", contents(t, path, inputs, opts), "error: the model takes 3 tokens")
+}
+
+func FuzzTextLines(f *testing.F) {
+	f.Add([]byte("\ufeffa b\r\n\r\nb\n"), false)
+	f.Add([]byte(utf16("a b\r\nb")), false)
+	f.Add([]byte(`{"text": "a b", "id": 1}`+"\n\n"+`"b"`), true)
+	settings := Text{Tokenizer: save(f, "tokenizer.json", []byte(tinyTokenizer))}
+	r, err := newTextReader([]*ir.Value{input("x", tensor.Int32, 1, 4)}, settings)
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Fuzz(func(t *testing.T, content []byte, isJSON bool) {
+		r.file, r.json = &lineFile{content: io.NewSectionReader(bytes.NewReader(content), 0, int64(len(content)))}, isJSON
+		numbers, _ := r.file.index()
+		for _, number := range slices.Backward(numbers[:min(len(numbers), 8)]) {
+			if line, err := r.file.line(number); err != nil || strings.TrimSpace(line) == "" {
+				t.Fatalf("line %d is %q: %v", number, line, err)
+			}
+			if feed, err := r.read([]int32{number}, new(buffers)); err == nil && feed[0].Len() != 4 {
+				t.Errorf("line %d gives %s", number, feed[0])
+			}
+		}
+	})
 }

@@ -2,7 +2,10 @@ package onnxio
 
 import (
 	"bytes"
+	"compress/zlib"
+	"encoding/base64"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -187,4 +190,36 @@ func TestValueFiles(t *testing.T) {
 			t.Errorf("got %q, %v: %s", name, err, diff)
 		}
 	}
+}
+
+// FuzzValueAndLineage covers the two parsers that FuzzDecode does not reach: the files of ONNX's test layout, and the
+// lineage, which is behind a checksum.
+func FuzzValueAndLineage(f *testing.F) {
+	plain := tensor.Vector[int16](1, -2)
+	sequence := &tensor.Tensor{Type: tensor.Sequence, Items: []*tensor.Tensor{plain, plain}}
+	types := []ir.Type{{}, {Opaque: proto(typeSequence, "").data}, {Opaque: proto(typeOptional, "").data}}
+	for i, value := range []*tensor.Tensor{plain, sequence, sequence} {
+		var buffer bytes.Buffer
+		if err := WriteValue(&buffer, "v", value, types[i]); err != nil {
+			f.Fatal(err)
+		}
+		f.Add(buffer.Bytes())
+	}
+	f.Add([]byte(`{"check":1815439519,"nodes":[[{"handle":4,"op":"Mul"}]],"origins":{"y":{"name":"t","axis":-1,"scale":[2]}}}`))
+	var packed bytes.Buffer
+	packer := zlib.NewWriter(&packed)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		for _, typ := range types {
+			if value, err := decodeValue(data, typ); err == nil {
+				check(t, WriteValue(io.Discard, value.name, value.data, typ))
+			}
+		}
+		packed.Reset()
+		packer.Reset(&packed)
+		must(packer.Write(data))
+		check(t, packer.Close())
+		if m, err := Decode(withLineage("1:" + base64.StdEncoding.EncodeToString(packed.Bytes()))); err == nil {
+			must(Decode(must(Encode(m))))
+		}
+	})
 }

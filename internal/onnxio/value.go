@@ -21,8 +21,15 @@ func ReadValue(path string, typ ir.Type) (name string, t *tensor.Tensor, err err
 	if err != nil {
 		return "", nil, err
 	}
+	s, err := decodeValue(data, typ)
+	if err != nil {
+		return "", nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return s.name, s.data, nil
+}
+
+func decodeValue(data []byte, typ ir.Type) (s stored, err error) {
 	var d decoder
-	var s stored
 	switch container(typ) {
 	case typeSequence:
 		s = d.sequence(data)
@@ -31,10 +38,7 @@ func ReadValue(path string, typ ir.Type) (name string, t *tensor.Tensor, err err
 	default:
 		s = d.tensor(data)
 	}
-	if d.err != nil {
-		return "", nil, fmt.Errorf("%s: %w", path, d.err)
-	}
-	return s.name, s.data, nil
+	return s, d.err
 }
 
 // container returns the field of TypeProto that describes typ.
