@@ -21,7 +21,7 @@ func init() {
 	register(".DynamicQuantizeMatMul .MatMulIntegerToFloat", gives(matMul(1), like(2)))
 	register(".MatMulNBits", gives(func(c *call) []dim { return c.in(0).with(-1, fixed(c.Int("N", -1))) }, first))
 	register("Gemm .FusedGemm", gives(gemm, common(0)))
-	register("RNN GRU LSTM", func(c *call) {
+	register("RNN GRU LSTM .DynamicQuantizeLSTM", func(c *call) {
 		gives(ofRank(3), first, first, first)(c)
 		c.out[0].shape = unknowns(4)
 	})

@@ -177,10 +177,9 @@ func init() {
 	register("RoiAlign MaxRoiPool STFT", gives(ofRank(4), first))
 	register("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss .Attention .MultiHeadAttention .GroupQueryAttention", givesFirst(anyShape, first))
 	register("Attention", givesFirst(sameRank, first))
-	register(".EmbedLayerNormalization", func(c *call) {
-		givesFirst(ofRank(3), like(2))(c)
-		c.out[1].elem = tensor.Int32
-	})
+	register(".QAttention", givesFirst(anyShape, like(2)))
+	register(".EmbedLayerNormalization", embedding(like(2)))
+	register(".QEmbedLayerNormalization", embedding(float))
 	register(".GatherBlockQuantized", gives(anyShape, like(2)))
 	register("BlackmanWindow HammingWindow HannWindow", gives(ofRank(1), stated("output_datatype", float)))
 	register("MelWeightMatrix", gives(ofRank(2), stated("output_datatype", float)))
@@ -198,6 +197,14 @@ func init() {
 	register("SequenceAt ConcatFromSequence", func(c *call) { c.out[0].elem = c.in(0).item })
 	register("SequenceLength", gives(ofRank(0), index))
 	register("OptionalHasElement", gives(ofRank(0), boolean))
+}
+
+// embedding describes the embedded tokens, and the length of each sequence.
+func embedding(elem elemRule) rule {
+	return func(c *call) {
+		givesFirst(ofRank(3), elem)(c)
+		c.out[1].elem = tensor.Int32
+	}
 }
 
 // normalization describes the result, the two statistics, and the sum that the Skip forms also give.

@@ -26,7 +26,9 @@ type recurrence struct {
 	// step advances the states of a sweep, given the inputs' share of the gates with the bias added.
 	step func(w *sweep, gates []float32)
 	// bias adds up the two halves of a direction's biases, apart from any that step adds itself.
-	bias       func(sum, input, recurrent []float32)
+	bias func(sum, input, recurrent []float32)
+	// operand returns the inputs or the hidden state as a product reads them.
+	operand    func(values []float32) []float32
 	direction  string
 	batchFirst bool
 	// activations, packedW and packedR have an entry for each direction.
@@ -40,6 +42,7 @@ type sweep struct {
 	direction          int
 	steps, batch, size int
 	activations        []gateFunction
+	operand            func([]float32) []float32
 	// r is the recurrent weights, transposed.
 	r       kernels.Matrix
 	packedR *kernels.Packed
@@ -54,7 +57,7 @@ func newRecurrence(s *Spec, gates int, activations ...string) *recurrence {
 	s.Ignore("hidden_size")
 	r := &recurrence{
 		gates: gates, direction: s.Choice("direction", "forward", "reverse", "bidirectional"), batchFirst: s.Bool("layout", false),
-		bias: kernels.Add,
+		bias: kernels.Add, operand: func(values []float32) []float32 { return values },
 	}
 	r.activations = gateFunctions(s, activations, r.directions())
 	r.packedW, r.packedR = r.pack(s.Const(recurrentW)), r.pack(s.Const(recurrentR))
@@ -119,7 +122,7 @@ func (r *recurrence) run(c *Call) error {
 	for d := range directions {
 		r.sweep(&sweep{
 			call: c, direction: d, steps: steps, batch: batch, size: size,
-			activations: r.activations[d], r: directionWeights(c.In[recurrentR], d), packedR: r.packedR[d],
+			activations: r.activations[d], operand: r.operand, r: directionWeights(c.In[recurrentR], d), packedR: r.packedR[d],
 			spare: Scratch[float32](c, batch*r.gates*size),
 		}, lengths, outputs)
 	}
@@ -170,7 +173,7 @@ func (r *recurrence) sweep(w *sweep, lengths []int, outputs [3][]float32) {
 func (r *recurrence) project(w *sweep) []float32 {
 	c, x, width := w.call, w.call.In[recurrentX], r.gates*w.size
 	p := kernels.Product{
-		A: kernels.Dense(tensor.Data[float32](x), w.steps*w.batch, x.Shape[2]),
+		A: kernels.Dense(r.operand(tensor.Data[float32](x)), w.steps*w.batch, x.Shape[2]),
 		B: directionWeights(c.In[recurrentW], w.direction), Packed: r.packedW[w.direction],
 		C: Scratch[float32](c, w.steps*w.batch*width),
 	}
@@ -204,5 +207,5 @@ func (w *sweep) parameters(input int) []float32 {
 
 // recur adds the hidden state's share to all the gates.
 func (w *sweep) recur(gates []float32) {
-	kernels.Product{A: kernels.Dense(w.hidden, w.batch, w.size), B: w.r, Packed: w.packedR, C: gates, Accumulate: true}.Run(1)
+	kernels.Product{A: kernels.Dense(w.operand(w.hidden), w.batch, w.size), B: w.r, Packed: w.packedR, C: gates, Accumulate: true}.Run(1)
 }

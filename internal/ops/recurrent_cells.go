@@ -24,7 +24,9 @@ func buildRNN(s *Spec) (Kernel, error) {
 	return r.run, nil
 }
 
-func buildLSTM(s *Spec) (Kernel, error) {
+func buildLSTM(s *Spec) (Kernel, error) { return newLSTM(s).run, nil }
+
+func newLSTM(s *Spec) *recurrence {
 	r, clip, coupled := newRecurrence(s, 4, "Sigmoid", "Tanh", "Tanh"), gateClip(s), s.Bool("input_forget", false)
 	r.step = func(w *sweep, gates []float32) {
 		w.recur(gates)
@@ -53,7 +55,7 @@ func buildLSTM(s *Spec) (Kernel, error) {
 			}
 		}
 	}
-	return r.run, nil
+	return r
 }
 
 func addProducts(sum, a, b []float32) {

@@ -47,6 +47,15 @@ def embed_norm(g: Case) -> None:
     )
 
 
+@recipe(*_ms("QEmbedLayerNormalization"), half=False)
+def quantized_embed_norm(g: Case) -> None:
+    batch, length, size = g.between(1, 3), g.between(1, 6), g.size() + 3
+    ids = [g.input(g.rng.integers(0, top, (batch, length)), np.int32) for top in (11, 2)]
+    shapes = [(11, size), (8, size), (2, size), (size,), (size,)]
+    tables, scales, zeros = zip(*(g.quantized(np.uint8, *shape) for shape in shapes), strict=True)
+    g.emit(*ids, *tables, g.maybe(g.input(np.ones((batch, length)), np.int32)), *scales, *zeros, outputs=2)
+
+
 def _padding(g: Case, batch: int, queries: int, keys: int) -> str | None:
     ends = g.rng.integers(1, keys + 1, batch)
     square = g.rng.random((batch, queries, keys)) < 0.7
@@ -74,6 +83,38 @@ def attention(g: Case) -> None:
         qkv_hidden_sizes=widths if widths[2] != widths[0] else None,
         unidirectional=g.flag(),
         scale=g.maybe(0.1),
+    )
+
+
+@recipe(*_ms("QAttention"), half=False)
+def quantized_attention(g: Case) -> None:
+    batch, heads, length, width, size = *g.several(2, 1, 3), g.between(2, 9), g.size(), g.size()
+    x, x_scale, x_zero = g.quantized(np.uint8, batch, length, width)
+    w = g.constant(g.codes(np.int8, width, 3 * heads * size, limit=SAFE_WEIGHT))
+    scale, zero = g.grid(np.int8, 0.002, *g.pick([], [3 * heads * size]))
+    mask = _padding(g, batch, length, length)
+    g.emit(x, w, g.weights(3 * heads * size), x_scale, scale, mask, x_zero, zero, num_heads=heads)
+
+
+@recipe(*_ms("DynamicQuantizeLSTM"), half=False)
+def dynamic_lstm(g: Case) -> None:
+    steps, batch, width, size, ways = g.between(1, 3), g.between(1, 2), g.size(), g.between(1, 9), g.between(1, 2)
+    shape = g.pick([ways], [ways, 4 * size])
+    grids = [
+        (g.constant(g.rng.uniform(0.004, 0.008, shape), g.dtype), g.constant(np.zeros(shape), np.int8)) for _ in "WR"
+    ]
+    g.emit(
+        g.floats(steps, batch, width),
+        *(g.constant(g.codes(np.int8, ways, depth, 4 * size, limit=SAFE_WEIGHT)) for depth in (width, size)),
+        g.maybe(g.weights(ways, 8 * size)),
+        None,
+        *(g.maybe(g.floats(ways, batch, size)) for _ in range(2)),
+        None,
+        *grids[0],
+        *grids[1],
+        outputs=3,
+        hidden_size=size,
+        direction="bidirectional" if ways == 2 else g.pick("forward", "reverse"),
     )
 
 
