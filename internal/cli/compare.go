@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/numsuite"
 	"qtool/internal/onnxio"
+	"qtool/internal/plan"
 	"qtool/internal/text"
 )
 
@@ -108,6 +110,9 @@ func (o *compareOptions) run(cmd *cobra.Command, paths []string) (err error) {
 			return loadErr
 		}
 		defer func() { err = errors.Join(err, file.Close()) }()
+		if err := plan.FloatPorts(file.Model); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
 		models, inputs = append(models, file.Model), append(inputs, file.Paths...)
 	}
 	if err := errors.Join(o.files.check(inputs), checkOperators(opts.Matching, models)); err != nil {

@@ -9,6 +9,7 @@ import (
 	"qtool/internal/numsuite"
 	"qtool/internal/observe"
 	"qtool/internal/onnxio"
+	"qtool/internal/plan"
 	"qtool/internal/prepare"
 	"qtool/internal/text"
 )
@@ -64,9 +65,8 @@ func (o *quantizeOptions) run(cmd *cobra.Command, path string) error {
 		if err := o.save.convertAndSave(cmd, m, file, p, stats, convertOpts); err != nil || opts.Data == nil {
 			return err
 		}
-		if len(p.Boundary) > 0 {
-			printLines(cmd.OutOrStdout(), "The result was not checked, because its inputs or outputs are integers")
-			return nil
+		if err := plan.FloatPorts(m); err != nil {
+			return err
 		}
 		return check(cmd, file.Model, m, opts)
 	})

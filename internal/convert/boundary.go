@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"qtool/internal/ir"
+	"qtool/internal/plan"
 )
 
 // writeBoundary moves the model's inputs and outputs to the integer side of their Q/DQ pairs. They keep their names.
@@ -32,9 +33,9 @@ func (c *converter) writeBoundary() error {
 		float.Name, integers.Name = c.names.Fresh(end.Name+"_float"), end.Name
 		integers.Type, integers.Extra = ir.Type{Elem: s.Scheme.Type, Shape: float.Type.Shape}, float.Extra
 		list[i] = integers
-		c.summary.Boundary = append(c.summary.Boundary, Port{Name: end.Name, Input: isInput, Type: s.Scheme.Type, Params: s.params})
+		c.summary.Boundary = append(c.summary.Boundary, plan.Port{Name: end.Name, Input: isInput, Type: s.Scheme.Type, Params: s.params})
 	}
 	g.SetInputs(inputs...)
 	g.SetOutputs(outputs...)
-	return nil
+	return plan.StorePorts(c.model, c.summary.Boundary)
 }

@@ -15,7 +15,6 @@ import (
 	"qtool/internal/observe"
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
-	"qtool/internal/quant"
 	"qtool/internal/tensor"
 	"qtool/internal/text"
 )
@@ -41,19 +40,11 @@ type Summary struct {
 	Format plan.Format
 	// Layers is the plan's list, less what the statistics sent back to float.
 	Layers   []plan.Layer
-	Boundary []Port
+	Boundary []plan.Port
 	Warnings []string
 	// BlockWeights counts the weights stored in blocks, and BlockBits the room that they and their scales take.
 	BlockWeights int
 	BlockBits    float64
-}
-
-// Port is a model input or output that holds integers.
-type Port struct {
-	Name  string
-	Input bool
-	Type  tensor.DType
-	quant.Params
 }
 
 type converter struct {

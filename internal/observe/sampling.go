@@ -10,6 +10,9 @@ import (
 // It is a variable for tests.
 var minDraws = 2048
 
+// shortestRun keeps small tensors counted whole, so that how their values are batched cannot matter.
+const shortestRun = 16
+
 // random is a 64-bit linear congruential generator.
 type random uint64
 
@@ -24,7 +27,7 @@ func (r *random) below(n int) int {
 // The caller adds the few elements outside the bulk one by one, since a range depends most on them.
 func (o *Observer) countBulk(h *histogram, x []float32) extent {
 	weight, bulk := len(x)/minDraws, nothing
-	if weight > 1 {
+	if weight > shortestRun {
 		bulk = bulkOf(o.draw(x, weight))
 	}
 	if bulk.empty() {
