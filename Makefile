@@ -13,7 +13,7 @@ VENV := $(QTOOL_CACHE)/venv
 PYTHON := cd interop && $(VENV)/bin/python
 
 .PHONY: build test test-race test-tiers test-arm64 lint lint-go lint-python demo generate \
-	venv lock interop interop-full bench bench-accuracy dist dist-check
+	venv lock interop interop-full bench bench-accuracy bench-llm dist dist-check
 
 build:
 	$(GOBUILD) -o bin/ ./cmd/qtool

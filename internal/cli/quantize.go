@@ -11,6 +11,7 @@ import (
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
 	"qtool/internal/prepare"
+	"qtool/internal/report"
 	"qtool/internal/text"
 )
 
@@ -75,12 +76,20 @@ func (o *quantizeOptions) run(cmd *cobra.Command, path string) error {
 // check runs both models on a few samples, so that a ruined model is never handed over in silence.
 func check(cmd *cobra.Command, float, quantized *ir.Model, opts prepare.Options) error {
 	samples := opts.Data.Spread(checkedSamples)
-	outputs, err := numsuite.CompareOutputs(cmd.Context(), float, quantized, samples, opts.Jobs)
+	r, err := numsuite.Compare(cmd.Context(), float, quantized, samples, numsuite.Options{Jobs: opts.Jobs, Stream: opts.Recipe.Default.Mode == plan.WeightOnly})
 	if err != nil {
 		return fmt.Errorf("the model was written, but checking it failed: %w", err)
 	}
+	// A language model is judged by its predictions. Its cache is noisy at 4 bits even when they are good.
+	if r.Language != nil {
+		printLines(cmd.OutOrStdout(), fmt.Sprintf("Checked on %s. %s", text.Count(samples.Len(), "calibration sample"), report.Language(r.Language)))
+		if r.Language.Poor() {
+			warnf(cmd, "POOR RESULT: the predictions have a KL divergence of %.3g; run qtool compare to find the layers at fault", r.Language.Divergence)
+		}
+		return nil
+	}
 	const shown = 8
-	for i, out := range outputs {
+	for i, out := range r.Outputs {
 		if i < shown {
 			printLines(cmd.OutOrStdout(), fmt.Sprintf("Output %q: SQNR %.1f dB on %s", out.Name, out.SQNR, text.Count(samples.Len(), "calibration sample")))
 		}

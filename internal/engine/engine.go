@@ -20,6 +20,8 @@ type Options struct {
 	Inputs, Outputs []*ir.Value
 	// Threads is how many cores one operator may use; 0 means 1.
 	Threads int
+	// Stream trades speed for memory: no copy of a weight is kept, and a mapped one is released after each use.
+	Stream bool
 }
 
 // Plan is a compiled model. Any number of workers may share it.
@@ -36,6 +38,7 @@ func Compile(m *ir.Model, opts Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	p.stream = opts.Stream
 	if err := p.optimize(); err != nil {
 		return nil, err
 	}

@@ -14,7 +14,7 @@ import (
 func (p *program) fold(chosen func(*ir.Node) bool) {
 	for n := range p.graph.Walk() {
 		inputs, ok := p.constantInputs(n)
-		if !ok || !chosen(n) || p.folded > ops.MaxTensorBytes && !n.Is("Constant") {
+		if !ok || !chosen(n) || slices.ContainsFunc(n.Inputs(), p.streams) || p.folded > ops.MaxTensorBytes && !n.Is("Constant") {
 			continue
 		}
 		results, err := ops.Evaluate(n, p.opset(n), inputs)

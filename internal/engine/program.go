@@ -18,6 +18,7 @@ type program struct {
 	taps map[*ir.Node]int
 	// folded counts the bytes that folding has made.
 	folded int
+	stream bool
 	// err is the first fault found in making or rewriting the program.
 	err error
 }

@@ -100,6 +100,8 @@ func (sc *scheduler) build(s *step) (err error) {
 		s.action = tapAction(index)
 	} else if s.node.Is("If", "Loop", "Scan", "SequenceMap") {
 		s.action, err = sc.control(s.node)
+	} else if slices.ContainsFunc(s.node.Inputs(), sc.streams) {
+		s.kernel, err = sc.buildStreaming(s.node)
 	} else {
 		s.kernel, err = ops.Build(s.node, sc.opset(s.node))
 	}

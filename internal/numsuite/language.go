@@ -22,6 +22,12 @@ type Language struct {
 	CandidatePerplexity float64 `json:"candidate_perplexity"`
 }
 
+// poorDivergence is where the candidate finds the reference's text e times less likely, token by token.
+const poorDivergence = 1
+
+// Poor reports whether the user should be warned of the candidate.
+func (l *Language) Poor() bool { return l.Divergence > poorDivergence }
+
 // languageScorer recognises a language model by its shape: an input of tokens [batch, length] indexes a table, and
 // an output [batch, length, vocabulary] has a score for each row of that table.
 type languageScorer struct {

@@ -37,6 +37,8 @@ type Options struct {
 	AdviseBelow float64
 	Sink        Sink
 
+	// Stream runs both models as engine.Options.Stream says.
+	Stream   bool
 	Jobs     int
 	Progress func()
 }
@@ -81,6 +83,7 @@ func compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts O
 	if err != nil {
 		return nil, err
 	}
+	st.reference.stream = opts.Stream
 	c := &comparison{study: st, opts: opts, data: data}
 	c.report = &Report{Format: Format, Outputs: []Output{}, Layers: []Layer{}, Notes: []string{}}
 	if opts.byLayer() {

@@ -2,7 +2,6 @@ package numsuite
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -41,15 +40,6 @@ func Worst(outputs []Output) Output {
 // Poor reports whether the user should be warned of the output.
 func (o Output) Poor() bool {
 	return o.Quality() < PoorSQNR || slices.ContainsFunc(o.Flags, func(f Flag) bool { return f.Kind != SmallScale })
-}
-
-// CompareOutputs runs both models on data, which feeds ref, and measures each numeric output.
-func CompareOutputs(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, jobs int) ([]Output, error) {
-	r, err := Compare(ctx, ref, cand, data, Options{Jobs: jobs})
-	if err != nil {
-		return nil, err
-	}
-	return r.Outputs, nil
 }
 
 // counterparts returns the index in others of each value: by name, or by position when no name is shared.

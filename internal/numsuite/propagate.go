@@ -87,7 +87,7 @@ func (p *propagation) view() (view, error) {
 	for i, l := range p.loggers {
 		taps[i] = l.tap()
 	}
-	plan, err := engine.Compile(p.cand.Model, engine.Options{Taps: taps})
+	plan, err := engine.Compile(p.cand.Model, engine.Options{Taps: taps, Stream: p.reference.stream})
 	if err != nil {
 		return nil, fmt.Errorf("the candidate: %w", err)
 	}

@@ -41,6 +41,7 @@ type reference struct {
 	plan *engine.Plan
 	// memory, if set, keeps the outputs for later runs on the same samples.
 	memory *memory
+	stream bool
 }
 
 func newReference(m *ir.Model) *reference {
@@ -58,7 +59,7 @@ func (r *reference) log(v *ir.Value) int {
 
 func (r *reference) run(ctx context.Context, data *dataset.Set, jobs int, progress func(), views ...view) (err error) {
 	if r.plan == nil {
-		if r.plan, err = engine.Compile(r.Model, engine.Options{Taps: r.taps}); err != nil {
+		if r.plan, err = engine.Compile(r.Model, engine.Options{Taps: r.taps, Stream: r.stream}); err != nil {
 			return fmt.Errorf("the reference: %w", err)
 		}
 	}

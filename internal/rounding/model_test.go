@@ -74,9 +74,9 @@ func prepared(t *testing.T, float *ir.Model, opts prepare.Options) (*ir.Model, *
 
 func sqnr(t *testing.T, float, m *ir.Model, data *dataset.Set) float64 {
 	t.Helper()
-	outputs, err := numsuite.CompareOutputs(t.Context(), float, m, data, 1)
+	r, err := numsuite.Compare(t.Context(), float, m, data, numsuite.Options{Jobs: 1})
 	check(t, err)
-	return outputs[0].SQNR
+	return r.Outputs[0].SQNR
 }
 
 func TestDataHelpsAndThePreparedModelStaysFloat(t *testing.T) {
