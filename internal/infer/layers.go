@@ -16,6 +16,7 @@ func init() {
 	register("MaxPool AveragePool LpPool", gives(pool, first, always(tensor.Int64)))
 	register("GlobalAveragePool GlobalMaxPool GlobalLpPool", gives(globalPool, first))
 	register("MatMul", gives(matMul(1), common(0)))
+	register(".FusedMatMul", gives(func(c *call) []dim { return unknowns(fact{shape: matMul(1)(c)}.rank()) }, common(0)))
 	register("MatMulInteger", gives(matMul(1), sum))
 	register("QLinearMatMul", gives(matMul(3), like(7)))
 	register(".DynamicQuantizeMatMul .MatMulIntegerToFloat", gives(matMul(1), like(2)))

@@ -58,6 +58,7 @@ var passes = []pass{
 	{"widen half floats", (*preparer).widenHalves, quantizesActivations},
 	{"fold constants", from(rewrite.FoldConstants), nil},
 	{"upgrade opset", (*preparer).upgradeOpset, nil},
+	{"unfuse weighted operators", from(rewrite.UnfuseWeighted), nil},
 	{"remove no-ops", from(rewrite.RemoveNoOps), nil},
 	{"adopt trained scales", (*preparer).adoptTrained, nil},
 	{"normalise Gemm", from(rewrite.NormalizeGemm), quantizesActivations},
