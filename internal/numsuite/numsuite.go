@@ -135,11 +135,16 @@ func (c *comparison) weights(ctx context.Context) error {
 	var group errgroup.Group
 	group.SetLimit(cmp.Or(c.opts.Jobs, runtime.GOMAXPROCS(0)))
 	for i, l := range c.chosen {
-		group.Go(func() error {
+		group.Go(func() (err error) {
 			if ctx.Err() != nil {
 				return ctx.Err()
 			}
 			entry := &c.report.Layers[i]
+			defer func() {
+				if r := recover(); r != nil {
+					err = fmt.Errorf("internal error at the weights of %q: %v", entry.Name, r)
+				}
+			}()
 			if entry.Weight = c.compareWeights(l); entry.Weight != nil {
 				entry.WeightSQNR, entry.Flags = &entry.Weight.SQNR, append(entry.Flags, entry.Weight.flags()...)
 			}
