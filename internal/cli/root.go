@@ -2,12 +2,14 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -18,7 +20,15 @@ import (
 )
 
 // version is set by the linker for a release.
-var version = "devel"
+var version string
+
+// builtVersion is what go install records: the tag, or the time and hash of the commit.
+func builtVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return strings.Trim(info.Main.Version, "()")
+	}
+	return ""
+}
 
 // commands lists the constructors of the subcommands; each file adds its own.
 var commands []func() *cobra.Command
@@ -74,12 +84,14 @@ func newRoot() *cobra.Command {
 		Use:           "qtool",
 		Short:         "Quantize ONNX models, and find out where their accuracy went",
 		Example:       "  qtool quantize model.onnx --data samples.npz -o model.int8.onnx",
-		Version:       version,
+		Version:       cmp.Or(version, builtVersion(), "devel"),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	for _, newCommand := range commands {
-		root.AddCommand(guarded(newCommand()))
+		cmd := guarded(newCommand())
+		completeFlags(cmd)
+		root.AddCommand(cmd)
 	}
 	return root
 }
