@@ -5,6 +5,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	"gopkg.in/yaml.v3"
@@ -73,7 +74,11 @@ func decodeScalar(n *node, v reflect.Value, enum string) error {
 	}
 	// The library would cut 1.5 down to 1.
 	if n.scalar.Decode(v.Addr().Interface()) != nil || v.CanInt() && n.scalar.ShortTag() == "!!float" {
-		return n.Errorf("expected a value of type %s, found %q", jsonType(v.Type()), word)
+		found := strconv.Quote(word)
+		if n.scalar.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0 {
+			found += " in quotes"
+		}
+		return n.Errorf("expected a value of type %s, found %s", jsonType(v.Type()), found)
 	}
 	return nil
 }

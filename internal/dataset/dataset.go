@@ -18,6 +18,8 @@ type source struct {
 	lines []int32
 	// read returns one tensor for each input that the source was opened for.
 	read func(sample int, b *buffers) ([]*tensor.Tensor, error)
+	// images is set when Options.Images shaped the samples.
+	images bool
 	// ordered is set when going back to an earlier sample is slow.
 	ordered bool
 	close   func() error

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"qtool/internal/onnxio"
 )
 
 // openFile opens a regular file. Its errors leave the path to the caller.
@@ -20,7 +22,14 @@ func openFile(path string) (*os.File, int64, error) {
 		return nil, 0, errors.New("not a regular file; data is read more than once, so save it to a file first")
 	}
 	f, err := os.Open(path)
-	return f, info.Size(), withoutPath(err)
+	if err != nil {
+		return nil, 0, withoutPath(err)
+	}
+	var start [32]byte
+	if n, _ := f.ReadAt(start[:], 0); onnxio.IsLFSPointer(start[:n]) {
+		return nil, 0, errors.Join(errors.New("this is a Git LFS pointer; fetch the file with `git lfs pull`"), f.Close())
+	}
+	return f, info.Size(), nil
 }
 
 func withoutPath(err error) error {

@@ -2,7 +2,6 @@ package dataset
 
 import (
 	"errors"
-	"reflect"
 	"slices"
 
 	"qtool/internal/ir"
@@ -20,7 +19,7 @@ func openFolder(dir string, inputs []*ir.Value, opts Options) (*source, error) {
 	}
 	archives, images := only(files, isArchive), only(files, isImage)
 	// Among both kinds, preprocessing says that the images are meant, and else a few may illustrate a README.
-	if len(images) > 0 && (len(images) > len(archives) || !reflect.ValueOf(opts.Images).IsZero()) {
+	if len(images) > 0 && (len(images) > len(archives) || opts.Images.given()) {
 		if others := only(files, isOtherImage); len(others) > 0 {
 			opts.Warn("passed over images in formats that are not supported: " + text.Some(others, 3))
 		}

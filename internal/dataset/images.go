@@ -35,7 +35,7 @@ func openImages(files []string, inputs []*ir.Value, settings Preprocess) (*sourc
 	read := func(sample int, b *buffers) ([]*tensor.Tensor, error) {
 		return readEach(inputs, b, func(int) (*tensor.Tensor, error) { return in.readBatch(files[sample*in.batch:][:in.batch], b) })
 	}
-	return &source{rows: len(files), batch: in.batch, files: files, read: read}, nil
+	return &source{rows: len(files), batch: in.batch, files: files, images: true, read: read}, nil
 }
 
 func (in *imageInput) readBatch(files []string, b *buffers) (*tensor.Tensor, error) {

@@ -63,12 +63,22 @@ func TestImagesFillAFixedBatch(t *testing.T) {
 	expect(t, "warning", warning, dir+": the model takes batches of 2, which leaves out the last 1 row")
 }
 
+func TestPreprocessingOfArraysIsNotDroppedInSilence(t *testing.T) {
+	var warning string
+	opts := Options{Images: Preprocess{Scale: 0.5}, Warn: func(message string) { warning = message }}
+	path := save(t, "x.npy", npy(tensor.Vector[float32](4)))
+	expect(t, "values", contents(t, path, floatInput(1), opts), "float32[1] [4]")
+	expect(t, "warning", warning, path+": not image files, so the preprocessing is not applied")
+}
+
 var processorConfigs = map[string]string{
 	`{"size": {"height": 1, "width": 2}, "do_rescale": false, "image_mean": 10, "image_std": [10, 10, 10]}`: "float32[1 3 1 2] [0 3 1 4 2 5]",
 	"\ufeff" + `{"size": 1, "crop_size": 1, "rescale_factor": 0.1, "do_flip_channel_order": true}`:          "float32[1 3 1 1] [3 2 1]",
 	`{"size": {"shortest_edge": 800, "longest_edge": 1333}}`:                                                "error: longest_edge is not supported",
 	`{"size": 224, "do_normalize": true}`:                                                                   "error: without stating image_mean",
 	`{"size": 224, "resample": 5}`:                                                                          "error: resample 5",
+	"{\n\"size\": 224,\n}":                                                                                  "error: line 3 is not valid JSON",
+	`{"size": 224, "crop_pct": "0.9"}`:                                                                      "error: crop_pct cannot be this JSON string",
 	`{"size": 9999999}`:                                                                                     "error: over the limit",
 	`{"sampling_rate": 16000}`:                                                                              "error: not the settings of an image processor",
 }

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/text/unicode/norm"
+
 	"qtool/internal/tensor"
 )
 
@@ -65,7 +67,7 @@ func labelsInOrder(classes []int64, data *Set) ([][]int64, error) {
 	return labels, nil
 }
 
-// namedLabel is a row of a table. Its name has forward slashes.
+// namedLabel is a row of a table. Its name has forward slashes and composed accents, which macOS takes apart.
 type namedLabel struct {
 	name  string
 	class int64
@@ -104,7 +106,7 @@ func labelsByName(rows []namedLabel, data *Set) ([][]int64, error) {
 					return nil, err
 				}
 			}
-			class, err := labelOf(filepath.ToSlash(full), byBase)
+			class, err := labelOf(norm.NFC.String(filepath.ToSlash(full)), byBase)
 			if err != nil {
 				return nil, fmt.Errorf("%w for %s", err, name)
 			}

@@ -27,16 +27,17 @@ var labelTables = map[string]string{
 	"\ufeffa.npy;5\r\n\r\n;\r\n b.npy ; 7.0 \r\n;\r\n":                  "[[5] [7]]",
 	"My labels\n\nClass\tNote\tPath\n5\tx\teval\\a.npy\n7\t\t./b.npy\n": "[[5] [7]]",
 	"\"id\",\"y\"\n\"a\",5\n\"b\",7\n\"c; d\",8":                        "[[5] [7]]",
-	"a.npy 5\nb.npy 7\n":              "[[5] [7]]",
-	"label\n5\n7\n":                   "[[5] [7]]",
-	"a.npy,5\rb.npy,7\r":              "[[5] [7]]",
-	utf16("a.npy\t5\r\nb.npy\t7\r\n"): "[[5] [7]]",
-	"5\n7\n9\n":                       "error: holds 3 labels",
-	"calib/a.npy,5\nb.npy,7\n":        "error: no label for",
-	"a.npy,5\nb.npy,7\na.npy,6\n":     "error: both 5 and 6 are given for",
-	"a.npy,5\nb.npy,cat\n":            `error: line 2: "b.npy,cat" has no class number`,
-	"a.npy,dog\nb.npy,cat\n":          "error: holds no labels",
-	"a.npy,5,1\nb.npy,7,1\n":          "error: line 1 has 3 columns",
+	"a.npy 5\nb.npy 7\n":               "[[5] [7]]",
+	"label\n5\n7\n":                    "[[5] [7]]",
+	"a.npy,5\rb.npy,7\r":               "[[5] [7]]",
+	utf16("a.npy\t5\r\nb.npy\t7\r\n"):  "[[5] [7]]",
+	"5\n7\n9\n":                        "error: holds 3 labels",
+	"calib/a.npy,5\nb.npy,7\n":         "error: no label for",
+	"a.npy,5\nb.npy,7\na.npy,6\n":      "error: both 5 and 6 are given for",
+	"a.npy,5\nb.npy,cat\n":             `error: line 2: "b.npy,cat" has no class number`,
+	"file,label\na.npy,N/A\nb.npy,7\n": `error: line 2: "a.npy,N/A" has no class number`,
+	"a.npy,dog\nb.npy,cat\n":           "error: holds no labels",
+	"a.npy,5,1\nb.npy,7,1\n":           "error: line 1 has 3 columns",
 }
 
 func TestLabelTables(t *testing.T) {
@@ -45,6 +46,12 @@ func TestLabelTables(t *testing.T) {
 	for content, want := range labelTables {
 		expect(t, content, labelsText(t, "labels.csv", []byte(content), data), want)
 	}
+}
+
+func TestAccentsInNamesMayBeComposedOrNot(t *testing.T) {
+	sample := npy(tensor.Vector[float32](1))
+	data := open(t, saveFolder(t, files{"a\u00e9.npy": sample, "be\u0301.npy": sample}), floatInput(1), Options{})
+	expect(t, "labels", labelsText(t, "labels.csv", []byte("ae\u0301.npy,5\nb\u00e9.npy,7\n"), data), "[[5] [7]]")
 }
 
 func TestLabelsFollowBatchesAndSubsets(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+	"golang.org/x/text/unicode/norm"
 )
 
 const maxTextFileBytes = 256 << 20
@@ -52,7 +53,8 @@ func readLabelTable(file string) (rows []namedLabel, named bool, err error) {
 	return parseLabelTable(content)
 }
 
-// parseLabelTable takes whatever comes before the first label as headings. A row lost that way is missed later.
+// parseLabelTable passes over titles, up to the heading of the labels or else the first label.
+// A row lost that way is missed later.
 func parseLabelTable(content []byte) (rows []namedLabel, named bool, err error) {
 	content = bytes.ReplaceAll(bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	r := csv.NewReader(bytes.NewReader(content))
@@ -78,7 +80,7 @@ func parseLabelTable(content []byte) (rows []namedLabel, named bool, err error) 
 			return nil, false, fmt.Errorf("line %d has %d columns; head two of them \"file\" and \"label\"", line, len(record))
 		case ok:
 			rows, named, labelColumn = append(rows, row), column != nameColumn, column
-		case rows != nil:
+		case rows != nil || labelColumn >= 0:
 			return nil, false, fmt.Errorf("line %d: %q has no class number in column %d", line, strings.Join(record, string(r.Comma)), column+1)
 		default:
 			nameColumn, labelColumn = max(findHeading(record, nameHeadings), 0), findHeading(record, labelHeadings)
@@ -128,7 +130,7 @@ func parseLabelRow(record []string, nameColumn, labelColumn int) (row namedLabel
 		return row, false
 	}
 	v, err := strconv.ParseFloat(record[labelColumn], 64)
-	row.name = path.Clean(strings.ReplaceAll(record[nameColumn], `\`, "/"))
+	row.name = norm.NFC.String(path.Clean(strings.ReplaceAll(record[nameColumn], `\`, "/")))
 	row.class, ok = class(v)
 	return row, ok && err == nil
 }

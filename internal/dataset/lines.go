@@ -2,6 +2,7 @@ package dataset
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -25,6 +26,15 @@ type lineFile struct {
 func (f *lineFile) restart() {
 	f.scanner, f.current = bufio.NewScanner(fullReads{plainText(io.NewSectionReader(f.content, 0, f.content.Size()))}), 0
 	f.scanner.Buffer(nil, maxLineBytes)
+	f.scanner.Split(scanLines)
+}
+
+// scanLines ends a line at LF, CRLF or CR.
+func scanLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	if i := bytes.IndexAny(data, "\r\n"); i >= 0 && i+1 < len(data) && data[i] == '\r' && data[i+1] != '\n' {
+		return i + 1, data[:i], nil
+	}
+	return bufio.ScanLines(data, atEOF)
 }
 
 // fullReads fills the scanner's whole buffer, which it searches again after every read.

@@ -52,6 +52,9 @@ func Open(path string, inputs []*ir.Value, opts Options) (*Set, error) {
 	if opts.SkipUnreadable {
 		s.skip = opts.Warn
 	}
+	if opts.Images.given() && !s.images {
+		opts.Warn(path + ": not image files, so the preprocessing is not applied")
+	}
 	if left := s.rows % s.batch; left > 0 {
 		opts.Warn(fmt.Sprintf("%s: the model takes batches of %d, which leaves out the last %s", path, s.batch, text.Count(left, "row")))
 	}

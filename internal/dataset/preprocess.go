@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -88,6 +89,8 @@ func (f *Fraction) UnmarshalText(value []byte) error {
 
 func isFinite(v float64) bool { return math.Abs(v) <= math.MaxFloat64 }
 
+func (p Preprocess) given() bool { return !reflect.ValueOf(p).IsZero() }
+
 // Over returns base with the fields that p sets changed. A preset in p replaces base altogether.
 func (p Preprocess) Over(base Preprocess) Preprocess {
 	if p.Preset != "" {
@@ -106,19 +109,22 @@ func (p Preprocess) Over(base Preprocess) Preprocess {
 	return p
 }
 
+// PreprocessChoices returns the names that settings take, by their keys in a recipe.
+func PreprocessChoices() map[string][]string {
+	return map[string][]string{
+		"preset":   slices.Sorted(maps.Keys(presets)),
+		"resize":   {"stretch", "crop", "letterbox", "pad"},
+		"filter":   slices.Sorted(maps.Keys(picture.Filters)),
+		"channels": {"rgb", "bgr", "grey"},
+		"layout":   {"nchw", "nhwc"},
+	}
+}
+
 // Check reports the first setting that can never be right.
 func (p Preprocess) Check() error {
-	for _, choice := range []struct {
-		what, value string
-		valid       []string
-	}{
-		{"resize", p.Resize, []string{"stretch", "crop", "letterbox", "pad"}},
-		{"filter", p.Filter, slices.Sorted(maps.Keys(picture.Filters))},
-		{"channels", p.Channels, []string{"rgb", "bgr", "grey"}},
-		{"layout", p.Layout, []string{"nchw", "nhwc"}},
-	} {
-		if choice.value != "" && !slices.Contains(choice.valid, choice.value) {
-			return fmt.Errorf("unknown %s %q%s", choice.what, choice.value, text.Suggest(choice.value, choice.valid))
+	for _, choice := range []struct{ key, value string }{{"resize", p.Resize}, {"filter", p.Filter}, {"channels", p.Channels}, {"layout", p.Layout}} {
+		if valid := PreprocessChoices()[choice.key]; choice.value != "" && !slices.Contains(valid, choice.value) {
+			return fmt.Errorf("unknown %s %q%s", choice.key, choice.value, text.Suggest(choice.value, valid))
 		}
 	}
 	if _, known := presets[p.Preset]; !known && p.Preset != "" && extension(p.Preset) != ".json" {

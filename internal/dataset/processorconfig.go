@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"qtool/internal/picture"
+	"qtool/internal/text"
 )
 
 // processorConfig is a Hugging Face preprocessor_config.json. A step whose switch is absent is on if it has settings.
@@ -77,7 +78,7 @@ var pillowFilters = map[int]string{0: "nearest", 1: "lanczos", 2: "bilinear", 3:
 
 func parseProcessorConfig(content []byte) (p preset, err error) {
 	var c processorConfig
-	if err := json.Unmarshal(content, &c); err != nil {
+	if err := text.DecodeJSON(content, &c); err != nil {
 		return p, err
 	}
 	if err := c.checkSupported(); err != nil {

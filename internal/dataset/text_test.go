@@ -20,11 +20,13 @@ func TestTextFilesAsPeopleSaveThem(t *testing.T) {
 	for name, c := range map[string][2]string{
 		"plain.txt":   {"a b\nb", clean},
 		"windows.txt": {"\ufeffa b\r\n\r\n  \r\nb\r\n\r\n", clean},
+		"mac.txt":     {"a b\r\rb\r", clean},
 		"utf16.txt":   {utf16("a b\r\nb\r\n"), clean},
 		"lines.jsonl": {`{"text": "a b", "id": 1}` + "\n\n" + `"b"`, clean},
 		"latin1.txt":  {"a\n\nb \xe9\n", "error: latin1.txt:3: not UTF-8"},
 		"keys.jsonl":  {`{"sentence": "a"}`, `error: keys.jsonl:1: no string at key "text"; choose with --text-key among sentence`},
 		"array.json":  {"[\n\"a\"\n]", "error: array.json:1: not one JSON value a line"},
+		"pointer.txt": {"version https://git-lfs.github.com/spec/v1\nsize 1\n", "error: Git LFS pointer"},
 		"blank.txt":   {"\n \n", "error: holds 0 lines"},
 		"long.txt":    {strings.Repeat("a", maxLineBytes+1), "error: line 1 is over the limit"},
 	} {

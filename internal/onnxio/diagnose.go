@@ -10,7 +10,8 @@ const (
 	lfsMagic     = "version https://git-lfs"
 )
 
-func isLFSPointer(data []byte) bool { return bytes.HasPrefix(data, []byte(lfsMagic)) }
+// IsLFSPointer reports whether data starts like the stand-in that Git LFS leaves for a file.
+func IsLFSPointer(data []byte) bool { return bytes.HasPrefix(data, []byte(lfsMagic)) }
 
 // lookalikes are the files that people most often take for a model.
 var lookalikes = []struct {

@@ -75,7 +75,7 @@ func (f *File) sideFile(location string) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the external data file %q: %w", location, err)
 	}
-	if isLFSPointer(data) {
+	if IsLFSPointer(data) {
 		return nil, fmt.Errorf("the external data file %q is a Git LFS pointer; fetch it with `git lfs pull`", location)
 	}
 	f.sides[location] = data

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"unicode/utf8"
+
+	"qtool/internal/text"
 )
 
 type modelConfig struct {
@@ -38,7 +40,7 @@ func (c *modelConfig) build() (model, error) {
 		return nil, unsupported("model", c.Type)
 	}
 	var vocabulary map[string]int32
-	if err := json.Unmarshal(c.Vocabulary, &vocabulary); err != nil {
+	if err := text.DecodeJSON(c.Vocabulary, &vocabulary); err != nil {
 		return nil, fmt.Errorf("vocab: %w", err)
 	}
 	if c.Type == "BPE" {

@@ -3,9 +3,10 @@
 package tokenize
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
+
+	"qtool/internal/text"
 )
 
 // Tokenizer may be used from many goroutines.
@@ -50,7 +51,7 @@ func unsupported(part, name string) error {
 // Parse reads the content of a tokenizer.json.
 func Parse(content []byte) (*Tokenizer, error) {
 	var f file
-	if err := json.Unmarshal(content, &f); err != nil {
+	if err := text.DecodeJSON(content, &f); err != nil {
 		return nil, fmt.Errorf("not a tokenizer.json: %w", err)
 	}
 	if f.Model == nil {
