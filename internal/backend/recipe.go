@@ -97,6 +97,8 @@ func LoadRecipe(nameOrFile string) (*Recipe, error) {
 	}
 	// What it extends is merged in, so the recipe now stands alone.
 	r.Format, r.Extends = Recipes.Format, ""
+	// A percentile picks its observer in the defaults as it does in a rule.
+	r.Default = Settings{}.With(r.Default)
 	if err := r.Default.check(); err != nil {
 		return nil, errors.New(nameOrFile + ": default: " + err.Error())
 	}

@@ -120,6 +120,9 @@ func (o *tuneOptions) tune(cmd *cobra.Command, file *onnxio.File, opts tune.Opti
 		if s.Drop != nil {
 			line += fmt.Sprintf(", drop %4.1f", *s.Drop)
 		}
+		if s.Expected != nil {
+			line += fmt.Sprintf(" (expected %4.1f)", *s.Expected)
+		}
 		printLines(cmd.ErrOrStderr(), fmt.Sprintf("%s  %-8s %s", line, map[bool]string{true: "kept", false: "not kept"}[s.Kept], s.Change))
 	}
 	if r, err = tune.Run(cmd.Context(), file.Model, opts); err != nil {

@@ -19,6 +19,8 @@ type Accuracy struct {
 	Candidate *Scores `json:"candidate"`
 	// Drop is the loss of top-1 accuracy. Without labels it is the disagreement, which bounds that loss.
 	Drop Share `json:"drop"`
+
+	contests []contest
 }
 
 // Scores are a model's accuracies against the labels.
@@ -65,6 +67,7 @@ type scorer struct {
 type answers struct {
 	rows, agreed, lost, gained int
 	top1, top5                 [2]int
+	contests                   []contest
 }
 
 // newScorer scores the first output that the models share and that may hold floats.
@@ -112,7 +115,9 @@ func (sc *scorer) measure(s *sample, outputs []*tensor.Tensor) (func(), error) {
 }
 
 func (a *answers) addRow(want, got []float32, label int) {
-	a.rows++
+	if a.rows++; len(a.contests) < mostLeads {
+		a.contests = append(a.contests, newContest(want, got))
+	}
 	if rankOf(got, argMax(want)) == 0 {
 		a.agreed++
 	}
@@ -137,6 +142,7 @@ func (a *answers) addRow(want, got []float32, label int) {
 
 func (a *answers) add(b answers) {
 	a.rows, a.agreed, a.lost, a.gained = a.rows+b.rows, a.agreed+b.agreed, a.lost+b.lost, a.gained+b.gained
+	a.contests = append(a.contests, b.contests[:min(len(b.contests), mostLeads-len(a.contests))]...)
 	for model := range 2 {
 		a.top1[model] += b.top1[model]
 		a.top5[model] += b.top5[model]
@@ -173,7 +179,7 @@ func (sc *scorer) result() *Accuracy {
 		return nil
 	}
 	n := sc.rows
-	a := &Accuracy{Output: sc.name, Rows: n, Agreement: wilson(sc.agreed, n), Drop: wilson(n-sc.agreed, n)}
+	a := &Accuracy{Output: sc.name, Rows: n, Agreement: wilson(sc.agreed, n), Drop: wilson(n-sc.agreed, n), contests: sc.contests}
 	if sc.labels != nil {
 		a.Reference = &Scores{wilson(sc.top1[0], n), wilson(sc.top5[0], n)}
 		a.Candidate = &Scores{wilson(sc.top1[1], n), wilson(sc.top5[1], n)}

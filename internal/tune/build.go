@@ -124,19 +124,3 @@ func (b *builder) build(ctx context.Context, recipe *backend.Recipe, chosen func
 	summary.Warnings = append(slices.Clone(p.Warnings), summary.Warnings...)
 	return &Build{recipe, m, summary}, nil
 }
-
-// with returns a copy of r with more rules.
-func with(r *backend.Recipe, rules ...backend.Rule) *backend.Recipe {
-	changed := *r
-	changed.Rules = slices.Concat(r.Rules, rules)
-	return &changed
-}
-
-// withDefault returns a copy of r whose defaults give way to s.
-func withDefault(r *backend.Recipe, s backend.Settings) *backend.Recipe {
-	changed := with(r)
-	if changed.Default = r.Default.With(s); changed.Default.Observer != "percentile" {
-		changed.Default.Percentile = 0
-	}
-	return changed
-}

@@ -77,7 +77,7 @@ func (t *tuner) ladder(ranked []Lift) []Lift {
 
 // lift finds the shortest start of the ladder that meets the goal, and then drops the lifts that it can do without.
 func (t *tuner) lift(ctx context.Context) error {
-	if t.meets(t.best) {
+	if t.meets(t.best) || t.MaxLifted == 0 {
 		return nil
 	}
 	ranked, err := t.rank(ctx)
@@ -146,15 +146,12 @@ func (t *tuner) considerLifts(ctx context.Context, lifts []Lift, change string) 
 	return met, nil
 }
 
-// liftMore adds lifts to the best trial, about a quarter as many as it has, and reports whether that met the goal.
-func (t *tuner) liftMore(ctx context.Context) (bool, error) {
-	if t.result.TimedOut {
-		return false, nil
-	}
+// liftMore adds lifts to the best trial, about a quarter as many as it has at a time, until that meets the goal.
+func (t *tuner) liftMore(ctx context.Context) error {
 	if t.base == nil {
 		ranked, err := t.rank(ctx)
 		if err != nil {
-			return false, err
+			return err
 		}
 		t.base, t.spare = t.best.Recipe, t.ladder(ranked)
 	}
@@ -162,12 +159,12 @@ func (t *tuner) liftMore(ctx context.Context) (bool, error) {
 	for {
 		t.spare = slices.DeleteFunc(t.spare, func(l Lift) bool { return slices.Contains(lifts, l) })
 		if len(t.spare) == 0 {
-			return false, nil
+			return nil
 		}
 		n := min(len(lifts)/4+1, len(t.spare))
 		lifts, t.spare = slices.Concat(lifts, t.spare[:n]), t.spare[n:]
 		if met, err := t.considerLifts(ctx, lifts, "lift "+describe(lifts)); met || err != nil {
-			return met, err
+			return err
 		}
 	}
 }

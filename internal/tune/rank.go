@@ -26,8 +26,11 @@ func (t *tuner) rank(ctx context.Context) ([]Lift, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Rounding to nearest is much quicker, and ranks the layers nearly alike.
-	recipe := withDefault(t.best.Recipe, backend.Settings{Rounding: plan.Nearest})
+	recipe := t.best.Recipe
+	// The builder remembers all rounded weights but those in blocks, which nearest rounding ranks nearly alike.
+	if t.has(func(l plan.Layer) bool { return l.Weight != nil && l.Weight.Block > 0 }) {
+		recipe = withDefault(recipe, backend.Settings{Rounding: plan.Nearest})
+	}
 	judge := numsuite.NewJudge(t.builder.model, samples, numsuite.Options{Jobs: t.Jobs})
 	deadline, limited := ctx.Deadline()
 	stop := time.Now().Add(time.Until(deadline) / 2)

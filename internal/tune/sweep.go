@@ -4,39 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"reflect"
 	"slices"
 
 	"qtool/internal/backend"
-	"qtool/internal/convert"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/numsuite"
-	"qtool/internal/plan"
 	"qtool/internal/prepare"
 )
-
-// Variant is a recipe with a short name.
-type Variant struct {
-	Name   string
-	Recipe *backend.Recipe
-}
-
-// Vary returns base with other default settings.
-func Vary(base *backend.Recipe, name string, s backend.Settings) Variant {
-	return Variant{name, withDefault(base, s)}
-}
-
-// Observers returns a variant of base for each way of choosing ranges that is worth trying, but for its own.
-func Observers(base *backend.Recipe) []Variant {
-	var variants []Variant
-	for _, name := range []string{"mse", "minmax", "percentile"} {
-		if name != cmp.Or(base.Default.Observer, convert.DefaultObserver) {
-			variants = append(variants, Vary(base, name, backend.Settings{Observer: name}))
-		}
-	}
-	return variants
-}
 
 // Choosing says which recipe a layer gets: the first whose SQNR is within Tolerance of the best, or reaches Enough.
 type Choosing struct{ Tolerance, Enough float64 }
@@ -140,58 +115,4 @@ func (b *builder) sweep(ctx context.Context, builds []*Build, data *dataset.Set,
 		}
 	}
 	return layers, with(builds[0].Recipe, rules...), nil
-}
-
-// choices returns the settings that each layer ended up with, the open ones filled in.
-func (b *Build) choices() map[string]backend.Settings {
-	selector, choices := b.Recipe.Selector(), map[string]backend.Settings{}
-	for _, l := range b.Summary.Layers {
-		if _, seen := choices[l.Name]; seen && l.Mode == plan.Float {
-			continue
-		}
-		asked := selector.Choose(&ir.Node{Op: l.Op, Sources: []ir.Source{{Name: l.Name, Op: l.Op}}})
-		s := backend.Settings{Float: new(l.Mode == plan.Float)}
-		if l.Mode == plan.Static {
-			a := l.Activation
-			s.Activations = backend.IntegerChoice{Type: a.Scheme.Type, Symmetric: &a.Scheme.Symmetric}
-			if s.Observer = cmp.Or(a.Observer, convert.DefaultObserver); s.Observer == "percentile" {
-				s.Percentile = a.Percentile
-			}
-		}
-		if w := l.Weight; w != nil {
-			s.Mode, s.Weights, s.Rounding = cmp.Or(asked.Mode, plan.Static), weightChoice(w), cmp.Or(w.Rounding, plan.Nearest)
-			s.BiasCorrection, s.Smoothing = new(backend.On(asked.BiasCorrection)), asked.Smoothing
-		}
-		choices[l.Name] = s
-	}
-	return choices
-}
-
-func weightChoice(w *plan.Weight) backend.WeightChoice {
-	c := backend.WeightChoice{Granularity: backend.PerTensor, BlockSize: w.Block}
-	c.Type, c.Symmetric = w.Scheme.Type, &w.Scheme.Symmetric
-	if w.Block > 0 {
-		c.Granularity = backend.PerBlock
-	} else if w.PerChannel {
-		c.Granularity = backend.PerChannel
-	}
-	return c
-}
-
-// changes returns the settings of to that are not those of from.
-func changes(from, to backend.Settings) backend.Settings {
-	return backend.Settings{
-		Float: changed(from.Float, to.Float), Mode: changed(from.Mode, to.Mode),
-		Activations: changed(from.Activations, to.Activations), Weights: changed(from.Weights, to.Weights),
-		Observer: changed(from.Observer, to.Observer), Percentile: changed(from.Percentile, to.Percentile),
-		Rounding: changed(from.Rounding, to.Rounding), BiasCorrection: changed(from.BiasCorrection, to.BiasCorrection),
-		Smoothing: changed(from.Smoothing, to.Smoothing),
-	}
-}
-
-func changed[T any](from, to T) (result T) {
-	if reflect.DeepEqual(from, to) {
-		return result
-	}
-	return to
 }

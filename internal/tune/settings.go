@@ -1,0 +1,102 @@
+package tune
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"qtool/internal/backend"
+	"qtool/internal/plan"
+	"qtool/internal/text"
+)
+
+// searchedSamples bounds the samples on which layers are measured one by one.
+const searchedSamples = 16
+
+// searchSettings tries the changes that cost nothing at run time. Smoothing comes first because it changes the
+// weights; once it is settled, they need be rounded only once.
+func (t *tuner) searchSettings(ctx context.Context) error {
+	if err := t.within(ctx, 0.3, func(ctx context.Context) error { return t.search(ctx, t.smoothings(), "a smoothing") }); err != nil {
+		return err
+	}
+	if err := t.within(ctx, 1/(1+t.clock.closing), t.tryRounding); err != nil {
+		return err
+	}
+	return t.within(ctx, 1, func(ctx context.Context) error { return t.search(ctx, t.observers(), "an observer") })
+}
+
+// has reports whether the best build has a layer that fits.
+func (t *tuner) has(fits func(plan.Layer) bool) bool {
+	return slices.ContainsFunc(t.best.Summary.Layers, fits)
+}
+
+func isStatic(l plan.Layer) bool { return l.Mode == plan.Static }
+
+// smoothings returns variants of the best recipe with other strengths, if the model has anything to smooth.
+func (t *tuner) smoothings() []Variant {
+	base := t.best.Recipe
+	if !backend.On(base.Steps.Smooth) || !t.has(func(l plan.Layer) bool { return isStatic(l) && l.Weight != nil && l.Op == "MatMul" }) {
+		return nil
+	}
+	var variants []Variant
+	for _, strength := range []float64{0.65, 0.8, 0.35} {
+		if now := base.Default.Smoothing; now == nil || *now != strength {
+			variants = append(variants, Vary(base, fmt.Sprintf("smoothing: %g", strength), backend.Settings{Smoothing: &strength}))
+		}
+	}
+	return variants
+}
+
+func (t *tuner) observers() []Variant {
+	if !t.has(isStatic) {
+		return nil
+	}
+	variants := Observers(t.best.Recipe)
+	for i := range variants {
+		variants[i].Name = "observer: " + variants[i].Name
+	}
+	return variants
+}
+
+// search tries each variant for the whole model, and then gives each layer the one under which its own error is least.
+func (t *tuner) search(ctx context.Context, variants []Variant, setting string) error {
+	builds := []*Build{t.best.Build}
+	for _, v := range variants {
+		if t.done() {
+			break
+		}
+		c, err := t.consider(ctx, v)
+		if err != nil {
+			return err
+		}
+		if c == t.best {
+			builds = slices.Insert(builds, 0, c.Build)
+		} else {
+			builds = append(builds, c.Build)
+		}
+	}
+	if t.done() || len(builds) == 1 {
+		return nil
+	}
+	_, recipe, err := t.builder.sweep(ctx, builds, t.fit.Spread(searchedSamples), DefaultChoosing, nil)
+	if err != nil {
+		return err
+	}
+	if added := len(recipe.Rules) - len(t.best.Recipe.Rules); added > 0 {
+		_, err = t.consider(ctx, Variant{fmt.Sprintf("%s of their own for %s", setting, text.Count(added, "layer")), recipe})
+	}
+	return err
+}
+
+func (t *tuner) tryRounding(ctx context.Context) error {
+	if t.done() || !t.has(func(l plan.Layer) bool { return l.Weight != nil }) || t.best.Recipe.Default.Rounding == plan.GPTQ {
+		return nil
+	}
+	start := time.Now()
+	c, err := t.consider(ctx, Vary(t.best.Recipe, "rounding: gptq", backend.Settings{Rounding: plan.GPTQ}))
+	if c == t.best {
+		t.clock.reserve(time.Since(start))
+	}
+	return err
+}

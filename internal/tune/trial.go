@@ -1,0 +1,71 @@
+package tune
+
+import (
+	"context"
+
+	"qtool/internal/backend"
+	"qtool/internal/numsuite"
+)
+
+// leastGain is the gain in decibels under which a change is not worth its line in the recipe.
+const leastGain = 0.1
+
+// trial is a build with its figures on the held-out samples.
+type trial struct {
+	*Build
+	*numsuite.Report
+	// expected is the likely disagreement with the float model in percent, when that is the goal.
+	expected *float64
+	lifted   []Lift
+}
+
+func (t *trial) sqnr() float64 { return numsuite.Worst(t.Outputs).Quality() }
+
+func (t *tuner) try(ctx context.Context, recipe *backend.Recipe) (*trial, error) {
+	return t.tryWith(ctx, t.builder, recipe)
+}
+
+func (t *tuner) tryWith(ctx context.Context, b *builder, recipe *backend.Recipe) (*trial, error) {
+	build, err := b.build(ctx, recipe, nil)
+	if err != nil {
+		return nil, err
+	}
+	c := &trial{Build: build}
+	if c.Report, err = t.judge.Score(ctx, build.Model); err == nil && t.leads != nil {
+		c.expected = new(c.Accuracy.ExpectedDisagreement(t.leads))
+	}
+	return c, err
+}
+
+func (t *tuner) hasGoal() bool { return t.Goal != numsuite.Goal{} }
+
+// meets reports whether a trial meets the goal, and not merely because few held-out samples were close calls.
+func (t *tuner) meets(c *trial) bool {
+	return t.Goal.Misses(c.Outputs, c.Accuracy) == nil && (c.expected == nil || *c.expected <= *t.Goal.MaxDrop)
+}
+
+// done reports whether there is nothing left to search for.
+func (t *tuner) done() bool { return t.hasGoal() && t.meets(t.best) }
+
+func (t *tuner) log(change string, c *trial, kept bool) {
+	step := Step{Change: change, SQNR: c.sqnr(), Expected: c.expected, Kept: kept}
+	if c.Accuracy != nil {
+		step.Drop = &c.Accuracy.Drop.Percent
+	}
+	if t.result.Steps = append(t.result.Steps, step); t.Log != nil {
+		t.Log(step)
+	}
+}
+
+// consider keeps a recipe if it does better on the held-out samples.
+func (t *tuner) consider(ctx context.Context, v Variant) (*trial, error) {
+	c, err := t.try(ctx, v.Recipe)
+	if err != nil {
+		return nil, err
+	}
+	better := c.sqnr() >= t.best.sqnr()+leastGain
+	if t.log(v.Name, c, better); better {
+		t.best = c
+	}
+	return c, nil
+}
