@@ -119,6 +119,7 @@ runtime:
     - {op: AveragePool, needs: {attributes: {dilations: []}}}
     - {op: Resize, needs: {attributes: {mode: [nearest, linear]}}}
   moves_across: [MaxPool, Reshape, Transpose, Squeeze, Unsqueeze, Slice]
+  moves_until: {MaxPool: 21, Reshape: 22, Squeeze: 22, Unsqueeze: 22}
   converts_int8: true
   merges_bias: true
   blocked_weights: {min: 16, max_safe: 256}

@@ -70,6 +70,7 @@ patterns:
 
 runtime:
   moves_across: [MaxPool, Reshape, Transpose, Squeeze, Unsqueeze, Slice]
+  moves_until: {MaxPool: 21, Reshape: 22, Squeeze: 22, Unsqueeze: 22}
   merges_bias: true
   needs_symmetry: true
   blocked_weights: {min: 16, max_safe: 256}

@@ -6,19 +6,20 @@ import (
 	"qtool/internal/config"
 )
 
-// Runtime holds the facts about a target that only inspection needs: what it makes of models from other tools.
+// Runtime holds what a target makes of a model when it loads it, which is chiefly of use to inspection.
 type Runtime struct {
 	Types    []Types   `yaml:"types" doc:"Further combinations of types, for the patterns of this section."`
 	Patterns []Pattern `yaml:"patterns" doc:"Further units that the target runs on integers, and that qtool does not write."`
 	Refuses  []string  `yaml:"refuses" doc:"Operators that the target does not load."`
 	Failures []Failure `yaml:"failures" doc:"Units that the target turns into an integer operator that then fails."`
 
-	MovesAcross    []string `yaml:"moves_across" doc:"Operators across which the target moves a per-tensor QuantizeLinear or DequantizeLinear."`
-	ConvertsInt8   bool     `yaml:"converts_int8" doc:"An int8 activation with one reader is rewritten as uint8."`
-	MergesBias     bool     `yaml:"merges_bias" doc:"A MatMul and the Add after it become a Gemm when their shapes are fixed."`
-	AnyBias        bool     `yaml:"any_bias" doc:"A bias may be float or int32, whatever the types say."`
-	NeedsSymmetry  bool     `yaml:"needs_symmetry" doc:"Signed integers that the types list only as symmetric must have zero point 0."`
-	BlockedWeights Blocks   `yaml:"blocked_weights" doc:"The 4-bit weights that a MatMul reads without dequantizing them first."`
+	MovesAcross    []string       `yaml:"moves_across" doc:"Operators across which the target moves a per-tensor QuantizeLinear or DequantizeLinear."`
+	MovesUntil     map[string]int `yaml:"moves_until" doc:"The last opset in which that holds, for the operators that have one."`
+	ConvertsInt8   bool           `yaml:"converts_int8" doc:"An int8 activation with one reader is rewritten as uint8."`
+	MergesBias     bool           `yaml:"merges_bias" doc:"A MatMul and the Add after it become a Gemm when their shapes are fixed."`
+	AnyBias        bool           `yaml:"any_bias" doc:"A bias may be float or int32, whatever the types say."`
+	NeedsSymmetry  bool           `yaml:"needs_symmetry" doc:"Signed integers that the types list only as symmetric must have zero point 0."`
+	BlockedWeights Blocks         `yaml:"blocked_weights" doc:"The 4-bit weights that a MatMul reads without dequantizing them first."`
 
 	Traps         []Trap  `yaml:"traps" enum:"bias-scale,weight-axis,zero-points,axis-constant,double-pair,dynamic-shape,negative-index" doc:"The faults of valid models to look for."`
 	SoftmaxSteps  float32 `yaml:"softmax_steps" doc:"An integer Softmax is wrong when 1 / scale exceeds this times the length of its axis."`
@@ -55,6 +56,18 @@ const (
 
 // Has reports whether the target has a trap.
 func (r *Runtime) Has(t Trap) bool { return slices.Contains(r.Traps, t) }
+
+// Moves reports whether the target moves a per-tensor Q or DQ across an operator.
+func (r *Runtime) Moves(op string, opset int) bool {
+	last, limited := r.MovesUntil[op]
+	return slices.Contains(r.MovesAcross, op) && (!limited || opset <= last)
+}
+
+// MergeLosesIntegers reports whether a MatMul on an input of this rank falls back to float once its bias is merged:
+// the target then puts a Reshape before it, which the input's DQ must cross.
+func (r *Runtime) MergeLosesIntegers(rank, opset int) bool {
+	return r.MergesBias && rank != 2 && !r.Moves("Reshape", opset)
+}
 
 // completeRuntime resolves the section's patterns, which may name the backend's types as well as its own.
 func (b *Backend) completeRuntime() error {

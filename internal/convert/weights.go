@@ -128,7 +128,11 @@ func (c *converter) writeBias(l *layer) {
 			params = params[:1]
 		}
 		source := c.constant(reader.Graph(), name+"_corrected", tensor.Vector(bias...))
-		c.dequantize(l.Bias.Operand, c.store(source, tensor.Vector(integers...), params, 0))
+		shape := []int{len(integers)}
+		if l.Bias.Row && c.Format == plan.QDQ {
+			shape = []int{1, len(integers)}
+		}
+		c.dequantize(l.Bias.Operand, c.store(source, tensor.Of(integers, shape...), params, len(shape)-1))
 	case w.drift != nil:
 		reader.SetInput(l.Bias.Index, c.constant(reader.Graph(), name+"_corrected", tensor.Cast(tensor.Vector(bias...), tensor.Float32)))
 	}

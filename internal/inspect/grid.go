@@ -130,7 +130,7 @@ func isLonePair(q *ir.Node) bool {
 	return isDequantizer(dq) && dq.Output(0) != nil && readers(dq.Output(0)) == 1
 }
 
-func (j *judge) movesAcross(n *ir.Node) bool { return n.Is(j.Runtime.MovesAcross...) }
+func (j *judge) movesAcross(n *ir.Node) bool { return n != nil && j.Runtime.Moves(n.FullOp(), j.opset) }
 
 // arriving returns the grid on which v reaches its readers, or nil for a float.
 func (j *judge) arriving(v *ir.Value) *grid {

@@ -142,6 +142,9 @@ func (j *judge) unitVerdict(u *unit) Verdict {
 	if w := u.input(1); w != nil && w.block > 0 {
 		return j.blockedVerdict(u)
 	}
+	if u.add != nil && u.input(0) != nil && j.Runtime.MergeLosesIntegers(u.root.Input(0).Type.Rank(), j.opset) {
+		return Verdict{Runs: Fallback, Reason: "with the Add after it this becomes a Gemm behind a Reshape, which in this opset is float"}
+	}
 	best := objection{stageOperator, "the target has no integer form of this operator"}
 	for _, p := range j.patterns[u.op()] {
 		o := j.objectionTo(u, p)

@@ -126,6 +126,8 @@ type Bias struct {
 	Integer bool `json:"integer,omitempty"`
 	// Correct cancels the mean error of weight rounding.
 	Correct bool `json:"correct,omitempty"`
+	// Row gives the bias the shape [1, N], which keeps the target from merging it into a MatMul.
+	Row bool `json:"row,omitempty"`
 }
 
 // Last returns the node that computes the layer's output.

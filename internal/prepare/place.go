@@ -101,6 +101,10 @@ func (p *placer) decide(u *unit) {
 		p.refuse(u, fmt.Sprintf("%s loads %s activations but computes them in float", p.backend.Name, types.Activation.Type))
 	}
 	describe(u, types, choice)
+	if bias := u.layer.Bias; bias != nil && u.root.Is("MatMul") {
+		rank := u.root.Input(0).Type.Rank()
+		bias.Row = rank > 2 && p.backend.Runtime.MergeLosesIntegers(rank, p.opset)
+	}
 }
 
 func (p *placer) refuse(u *unit, problem string) {

@@ -1,4 +1,4 @@
-"""Models that ONNX Runtime's optimisers have been through: their weights are quantized like any others."""
+"""ONNX Runtime's own fusions, made before quantization or after it, keep no weighted layer in float."""
 
 import numpy as np
 import onnx
@@ -53,3 +53,13 @@ def test_fused_weights_are_quantized(qtool, trial, tmp_path, rng, layers, body):
     result = trial(model, feeds)
     result.assert_good("y", layers=layers)
     assert not result.graph.of_type("EmbedLayerNormalization")
+
+
+@pytest.mark.parametrize("opset", [22, 23])
+def test_linear_layers_of_fixed_shape_run_on_integers(trial, rng, opset):
+    """ONNX Runtime fuses each into a Gemm behind a Reshape, across which it moves no DQ from opset 23 on."""
+    text = "g (float[1, 5, 16] x) => (float[1, 5, 16] y) { t = MatMul(x, w)  y = Add(t, b) }"
+    model = graphs.parse(text, opset=opset, ir_version=10, w=graphs.weights(rng, 16, 16), b=rng.normal(size=16))
+    result = trial(model, graphs.uniform_feeds(rng, x=(1, 5, 16)))
+    result.assert_good("y", layers=1)
+    assert not {"Gemm", "MatMul"} & set(ort.optimized_ops(result.path))

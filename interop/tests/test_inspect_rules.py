@@ -28,6 +28,7 @@ CONSTANTS = {
     "ki": s8([1, 50, 100, -9]),
     "kz": np.zeros(4, u8),
     "same": np.array([1, 4, 4, 4]),
+    "first": np.array([0]),
     "twice": f32([1, 1, 2, 2]),
 }
 X = RNG.normal(size=(1, 4, 4, 4)).astype(f32)
@@ -80,6 +81,24 @@ RULES = {
     "fixed matmul, float bias": (build(f"{IN} {M} n = MatMul(a, v) y = Add(n, bf)"), "becomes a Gemm"),
     "flexible matmul, float bias": (build(f"{IN} {M} n = MatMul(a, v) y = Add(n, bf)", rows="N"), "integer"),
     "fixed matmul, int32 bias": (build(f"{IN} {M} c = DQ(b, bs) n = MatMul(a, v) y = Add(n, c)"), "integer"),
+    "fixed matmul, int32 bias, opset 23": (
+        build(f"{IN} {M} c = DQ(b, bs) n = MatMul(a, v) y = Add(n, c)", opset=23),
+        "behind a Reshape",
+    ),
+    **{
+        f"across {op}, opset {opset}": (
+            build(f"{IN} {M} r = {op}(a{operands}) n = MatMul(r, v) y = Neg(n)", opset=opset),
+            "integer" if opset <= last else "input 0 is not quantized",
+        )
+        for op, operands, last in [
+            ("MaxPool<kernel_shape=[1,1]>", "", 21),
+            ("Reshape", ", same", 22),
+            ("Transpose<perm=[1,0,2,3]>", "", 24),
+            ("Squeeze", "", 22),
+            ("Unsqueeze", ", first", 22),
+        ]
+        for opset in (21, 22, 23)
+    },
     "fixed matmul, float bias, Q": (build(f"{IN} {M} n = MatMul(a, v) p = Add(n, bf) y = Pair(p, t, u)"), "integer"),
     "gemm, float bias": (build(f"{ROWS} {M} n = Gemm(a, v, bf) y = Neg(n)"), "bias"),
     "gemm, beta": (build(f"{ROWS} {M} c = DQ(b, bs) n = Gemm<beta=2.0>(a, v, c) {OUT}"), "beta"),
