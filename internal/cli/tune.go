@@ -138,6 +138,9 @@ func (o *tuneOptions) write(cmd *cobra.Command, file *onnxio.File, r *tune.Resul
 	if r.TimedOut {
 		warnf(cmd, "the search was cut short to fit --time-budget %s", o.budget)
 	}
+	if a := r.Accuracy; a != nil && o.goal.maxDrop > 0 && o.goal.maxDrop*float64(a.Rows) < 100 {
+		warnf(cmd, "one of the %d held-out rows is more than --max-accuracy-drop allows, so a near tie decides; give more samples", a.Rows)
+	}
 	size, err := o.save.save(r.Model, file)
 	if err != nil {
 		return err

@@ -18,6 +18,8 @@ type SweptLayer struct {
 	LocalSQNR []*float64 `json:"local_sqnr_db"`
 	// Best is the index of the candidate that was chosen for the layer.
 	Best int `json:"best"`
+	// Producers names the layers whose integers this one reads.
+	Producers []string `json:"-"`
 }
 
 // SweepReport is a table of layers by recipes.
@@ -67,10 +69,14 @@ func Sweep(ctx context.Context, ref *ir.Model, cands []*ir.Model, data *dataset.
 	}
 	layers, rows := []SweptLayer{}, map[*ir.Node]int{}
 	for i, v := range each {
+		writers := map[*pair]*layer{}
+		for _, l := range v.study.layers {
+			writers[l.out] = l
+		}
 		for _, sh := range v.layers {
 			if _, listed := rows[sh.root]; !listed {
 				root := sh.root.Root()
-				rows[sh.root], layers = len(layers), append(layers, SweptLayer{root.Name, root.Op, root.Handle, make([]*float64, len(cands)), 0})
+				rows[sh.root], layers = len(layers), append(layers, SweptLayer{root.Name, root.Op, root.Handle, make([]*float64, len(cands)), 0, sh.producers(writers)})
 			}
 			if m := sh.tally.metrics(data); m != nil {
 				layers[rows[sh.root]].LocalSQNR[i] = &m.SQNR
@@ -81,4 +87,17 @@ func Sweep(ctx context.Context, ref *ir.Model, cands []*ir.Model, data *dataset.
 	return slices.DeleteFunc(layers, func(l SweptLayer) bool {
 		return !slices.ContainsFunc(l.LocalSQNR, func(sqnr *float64) bool { return sqnr != nil && *sqnr <= cleanSQNR })
 	}), nil
+}
+
+func (l *layer) producers(writers map[*pair]*layer) (names []string) {
+	for _, in := range l.inputs {
+		switch w := writers[in]; {
+		case in.own == nil || w == nil:
+		case w.inherits:
+			names = append(names, w.producers(writers)...)
+		default:
+			names = append(names, w.root.Root().Name)
+		}
+	}
+	return names
 }

@@ -95,8 +95,9 @@ func (r *rewriting) observe(ctx context.Context, wanted []observe.Target, opts p
 	return err
 }
 
-// build quantizes the layers that chosen picks, or all that the recipe does when it is nil.
-func (b *builder) build(ctx context.Context, recipe *backend.Recipe, chosen func(*plan.Layer) bool) (*Build, error) {
+// build quantizes the model by a recipe. If edit is set, it may take parts out of each layer of the plan, and
+// the model is in QDQ form.
+func (b *builder) build(ctx context.Context, recipe *backend.Recipe, edit func(*plan.Layer)) (*Build, error) {
 	opts := b.opts
 	opts.Recipe = recipe
 	r, err := b.rewritten(ctx, opts)
@@ -112,10 +113,11 @@ func (b *builder) build(ctx context.Context, recipe *backend.Recipe, chosen func
 	if err := r.observe(ctx, p.Observed, opts); err != nil {
 		return nil, err
 	}
-	for i := range p.Layers {
-		if l := &p.Layers[i]; chosen != nil && !chosen(l) {
-			*l = l.Floated("not chosen")
+	if edit != nil {
+		for i := range p.Layers {
+			edit(&p.Layers[i])
 		}
+		p.Formats, p.Boundary = []plan.Format{plan.QDQ}, nil
 	}
 	summary, err := convert.Apply(ctx, m, p, r.stats, convert.Options{Jobs: opts.Jobs})
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"qtool/internal/backend"
+	"qtool/internal/numsuite"
 	"qtool/internal/plan"
 	"qtool/internal/text"
 )
@@ -79,12 +80,12 @@ func (t *tuner) search(ctx context.Context, variants []Variant, setting string) 
 	if t.done() || len(builds) == 1 {
 		return nil
 	}
-	_, recipe, err := t.builder.sweep(ctx, builds, t.fit.Spread(searchedSamples), DefaultChoosing, nil)
+	layers, recipe, err := t.builder.sweep(ctx, builds, t.fit.Spread(searchedSamples), DefaultChoosing, nil)
 	if err != nil {
 		return err
 	}
-	if added := len(recipe.Rules) - len(t.best.Recipe.Rules); added > 0 {
-		_, err = t.consider(ctx, Variant{fmt.Sprintf("%s of their own for %s", setting, text.Count(added, "layer")), recipe})
+	if changed := slices.DeleteFunc(layers, func(l numsuite.SweptLayer) bool { return l.Best == 0 }); len(changed) > 0 {
+		_, err = t.consider(ctx, Variant{fmt.Sprintf("%s of their own for %s", setting, text.Count(len(changed), "layer")), recipe})
 	}
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"qtool/internal/backend"
@@ -114,5 +115,24 @@ func (b *builder) sweep(ctx context.Context, builds []*Build, data *dataset.Set,
 			l.Best, rules = best, append(rules, backend.Rule{Name: l.Name, Settings: change})
 		}
 	}
-	return layers, with(builds[0].Recipe, rules...), nil
+	return layers, with(builds[0].Recipe, pinProducers(rules, layers, choices[0])...), nil
+}
+
+// pinProducers adds rules that keep a layer's new observer off its inputs. A rule's observer holds for those too,
+// unless their producers have rules, and their ranges were no part of the error that it was chosen by.
+func pinProducers(rules []backend.Rule, layers []numsuite.SweptLayer, base map[string]backend.Settings) []backend.Rule {
+	observes := map[string]bool{}
+	for _, r := range rules {
+		observes[r.Name] = r.Observer != "" || r.Percentile != 0
+	}
+	pinned := maps.Clone(observes)
+	for _, l := range layers {
+		for _, name := range l.Producers {
+			if s := base[name]; observes[l.Name] && !pinned[name] && s.Observer != "" {
+				pinned[name] = true
+				rules = append(rules, backend.Rule{Name: name, Settings: backend.Settings{Observer: s.Observer, Percentile: s.Percentile}})
+			}
+		}
+	}
+	return rules
 }

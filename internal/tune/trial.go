@@ -2,6 +2,7 @@ package tune
 
 import (
 	"context"
+	"math"
 
 	"qtool/internal/backend"
 	"qtool/internal/numsuite"
@@ -41,7 +42,13 @@ func (t *tuner) hasGoal() bool { return t.Goal != numsuite.Goal{} }
 
 // meets reports whether a trial meets the goal, and not merely because few held-out samples were close calls.
 func (t *tuner) meets(c *trial) bool {
-	return t.Goal.Misses(c.Outputs, c.Accuracy) == nil && (c.expected == nil || *c.expected <= *t.Goal.MaxDrop)
+	if c.expected != nil {
+		standardError := math.Sqrt(100 * *c.expected / float64(len(t.leads)+c.Accuracy.Rows))
+		if *c.expected+standardError > *t.Goal.MaxDrop {
+			return false
+		}
+	}
+	return t.Goal.Misses(c.Outputs, c.Accuracy) == nil
 }
 
 // done reports whether there is nothing left to search for.

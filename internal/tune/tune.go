@@ -70,8 +70,8 @@ type tuner struct {
 	clock  clock
 	best   *trial
 	result Result
-	// spare are the lifts that are still open, the most useful first, and base the recipe that lifts add to.
-	spare []Lift
+	// spare are the rungs that are still open, the most useful first, and base the recipe that lifts add to.
+	spare []rung
 	base  *backend.Recipe
 }
 
