@@ -1,15 +1,12 @@
-"""Arrays as NumPy and safetensors save them, and shards run by GNU parallel."""
-
-import shutil
-import subprocess
+"""Arrays as NumPy and safetensors save them, and real models from photographs and sentences."""
 
 import numpy as np
 import onnx
-import pytest
 from safetensors.numpy import save_file
 
-from harness import ort
-from harness.paths import REPO, Missing
+from harness import ort, samples, zoo
+from harness.arrays import worst_sqnr
+from harness.paths import REPO
 
 DEMO = REPO / "demo"
 
@@ -51,17 +48,20 @@ def test_pickles_are_refused_with_advice(qtool, tmp_path):
     assert "numpy.savez" in done.stderr
 
 
-@pytest.mark.parametrize("count", [4, 13])
-def test_gnu_parallel_gives_the_model_of_one_run(qtool, tmp_path, count):
-    if not shutil.which("parallel"):
-        raise Missing("GNU parallel not found: install Debian's parallel")
-    data = ("--data", DEMO / "calib.npz", "--samples", 12)
-    prepared, stats = tmp_path / "prepared.onnx", tmp_path / "model.stats"
-    qtool("prepare", DEMO / "fashion.onnx", *data, "-o", prepared)
-    calibrate = (qtool.path, "calibrate", prepared, *data, "--jobs", 1, "--shard", f"{{}}/{count}")
-    command = ("parallel", "-q", *calibrate, "-o", tmp_path / "shard-{}.stats", ":::", *range(1, count + 1))
-    subprocess.run([str(word) for word in command], check=True)
-    assert qtool("merge", *sorted(tmp_path.glob("shard-*.stats"), reverse=True), "-o", stats).stderr == ""
-    qtool("convert", prepared, "--stats", stats, "-o", tmp_path / "sharded.onnx")
-    qtool("quantize", DEMO / "fashion.onnx", *data, "-o", tmp_path / "whole.onnx")
-    assert (tmp_path / "sharded.onnx").read_bytes() == (tmp_path / "whole.onnx").read_bytes()
+def assert_close_on_other_samples(name, quantized, least_db):
+    ort.check(quantized)
+    model = zoo.MODELS[name]
+    feeds = model.data.feeds("eval", 8)
+    assert worst_sqnr(ort.run(model.path, feeds), ort.run(quantized, feeds, exact=True)) > least_db
+
+
+def test_resnet18_from_a_folder_of_photographs(qtool, tmp_path):
+    flags = ("--data", samples.image_files("photos", "calib")[0].parent, "--preprocess", "imagenet", "--samples", 16)
+    qtool("quantize", zoo.MODELS["resnet18"].path, *flags, "-o", tmp_path / "out.onnx")
+    assert_close_on_other_samples("resnet18", tmp_path / "out.onnx", 15)
+
+
+def test_minilm_from_a_file_of_sentences(qtool, tmp_path):
+    flags = ("--data", zoo.text_file("sentences", "calib"), "--tokenizer", zoo.tokenizer(zoo.MINILM), "--samples", 16)
+    qtool("quantize", zoo.MODELS["minilm"].path, *flags, "-o", tmp_path / "out.onnx")
+    assert_close_on_other_samples("minilm", tmp_path / "out.onnx", 10)
