@@ -25,14 +25,9 @@ func Balance(weights []Weight, block int, f *Feedback) []float32 {
 	var samples []sampled
 	energy := make([]float64, len(f.cost))
 	for _, w := range weights {
-		all := strips(0, w.Outputs())
-		count := min(len(all), sampledStrips)
-		for i := range count {
-			s := all[i*len(all)/count]
-			x := sampled{make([]float32, w.Inputs()*s.width()), s.width(), float64(len(all)) / float64(count)}
-			w.load(x.values, s, 0)
-			x.addEnergy(energy)
-			samples = append(samples, x)
+		for _, s := range w.sample(sampledStrips) {
+			s.addEnergy(energy)
+			samples = append(samples, s)
 		}
 	}
 	var best []float32
@@ -44,21 +39,6 @@ func Balance(weights []Weight, block int, f *Feedback) []float32 {
 		}
 	}
 	return best
-}
-
-// sampled is a strip that stands for share strips of its weight.
-type sampled struct {
-	values []float32
-	width  int
-	share  float64
-}
-
-func (s sampled) addEnergy(energy []float64) {
-	for input := range energy {
-		for _, v := range s.values[input*s.width:][:s.width] {
-			energy[input] += s.share * float64(v) * float64(v)
-		}
-	}
 }
 
 // factorsAt returns factors with a geometric mean of about 1.
@@ -82,10 +62,11 @@ func expectedLoss(samples []sampled, block int, cost, factors []float32) (loss f
 	for _, s := range samples {
 		for first := 0; first < len(cost); first += block {
 			scratch = [4][stripWidth]float32{}
-			row, lo, hi, sum := scratch[0][:s.width], scratch[1][:s.width], scratch[2][:s.width], scratch[3][:s.width]
+			width := s.width()
+			row, lo, hi, sum := scratch[0][:width], scratch[1][:width], scratch[2][:width], scratch[3][:width]
 			var costs, spans float64
 			for input := first; input < min(first+block, len(cost)); input++ {
-				kernels.Affine(row, s.values[input*s.width:][:s.width], factors[input], 0)
+				kernels.Affine(row, s.row(input), factors[input], 0)
 				kernels.ColumnStats(row, lo, hi, sum)
 				costs += float64(cost[input] / (factors[input] * factors[input]))
 			}

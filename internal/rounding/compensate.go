@@ -78,7 +78,7 @@ func (r *stripRounder) round(out *Blocks, s strip, f *Feedback) error {
 		grids := r.fitter.newGrids(r.storage[b*2*r.width:], r.width)
 		if r.grids = append(r.grids, grids); r.Channels.Params != nil {
 			r.adopt(grids, s)
-		} else if err := r.fitter.fit(grids, r.values[b*size:][:size], f.cost[b*r.Grid.Block:min((b+1)*r.Grid.Block, r.Inputs())]); err != nil {
+		} else if err := r.fitter.fit(grids, r.values[b*size:][:size], r.Grid.part(f.cost, b)); err != nil {
 			return err
 		}
 	}

@@ -108,6 +108,22 @@ func TestSearchBeatsNearest(t *testing.T) {
 	}
 }
 
+func TestSearchSparesInputsWithUnusualWeights(t *testing.T) {
+	for _, factor := range []float32{0.3, 3} {
+		w, x := randomWeight(), make([]float32, samples*inputs)
+		for input := 5; input < inputs; input += 32 {
+			row := w.Floats()[input*outputs:][:outputs]
+			kernels.Affine(row, row, factor, 0)
+			x[input*inputs+input] = 1
+		}
+		clear(w.Floats()[:outputs])
+		plain := outputNoise(x, w, must(rounding.Nearest(w, asymmetric4, 1)).Dequantize(w, nil))
+		if got := outputNoise(x, w, must(rounding.Search(w, asymmetric4, 1)).Dequantize(w, nil)); !(got < 0.7*plain) {
+			t.Errorf("weights %g times the usual: search leaves %g, and nearest %g", factor, got, plain)
+		}
+	}
+}
+
 func TestLayoutAndThreadsChangeNothing(t *testing.T) {
 	seen, _ := correlated()
 	for _, elem := range []tensor.DType{tensor.Float32, tensor.Float16} {

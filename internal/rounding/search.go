@@ -3,7 +3,6 @@ package rounding
 import (
 	"cmp"
 	"math"
-	"slices"
 
 	"qtool/internal/kernels"
 	"qtool/internal/tensor"
@@ -12,9 +11,10 @@ import (
 // Nearest gives each block the grid that spans its extremes, and rounds to the nearest integer.
 func Nearest(w Weight, g Grid, threads int) (*Blocks, error) { return byBands(w, g, nil, threads) }
 
-// Search is Nearest on the grid that, of many tried, leaves each block the least squared error.
+// Search is Nearest on the grid that, of many tried, leaves each block the least squared error. The errors of
+// the inputs that seem important count for more.
 func Search(w Weight, g Grid, threads int) (*Blocks, error) {
-	return byBands(w, g, slices.Repeat([]float32{1}, g.Block), threads)
+	return byBands(w, g, guessImportance(w), threads)
 }
 
 func byBands(w Weight, g Grid, importance []float32, threads int) (*Blocks, error) {
@@ -35,13 +35,18 @@ func (f *fitter) roundBand(out *Blocks, w Weight, b band, importance []float32) 
 		x, grids := f.block[:f.Block*s.width()], f.newGrids(f.grids, s.width())
 		for input := b.input; input < b.input+b.inputs; input += f.Block {
 			w.load(x, s, input)
-			if err := f.fit(grids, x, importance); err != nil {
+			if err := f.fit(grids, x, f.part(importance, input/f.Block)); err != nil {
 				return err
 			}
 			out.put(s, input/f.Block, x, grids, f.words)
 		}
 	}
 	return nil
+}
+
+// part returns one block's stretch of a list that has a value for each input, or is nil.
+func (g Grid) part(values []float32, block int) []float32 {
+	return values[min(block*g.Block, len(values)):min((block+1)*g.Block, len(values))]
 }
 
 // fitter chooses grids. It holds the scratch of one thread.
