@@ -181,6 +181,10 @@ func (s *side) lookUpAll(lookup *ir.Node, rows int) (t *tensor.Tensor, granulari
 			granularity = s.granularity(last)
 		}
 	}
+	// Rows that were padded to whole blocks are cut back.
+	if cut := last.Output(0).SoleReader(); lookup.Op == "GatherBlockQuantized" && cut.Is("Slice") && slices.Equal(cut.Sources, lookup.Sources) {
+		last = cut
+	}
 	plan, err := engine.Compile(s.Model, engine.Options{Inputs: []*ir.Value{lookup.Input(1)}, Outputs: last.Outputs()})
 	if err != nil {
 		return nil, "", err

@@ -109,10 +109,7 @@ def large(qtool: Qtool, scratch: Path) -> Iterator[measure.Row]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=("accuracy", "large"), default=("accuracy", "large"))
-    # Its GPTQ loads and runs the whole model again for each layer, so it has to be asked for.
-    parser.add_argument(
-        "--peers", nargs="*", choices=language.PEERS, default=[p for p in language.PEERS if p != "GPTQ"]
-    )
+    parser.add_argument("--peers", nargs="*", choices=language.PEERS, default=language.PEERS)
     parser.add_argument("--settings", nargs="*", choices=SETTINGS, default=SETTINGS)
     args, qtool = parser.parse_args(), Qtool.build()
     measure.print_setting(qtool)

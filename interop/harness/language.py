@@ -3,13 +3,17 @@
 import logging
 import math
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import TensorProto, helper
 from scipy.special import log_softmax
 
@@ -76,6 +80,23 @@ def write_large_model(path: Path, layers: int, width: int = 4096) -> Path:
     return path
 
 
+@contextmanager
+def _each_feed_run_once() -> Iterator[None]:
+    """Keep sessions' outputs on disk. The peer's GPTQ would otherwise run the whole model again for each layer."""
+    run = onnxruntime.InferenceSession.run
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def recall(session: Any, names: Sequence[str], feed: Feed) -> list[Array]:
+            path, known = Path(scratch) / f"{id(feed)}.npz", [output.name for output in session.get_outputs()]
+            if not path.exists():
+                np.savez(path, *run(session, known, feed))
+            with np.load(path) as outputs:
+                return [outputs[f"arr_{known.index(name)}"] for name in names]
+
+        with mock.patch.object(onnxruntime.InferenceSession, "run", recall):
+            yield
+
+
 def peer_quantize(method: str, model: Path, output: Path, calib: Path | None = None, *, tables: bool = False) -> Path:
     """Run one of PEERS at 4 bits, with a scale and a zero point for each block of 32.
 
@@ -95,7 +116,8 @@ def peer_quantize(method: str, model: Path, output: Path, calib: Path | None = N
     if tables:  # it raises the opset number without converting the nodes
         loaded = onnx.version_converter.convert_version(loaded, 21)
     quantizer = peer.MatMulNBitsQuantizer(loaded, block_size=32, is_symmetric=False, algo_config=config)
-    quantizer.process()
+    with _each_feed_run_once():
+        quantizer.process()
     onnx.save(quantizer.model.model, output)
     return output
 

@@ -171,9 +171,10 @@ def test_the_prepared_model_is_float_and_converts_to_the_same_bytes(qtool, tmp_p
     assert (tmp_path / "converted.onnx").read_bytes() == output.read_bytes()
 
 
-def test_compare_measures_what_the_runtime_does(qtool, tmp_path, rng):
+@pytest.mark.parametrize("width", [64, 96, 72], ids=["even blocks", "odd blocks", "short block"])
+def test_compare_measures_what_the_runtime_does(qtool, tmp_path, rng, width):
     feeds = token_feeds(rng)
-    output = quantize(qtool, tmp_path, tiny_language_model(rng), "--recipe", "int4-weights")
+    output = quantize(qtool, tmp_path, tiny_language_model(rng, width), "--recipe", "int4-weights")
     report = qtool.json("compare", tmp_path / "float.onnx", output, "--data", arrays.save_feeds(tmp_path / "d", feeds))
     want, got = (language.logits(path, feeds) for path in (tmp_path / "float.onnx", output))
     judged, found = language.fidelity(want, got, feeds), report["language"]
@@ -184,6 +185,17 @@ def test_compare_measures_what_the_runtime_does(qtool, tmp_path, rng):
     weights = {layer["name"]: layer["weight_sqnr_db"] for layer in report["layers"] if layer["weight_sqnr_db"]}
     assert sorted(weights) == ["d", "e", "g", "logits", "u"]
     assert min(weights.values()) > 20
+
+
+def test_quantize_checks_a_language_model_by_its_predictions(qtool, tmp_path, rng):
+    model, data = tiny_language_model(rng), arrays.save_feeds(tmp_path / "calib", token_feeds(rng))
+    for gain, poor in [(1, False), (1000, True)]:
+        small = next(t for t in model.graph.initializer if t.name == "small")
+        small.CopyFrom(numpy_helper.from_array(np.float32(-0.1 * gain), "small"))
+        source = graphs.save(model, tmp_path / "float.onnx")
+        done = qtool("quantize", source, "--recipe", "int4-weights", "--data", data, "-o", tmp_path / "small.onnx")
+        assert "KL divergence" in done.stdout
+        assert ("POOR RESULT" in done.stderr) == poor
 
 
 @pytest.mark.parametrize(("channels", "group"), [(16, 1), (5, 1), (16, 2)])
