@@ -9,6 +9,8 @@ type Conv struct {
 	// Channels and Filters count the input and output channels of all groups together.
 	Batch, Groups, Channels, Filters int
 	X, Weights, Y                    []float32
+	// Winograd, if set, was made from Weights.
+	Winograd *WinogradFilters
 	Epilogue
 
 	// For integers, X and Weights hold words of several channels, and padding is such a word.
@@ -27,6 +29,8 @@ func (c *Conv) Run(threads int, scratch Scratch) {
 	case c.Batch*c.Filters*c.Window.Outputs() == 0:
 	case c.encoding == plainFloats && c.Depthwise():
 		c.depthwise(threads, scratch)
+	case c.TakesWinograd():
+		c.winograd(threads, scratch)
 	default:
 		c.multiply(threads, scratch)
 	}
@@ -37,6 +41,8 @@ func (c *Conv) multiply(threads int, scratch Scratch) {
 	channels, filters := c.Channels/c.Groups, c.Filters/c.Groups
 	inputs, outputs, depth := c.Window.Inputs(), c.Window.Outputs(), channels*c.Window.Taps()
 	p := Product{B: Dense(nil, depth, outputs), Epilogue: Epilogue{Clamp: c.Clamp, Lo: c.Lo, Hi: c.Hi}, integerSums: c.integerSums}
+	// Only AVX-512 has vectors wide enough to waste much on a few columns.
+	p.dots = active == AVX512 && c.encoding == plainFloats
 	l := newLayout(&c.Window, false)
 	if !c.Window.pointwise() {
 		w := acquireWorkspace()

@@ -73,13 +73,16 @@ func TestConvMatchesNaive(t *testing.T) {
 		check(squareWindow(9, 1, 1), 2, 5, 9)
 		check(squareWindow(7, 3, 1), 1, 61, 9)
 		check(squareWindow(14, 5, 1), 30, 1, 1)
+		for stray := range 6 {
+			check(kernels.Window{kernels.UnitAxis, kernels.UnitAxis, paddedAxis(16*stray+stray%5+1, 1, 1, 1, 0, 0)}, 1, 64+47*stray, 19)
+		}
 	})
 }
 
 func TestConvIsTheSameOnAnyNumberOfThreads(t *testing.T) {
 	r := rand.New(rand.NewPCG(3, 4))
-	for _, groups := range []int{1, 24} {
-		c := filledConv(squareWindow(45, 3, 1), 2, groups, 24, 24, func(n int) []float32 { return normalNumbers(r, n) })
+	for _, groups := range []int{1, 2, 48} {
+		c := filledConv(squareWindow(34, 3, 1), 2, groups, 48, 48, func(n int) []float32 { return normalNumbers(r, n) })
 		c.Run(1, dirtyScratch(t))
 		want := slices.Clone(c.Y)
 		clear(c.Y)
@@ -128,9 +131,16 @@ func BenchmarkConv(b *testing.B) {
 			r := rand.New(rand.NewPCG(1, 2))
 			c := filledConv(squareWindow(s.size, s.kernel, s.stride), 1, s.groups, s.channels, s.filters, func(n int) []float32 { return normalNumbers(r, n) })
 			c.Epilogue = kernels.Epilogue{Bias: normalNumbers(r, s.filters), Clamp: true, Hi: 6}
+			if c.TakesWinograd() {
+				c.Winograd = kernels.PackWinograd(c.Weights, c.Filters, c.Channels)
+			}
 			buffer := make([]float32, 4<<20)
 			for b.Loop() {
-				c.Run(1, func(n int) []float32 { return buffer[:n] })
+				free := buffer
+				c.Run(1, func(n int) (part []float32) {
+					part, free = free[:n], free[n:]
+					return part
+				})
 			}
 			reportFlops(b, len(c.Weights)*c.Window.Outputs())
 		})

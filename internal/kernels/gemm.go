@@ -25,6 +25,8 @@ type Product struct {
 	// A convolution has its bias by row, and len(taps) rows of B for each RowStride.
 	rowBias []float32
 	taps    []int
+	// dots lets a few columns beyond the last whole vector go to a dot tile, which sums in another order.
+	dots bool
 	integerSums
 }
 
@@ -132,13 +134,18 @@ func (p *Product) multiplyBlock(w *workspace, at block, b panelSet, rowLo, rowHi
 	t := tile{cStride: p.Stride, rows: shape.rows, depth: at.depth, accumulate: p.Accumulate || at.k > 0,
 		clamp: last && p.Clamp, lo: p.Lo, hi: p.Hi}
 	t.encoding, t.vnni, t.byRow = p.encoding, p.vnni, p.byRow
+	stray, columns := p.strayColumns(w, at, b)
 	for row := rowLo; row < rowHi; row += t.rows {
 		for t.rows > rowHi-row {
 			t.rows /= 2
 		}
 		t.a, t.aStride = p.rowsOfA(w, row, t.rows, at)
-		for col, panel := at.col, 0; col < at.col+at.cols; col, panel = col+shape.width, panel+b.stride {
-			t.b, t.c, t.cols = b.data[panel:], p.C[row*p.Stride+col:], min(shape.width, at.col+at.cols-col)
+		end := at.col + at.cols
+		if stray > 0 && t.rows == shape.rows {
+			end -= stray
+		}
+		for col, panel := at.col, 0; col < end; col, panel = col+shape.width, panel+b.stride {
+			t.b, t.c, t.cols = b.data[panel:], p.C[row*p.Stride+col:], min(shape.width, end-col)
 			if last {
 				p.setEpilogue(&t, row, col)
 			}
@@ -150,7 +157,26 @@ func (p *Product) multiplyBlock(w *workspace, at block, b panelSet, rowLo, rowHi
 			}
 			runTile(&t)
 		}
+		if end < at.col+at.cols {
+			t.b, t.c, t.cols = columns, p.C[row*p.Stride+end:], stray
+			if last {
+				p.setEpilogue(&t, row, end)
+			}
+			dotTile(&t)
+		}
 	}
+}
+
+// strayColumns returns the number of columns that a dot tile should take from the end of a block, and a copy of
+// them. A map of 7x7 has one, for which an ordinary tile would spend a quarter of its time.
+func (p *Product) strayColumns(w *workspace, at block, b panelSet) (int, []float32) {
+	width, stray := tilings[active].width, at.cols%lineWords
+	if !p.dots || stray == 0 || stray > dotColumns || at.depth < 2*lineWords*min(stray, 2) {
+		return 0, nil
+	}
+	columns, first := aligned(sized(&w.columns, dotColumns*maxDepth+lineWords), dotColumns*maxDepth), at.cols-stray
+	Transpose(columns, maxDepth, b.data[first/width*b.stride+first%width:], width, at.depth, dotColumns)
+	return stray, columns
 }
 
 func (p *Product) setEpilogue(t *tile, row, col int) {

@@ -21,4 +21,7 @@ func integerTileAVX512(args *tile)
 func packRowsAVX512(args *rowPacking)
 
 //go:noescape
+func dotTileAVX512(args *tile)
+
+//go:noescape
 func interleaveAVX2(args *interleaving)

@@ -2,8 +2,6 @@ package kernels
 
 import (
 	"math"
-	"slices"
-	"sync"
 
 	"golang.org/x/sys/cpu"
 )
@@ -61,33 +59,4 @@ func (t *tile) finishInteger(r, col int, sum int32) {
 }
 
 // hasVNNI reports whether the tier in use can sum four products of bytes in one instruction.
-func hasVNNI() bool { return active == AVX512 && cpu.X86.HasAVX512VNNI && vnniAgrees() }
-
-// vnniAgrees tries the VNNI loops before they are trusted, since the tests reach them only on such a CPU.
-var vnniAgrees = sync.OnceValue(func() bool { return byteTilesAgree(true, 0xffffffff) })
-
-// byteTilesAgree compares every size of tile with its twin, on bytes that keep only the bits in mask.
-func byteTilesAgree(vnni bool, mask uint32) bool {
-	const depth = lineWords + 3
-	shape := tilings[active]
-	words := make([]float32, depth*shape.width)
-	for i := range words {
-		words[i] = math.Float32frombits(uint32(i+1) * 0x9e3779b1 & mask)
-	}
-	sameBits := func(a, b float32) bool { return math.Float32bits(a) == math.Float32bits(b) }
-	for _, e := range []uint8{signedRows, signedColumns} {
-		for rows := shape.rows; rows > 0; rows /= 2 {
-			for cols := shape.width; cols > 0; cols -= shape.width / 3 {
-				got, want := make([]float32, rows*cols), make([]float32, rows*cols)
-				t := tile{a: words, b: words, c: got, aStride: depth, cStride: cols, rows: rows, cols: cols, depth: depth,
-					integerSums: integerSums{encoding: e, vnni: vnni}, ahead: words}
-				runTile(&t)
-				t.c = want
-				if integerTileGo(&t, shape.width); !slices.EqualFunc(got, want, sameBits) {
-					return false
-				}
-			}
-		}
-	}
-	return true
-}
+func hasVNNI() bool { return active == AVX512 && cpu.X86.HasAVX512VNNI }

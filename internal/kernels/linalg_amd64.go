@@ -71,3 +71,30 @@ func maxTaps(s *stencil) {
 		maxTapsGo(s)
 	}
 }
+
+func mix(t transform, m *mixing) {
+	switch {
+	case active == AVX512 && t == ofInputs:
+		mixInputsAVX512(m)
+	case active == AVX512 && t == ofFilters:
+		mixFiltersAVX512(m)
+	case active == AVX512:
+		mixOutputsAVX512(m)
+	case active == AVX2 && t == ofInputs:
+		mixInputsAVX2(m)
+	case active == AVX2 && t == ofFilters:
+		mixFiltersAVX2(m)
+	case active == AVX2:
+		mixOutputsAVX2(m)
+	default:
+		mixGo(t, m)
+	}
+}
+
+func dotTile(t *tile) {
+	if active == AVX512 {
+		dotTileAVX512(t)
+	} else {
+		dotTileGo(t, maxDepth)
+	}
+}

@@ -7,3 +7,5 @@ func packRows(p *rowPacking)       { packRowsGo(p, tilings[active].width) }
 func copyBox(b *box)               { copyBoxGo(b) }
 func weighTaps(s *stencil)         { weighTapsGo(s) }
 func maxTaps(s *stencil)           { maxTapsGo(s) }
+func mix(t transform, m *mixing)   { mixGo(t, m) }
+func dotTile(t *tile)              { dotTileGo(t, maxDepth) }

@@ -35,6 +35,11 @@ type Packed struct {
 	rows, cols int
 }
 
+func packedSize(rows, cols int) int {
+	width := tilings[active].width
+	return divideUp(cols, width) * width * rows
+}
+
 // packBudget bounds the bytes of all live copies of weights, so that a model that is mapped because it is
 // huge does not become resident after all.
 const packBudget = 1 << 30
@@ -61,7 +66,7 @@ func Pack(b Matrix) *Packed {
 	b.check()
 	width := tilings[active].width
 	p := &Packed{rows: b.Rows, cols: b.Cols}
-	if p.panels = budgeted(p, divideUp(b.Cols, width)*width*b.Rows); len(p.panels) == 0 {
+	if p.panels = budgeted(p, packedSize(b.Rows, b.Cols)); len(p.panels) == 0 {
 		return nil
 	}
 	w := acquireWorkspace()

@@ -58,6 +58,19 @@ func floatTileGo(t *tile, width int) {
 	}
 }
 
+// dotTileGo is the tile for a few columns that are contiguous in b, and stride apart.
+func dotTileGo(t *tile, stride int) {
+	for r := range t.rows {
+		for col := range t.cols {
+			var sum [1]float32
+			for k, factor := range t.a[r*t.aStride:][:t.depth] {
+				sum[0] += factor * t.b[col*stride+k]
+			}
+			t.finish(r, col, sum[:])
+		}
+	}
+}
+
 // finish applies the epilogue to sums that start at a column of row r, and stores them.
 func (t *tile) finish(r, col int, sums []float32) {
 	at := r*t.cStride + col

@@ -20,6 +20,8 @@ var tilings = [...]tiling{
 const (
 	// maxDepth bounds the number of terms that a tile sums in one go.
 	maxDepth = 256
+	// dotColumns is the most columns that a dot tile takes.
+	dotColumns = 4
 	// lineWords is the number of 32-bit elements in a cache line.
 	lineWords = 16
 	// packLookahead is the number of rows by which packing reads ahead.

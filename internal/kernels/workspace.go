@@ -8,10 +8,10 @@ import (
 
 // workspace holds the cache-sized buffers that one thread needs during one operation.
 type workspace struct {
-	panels, rows, bias []float32
-	offsets, taps      []int
-	line               []byte
-	corrections        []int32
+	panels, rows, columns, bias []float32
+	offsets, taps               []int
+	line                        []byte
+	corrections                 []int32
 }
 
 // idle keeps workspaces for reuse. Unlike a sync.Pool it never drops one, so a warm run allocates nothing.

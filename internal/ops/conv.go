@@ -2,6 +2,7 @@ package ops
 
 import (
 	"fmt"
+	"sync"
 
 	"qtool/internal/kernels"
 	"qtool/internal/tensor"
@@ -43,6 +44,10 @@ func (a convAttrs) describe(w *placedWindow, x, weights *tensor.Tensor) kernels.
 func buildConv(e Epilogue) Builder {
 	return inFloat32(func(s *Spec) (Kernel, error) {
 		attrs, err := readConv(s)
+		constant := s.Const(1)
+		transformed := sync.OnceValue(func() *kernels.WinogradFilters {
+			return kernels.PackWinograd(constant.Floats(), constant.Shape[0], constant.Shape[1])
+		})
 		return func(c *Call) error {
 			own, addends := e.split(c)
 			x, weights, bias := own[0], own[1], (&Call{In: own}).Input(2)
@@ -56,6 +61,9 @@ func buildConv(e Epilogue) Builder {
 			conv := attrs.describe(&w, x, weights)
 			f := e.finishing(w.shapeOf(c, conv.Batch, conv.Filters, false), 1, optionalFloats(bias), addends)
 			conv.X, conv.Weights, conv.Y, conv.Epilogue = tensor.Data[float32](x), tensor.Data[float32](weights), f.result(c), f.Epilogue
+			if constant != nil && conv.TakesWinograd() {
+				conv.Winograd = transformed()
+			}
 			conv.Run(c.Threads, c.floatScratch)
 			return f.complete(c, conv.Y)
 		}, err

@@ -14,6 +14,8 @@ import (
 const (
 	panelVectors  = 3
 	packLookahead = 4
+	maxDepth      = 256
+	dotColumns    = 4
 	cacheLine     = 64
 )
 
@@ -27,6 +29,7 @@ func main() {
 		tiles(isa, true)
 		pack(isa)
 	}
+	dotTiles()
 	interleave()
 	Generate()
 }

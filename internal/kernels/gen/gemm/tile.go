@@ -12,9 +12,11 @@ import (
 
 // tile emits the code for one number of rows and vectors.
 type tile struct {
-	isa           simd.ISA
-	args          simd.Args
-	integer       bool
+	isa     simd.ISA
+	args    simd.Args
+	integer bool
+	// prefix tells the labels of tiles of one size apart.
+	prefix        string
 	rows, vectors int
 	sums          [][]reg.VecVirtual
 	lastVector    simd.Lanes
@@ -52,7 +54,9 @@ func tiles(isa simd.ISA, integer bool) {
 	}
 }
 
-func (t *tile) label(name string) string { return fmt.Sprintf("%s_%dx%d", name, t.rows, t.vectors) }
+func (t *tile) label(name string) string {
+	return fmt.Sprintf("%s%s_%dx%d", t.prefix, name, t.rows, t.vectors)
+}
 
 // prefetchOutput asks for the lines of C now, so that they arrive while the sums are made.
 func (t *tile) prefetchOutput() {
@@ -74,9 +78,7 @@ func (t *tile) multiply() {
 	t.sums = make([][]reg.VecVirtual, t.rows)
 	for r := range t.sums {
 		for range t.vectors {
-			sum := t.isa.Vector()
-			VXORPS(sum, sum, sum)
-			t.sums[r] = append(t.sums[r], sum)
+			t.sums[r] = append(t.sums[r], t.zero())
 		}
 	}
 	a, b := newRows(t.args.Base("a"), t.args.Bytes("aStride"), t.rows), t.args.Base("b")
@@ -99,6 +101,12 @@ func (t *tile) multiply() {
 	}
 	SUBQ(Imm(cacheLine/4), left)
 	JG(LabelRef(t.label("line")))
+}
+
+func (t *tile) zero() reg.VecVirtual {
+	v := t.isa.Vector()
+	VXORPS(v, v, v)
+	return v
 }
 
 // multiplyAdd emits sum += column * factor.
