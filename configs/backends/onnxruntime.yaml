@@ -2,7 +2,7 @@ format: 1
 name: onnxruntime
 description: ONNX Runtime's CPU provider, on any x86-64 or ARM processor
 formats: [qdq, qoperator, fakequant]
-rewrites: [expand-hardswish]
+rewrites: [expand-hardswish, bound-activations]
 shield_float: true
 
 types:

@@ -2,7 +2,7 @@ format: 1
 name: xnnpack
 description: ONNX Runtime's XNNPACK provider, all int8; what it leaves goes to the CPU provider
 formats: [qdq, qoperator, fakequant]
-rewrites: [expand-hardswish]
+rewrites: [expand-hardswish, bound-activations]
 shield_float: true
 
 types:

@@ -24,7 +24,7 @@ type Backend struct {
 	Name        string        `yaml:"name"`
 	Description string        `yaml:"description"`
 	Formats     []plan.Format `yaml:"formats" enum:"qdq,qoperator,fakequant" doc:"Output formats that the target loads. The first is the default."`
-	Rewrites    []string      `yaml:"rewrites" enum:"expand-hardswish" doc:"Rewrites into forms that this target runs better."`
+	Rewrites    []string      `yaml:"rewrites" enum:"expand-hardswish,bound-activations" doc:"Rewrites into forms that this target runs better."`
 	ShieldFloat bool          `yaml:"shield_float" doc:"The target quantizes a float layer that it finds between a DequantizeLinear and a QuantizeLinear, unless a copy stands in the way."`
 	Types       []Types       `yaml:"types" doc:"Named combinations of types."`
 	Patterns    []Pattern     `yaml:"patterns" doc:"Groups of nodes that the target runs as one quantized unit."`

@@ -71,6 +71,7 @@ var passes = []pass{
 	{"fold affine", from(rewrite.FoldAffine), foldsAffine},
 	{"expand HardSwish", from(rewrite.ExpandHardSwish), expandsHardSwish},
 	{"balance channels", (*preparer).balance, calibrates},
+	{"bound activations", from(rewrite.BoundActivations), boundsActivations},
 	{"find types", (*preparer).findTypes, nil},
 }
 
@@ -88,6 +89,10 @@ func reforms(o Options) bool { return calibrates(o) && backend.On(o.Recipe.Steps
 
 func expandsHardSwish(o Options) bool {
 	return reforms(o) && slices.Contains(o.Backend.Rewrites, "expand-hardswish")
+}
+
+func boundsActivations(o Options) bool {
+	return reforms(o) && slices.Contains(o.Backend.Rewrites, "bound-activations")
 }
 
 // The opsets in which Q/DQ gained scales along an axis, and 16-bit, 4-bit and blocked types.

@@ -178,6 +178,19 @@ func TestSmoothCentresChannels(t *testing.T) {
 	}
 }
 
+func TestSmoothKeepsWidelySharedWeightsShared(t *testing.T) {
+	m := apply(t, build(17, tokens, func(b *builder, x *value) *value {
+		w := b.Weight(8, 8)
+		for range 3 {
+			x = b.Op("MatMul", unevenNorm(b, x), w)
+		}
+		return x
+	}), smooth(t, rewrite.SmoothOptions{Strength: 0.5}))
+	if uses := m.NodesByName()["MatMul"].Input(1).NumUses(); uses != 3 {
+		t.Errorf("the weight has %d readers, want 3", uses)
+	}
+}
+
 func TestSmoothOverride(t *testing.T) {
 	model := func() *ir.Model {
 		return build(17, tokens, func(b *builder, x *value) *value { return reader(b, unevenNorm(b, x)) })

@@ -45,6 +45,18 @@ func (c *Context) layerOf(n *ir.Node) *layer {
 	return c.withBias(l)
 }
 
+// maxWeightCopies is the most layers that may each get their own rescaled copy of a weight that they share.
+// Two copies in 8 bits are still half the size of the original.
+const maxWeightCopies = 2
+
+// rescalable is layerOf for the passes that change weights only to quantize them better.
+func (c *Context) rescalable(n *ir.Node) *layer {
+	if l := c.layerOf(n); l != nil && n.Input(1).NumUses() <= maxWeightCopies {
+		return l
+	}
+	return nil
+}
+
 // gainOf recognises a normalisation, or a Mul, that ends by multiplying the last axis by a constant vector.
 // Only the output side of such a layer can be changed.
 func (c *Context) gainOf(n *ir.Node) *layer {

@@ -24,7 +24,7 @@ func (c *Context) regions() []*region {
 	var all []*region
 	seen := map[*ir.Value]bool{}
 	for n := range c.Model.Nodes() {
-		l := c.layerOf(n)
+		l := c.rescalable(n)
 		if l == nil || seen[l.output()] {
 			continue
 		}
@@ -70,7 +70,7 @@ func (g *grower) add(v *ir.Value, at span) bool {
 
 func (g *grower) layerAt(n *ir.Node) *layer {
 	if g.layers[n] == nil {
-		g.layers[n] = g.layerOf(n)
+		g.layers[n] = g.rescalable(n)
 	}
 	return g.layers[n]
 }

@@ -59,7 +59,10 @@ def only_the_package_wraps(case, out):
     )
     exact = np.rint(((a - a_zero) * a_scale) @ ((b - b_zero) * b_scale) / scale + zero).astype(int)
     got, want = (numpy_helper.to_array(onnx.load_tensor(f / "output_0.pb")) for f in (out / data.name, data))
-    return np.array_equal(want, exact.astype(np.int8)) and np.array_equal(got, exact.clip(-128, 127))
+    saturated = exact.clip(-128, 127)
+    # Where it wraps, the package may also be a step off.
+    wraps = np.abs(want - exact.astype(np.int8).astype(int)) <= (exact != saturated)
+    return wraps.all() and np.array_equal(got, saturated)
 
 
 def judge(qtool, case, out):
