@@ -72,6 +72,8 @@ func (c *comparison) advise(ctx context.Context) error {
 	advice, err := c.findAdvice(ctx)
 	if c.report.Advice = advice; err != nil {
 		c.report.Notes = append(c.report.Notes, "remedies could not be tried: "+err.Error())
+	} else if advice == nil && c.ailments() != nil {
+		c.report.Notes = append(c.report.Notes, "no few rules gain a decibel, as many layers share the error; qtool tune searches further")
 	}
 	return ctx.Err()
 }

@@ -4,6 +4,7 @@ import (
 	_ "embed"
 	"html/template"
 	"io"
+	"strings"
 
 	"qtool/internal/numsuite"
 )
@@ -21,8 +22,10 @@ var (
 
 // HTML writes a page that needs no other file. title names the two models.
 func HTML(w io.Writer, r *numsuite.Report, title string) error {
+	verdict := Verdict(r)
+	grade, _, _ := strings.Cut(verdict, ":")
 	data := map[string]any{
-		"Title": title, "Report": r, "Verdict": Verdict(r), "Findings": findings(r, 20),
+		"Title": title, "Report": r, "Verdict": verdict, "Grade": grade, "Causes": causesSentence(r), "Findings": findings(r, 20),
 		"Style": template.CSS(pageCSS), "Script": template.JS(pageJS), "CauseNames": causeNames,
 	}
 	if r.Advice != nil {

@@ -73,6 +73,15 @@ func TestTheSummaryFitsAScreen(t *testing.T) {
 	}
 }
 
+func TestTheSummaryAddsUpCausesAndShortensPaths(t *testing.T) {
+	r := named("/data/sets/eval/7.npz", 2)
+	r.Layers[1].LocalSQNR, r.Layers[1].Causes = new(0.0), &numsuite.Causes{Weights: 0.5, Rounding: 0.5}
+	out := written(t, func(w io.Writer) error { return Text(w, r, 6) })
+	if !strings.Contains(out, "weight rounding 25%, activation rounding 25%, clipping 50%") || !strings.Contains(out, " eval/7.npz (") {
+		t.Error(out)
+	}
+}
+
 func TestVerdicts(t *testing.T) {
 	output := func(name string, sqnr float64, flags ...numsuite.Flag) numsuite.Output {
 		return numsuite.Output{Name: name, Metrics: numsuite.Metrics{SQNR: sqnr}, Flags: flags}

@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/jedib0t/go-pretty/v6/table"
-	pretty "github.com/jedib0t/go-pretty/v6/text"
 
 	"qtool/internal/numsuite"
 	"qtool/internal/text"
@@ -16,38 +14,6 @@ import (
 
 // shown is how many outputs, modules, flags and names a summary has room for.
 const shown = 3
-
-// page collects lines for a terminal.
-type page struct{ strings.Builder }
-
-func (p *page) linef(format string, args ...any) {
-	p.WriteString(text.Printable(fmt.Sprintf(format, args...)) + "\n")
-}
-
-// table aligns the columns with the given numbers, which count from 1, to the right.
-func (p *page) table(rows [][]string, right ...int) {
-	t := table.NewWriter()
-	t.Style().Options, t.Style().Box.PaddingLeft, t.Style().Box.PaddingRight = table.OptionsNoBordersAndSeparators, "  ", ""
-	for _, row := range rows {
-		cells := make(table.Row, len(row))
-		for i, cell := range row {
-			cells[i] = text.Printable(cell)
-		}
-		t.AppendRow(cells)
-	}
-	configs := make([]table.ColumnConfig, len(right))
-	for i, number := range right {
-		configs[i] = table.ColumnConfig{Number: number, Align: pretty.AlignRight}
-	}
-	t.SetColumnConfigs(configs)
-	t.SuppressTrailingSpaces()
-	p.WriteString(t.Render() + "\n")
-}
-
-func (p *page) writeTo(w io.Writer) error {
-	_, err := io.WriteString(w, p.String())
-	return err
-}
 
 // Text writes a summary with the top worst layers, or with everything, in graph order, when top is 0.
 func Text(w io.Writer, r *numsuite.Report, top int) error {
@@ -62,7 +28,14 @@ func Text(w io.Writer, r *numsuite.Report, top int) error {
 		p.linef("")
 		p.linef("%s", Language(r.Language))
 	}
-	p.layers(r, top)
+	if top == 0 {
+		p.allLayers(r.Layers)
+	} else {
+		p.worstLayers(r, top)
+	}
+	if causes := causesSentence(r); causes != "" {
+		p.linef("%s", causes)
+	}
 	p.modules(r, top)
 	p.findings(r, room)
 	p.advice(r.Advice)
@@ -85,7 +58,7 @@ func (p *page) outputs(r *numsuite.Report, room int) {
 			sqnr += " (" + Decibels(o.UnpaddedSQNR) + " unpadded)"
 		}
 		rows = append(rows, []string{o.Name, sqnr, fmt.Sprintf("%.5f", o.Cosine), fmt.Sprintf("%.3g", o.MSE), fmt.Sprintf("%.3g", o.MaxError),
-			fmt.Sprintf("%s (%s)", o.WorstSample, Decibels(&o.WorstSampleSQNR))})
+			fmt.Sprintf("%s (%s)", shortSample(o.WorstSample), Decibels(&o.WorstSampleSQNR))})
 	}
 	p.linef("")
 	p.table(rows, 2, 3, 4, 5)
@@ -93,6 +66,11 @@ func (p *page) outputs(r *numsuite.Report, room int) {
 		p.linef("  and %s", text.Count(left, "better output"))
 	}
 }
+
+var outerFolders = regexp.MustCompile(`^.*[/\\]([^/\\]+[/\\][^/\\]+)$`)
+
+// shortSample keeps the last folder of a sample's path.
+func shortSample(name string) string { return outerFolders.ReplaceAllString(name, "$1") }
 
 func share(s numsuite.Share) string {
 	return fmt.Sprintf("%.1f%% (%.1f to %.1f)", s.Percent, s.Low, s.High)
@@ -110,31 +88,33 @@ func (p *page) accuracy(a *numsuite.Accuracy) {
 	}
 }
 
-func (p *page) layers(r *numsuite.Report, top int) {
+func (p *page) worstLayers(r *numsuite.Report, top int) {
 	layers := r.WorstLayers()
-	if top == 0 {
-		layers = nil
-		for i := range r.Layers {
-			layers = append(layers, &r.Layers[i])
-		}
-	} else {
-		layers = layers[:min(top, len(layers))]
+	if layers = layers[:min(top, len(layers))]; len(layers) == 0 {
+		return
 	}
+	rows := [][]string{{"Layer", "Op", "Own dB", "Weight dB", "So far dB", "Chief cause"}}
+	for _, l := range layers {
+		rows = append(rows, []string{l.Name, l.Op, Decibels(l.LocalSQNR), Decibels(l.WeightSQNR), Decibels(l.SQNR), cause(l)})
+	}
+	p.linef("")
+	p.linef("Worst %d of %s, by their own error (--top 0 shows all):", len(layers), text.Count(len(r.Layers), "layer"))
+	p.table(rows, 3, 4, 5)
+}
+
+func (p *page) allLayers(layers []numsuite.Layer) {
 	if len(layers) == 0 {
 		return
 	}
-	p.linef("")
-	if top > 0 {
-		p.linef("Worst %d of %s, by their own error (--top 0 shows all):", len(layers), text.Count(len(r.Layers), "layer"))
-	}
-	rows := [][]string{{"Layer", "Op", "Own dB", "Weight dB", "So far dB", "Cosine", "MSE", "Chief cause"}}
+	rows := [][]string{{"Layer", "Op", "Own dB", "Weight dB", "So far dB", "Cosine", "MSE", "Chief cause", "Module"}}
 	for _, l := range layers {
 		cosine, mse := "-", "-"
 		if m := l.Accumulated; m != nil {
 			cosine, mse = fmt.Sprintf("%.5f", m.Cosine), fmt.Sprintf("%.3g", m.MSE)
 		}
-		rows = append(rows, []string{l.Name, l.Op, Decibels(l.LocalSQNR), Decibels(l.WeightSQNR), Decibels(l.SQNR), cosine, mse, cause(l)})
+		rows = append(rows, []string{l.Name, l.Op, Decibels(l.LocalSQNR), Decibels(l.WeightSQNR), Decibels(l.SQNR), cosine, mse, cause(&l), l.Module})
 	}
+	p.linef("")
 	p.table(rows, 3, 4, 5, 6, 7)
 }
 
@@ -164,37 +144,6 @@ func (p *page) modules(r *numsuite.Report, top int) {
 	}
 }
 
-// findings lists the flags, and what could not be compared.
-func findings(r *numsuite.Report, room int) []string {
-	var lines, ofLayers []string
-	for _, o := range r.Outputs {
-		for _, f := range o.Flags {
-			lines = append(lines, fmt.Sprintf("Output %q %s.", o.Name, f.Message))
-		}
-	}
-	for _, l := range r.Layers {
-		for _, f := range l.Flags {
-			ofLayers = append(ofLayers, fmt.Sprintf("Layer %q %s.", l.Name, f.Message))
-		}
-	}
-	if lines = append(lines, ofLayers...); len(lines) > room+1 {
-		lines = append(lines[:room], fmt.Sprintf("%d more flags are in the full reports.", len(lines)-room))
-	}
-	for i, nodes := range [][]numsuite.Node{r.Unmatched.Reference, r.Unmatched.Candidate} {
-		var names []string
-		for _, n := range nodes {
-			names = append(names, n.Name)
-		}
-		if names != nil {
-			lines = append(lines, fmt.Sprintf("Unmatched in the %s: %s.", []string{"reference", "candidate"}[i], text.Some(names, room)))
-		}
-	}
-	for _, note := range r.Notes {
-		lines = append(lines, "Note: "+note+".")
-	}
-	return lines
-}
-
 func (p *page) findings(r *numsuite.Report, room int) {
 	for i, line := range findings(r, room) {
 		if i == 0 {
@@ -202,11 +151,6 @@ func (p *page) findings(r *numsuite.Report, room int) {
 		}
 		p.linef("%s", line)
 	}
-}
-
-func adviceSentence(a *numsuite.Advice) string {
-	return fmt.Sprintf("These recipe rules should raise %q from %.1f to about %.1f dB (tried on %s):",
-		a.Output, a.Before, a.After, text.Count(a.Samples, "sample"))
 }
 
 func (p *page) advice(a *numsuite.Advice) {

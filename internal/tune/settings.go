@@ -12,8 +12,12 @@ import (
 	"qtool/internal/text"
 )
 
-// searchedSamples bounds the samples on which layers are measured one by one.
-const searchedSamples = 16
+const (
+	// searchedSamples bounds the samples on which layers are measured one by one.
+	searchedSamples = 16
+	// A setting that costs the whole model this many decibels does harm that those few samples may not show.
+	harmful = 3.0
+)
 
 // searchSettings tries the changes that cost nothing at run time. Smoothing comes first because it changes the
 // weights; once it is settled, they need be rounded only once.
@@ -62,7 +66,7 @@ func (t *tuner) observers() []Variant {
 
 // search tries each variant for the whole model, and then gives each layer the one under which its own error is least.
 func (t *tuner) search(ctx context.Context, variants []Variant, setting string) error {
-	builds := []*Build{t.best.Build}
+	trials := []*trial{t.best}
 	for _, v := range variants {
 		if t.done() {
 			break
@@ -71,9 +75,11 @@ func (t *tuner) search(ctx context.Context, variants []Variant, setting string) 
 		if err != nil {
 			return err
 		}
-		if c == t.best {
-			builds = slices.Insert(builds, 0, c.Build)
-		} else {
+		trials = append(trials, c)
+	}
+	builds := []*Build{t.best.Build}
+	for _, c := range trials {
+		if c != t.best && c.sqnr() > t.best.sqnr()-harmful {
 			builds = append(builds, c.Build)
 		}
 	}

@@ -13,7 +13,8 @@ const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 const decibels = (v) => (v == null ? "–" : v >= EXACT ? "exact" : v.toFixed(1));
-const short = (v) => (v == null ? "–" : String(Number(v.toPrecision(3))));
+const short = (v) => (v == null ? "–" : v && Math.abs(v) < 1e-3 ? v.toExponential(2) : String(Number(v.toPrecision(3))));
+const sampleName = (path) => path.split(/[/\\]/).slice(-2).join("/");
 const cosine = (v) => (v == null ? "–" : v.toFixed(5));
 
 // A column has a title, a value to sort by, and a way to show that value if it is a number.
@@ -21,7 +22,7 @@ function makeTable(table, columns, items, onPick) {
   const rows = items.map((item) => {
     const cells = columns.map((c) =>
       c.show ? html("td", { class: "number" }, c.show(c.value(item)))
-        : html("td", { title: c.value(item) ?? "" }, c.prefix?.(item) ?? "", c.value(item) ?? ""));
+        : html("td", { title: c.value(item) ?? "" }, c.prefix?.(item) ?? "", html("bdi", {}, c.value(item) ?? "")));
     const row = html("tr", onPick ? { tabindex: 0 } : {}, ...cells);
     row.onclick = () => onPick?.(item);
     row.onkeydown = (event) => event.key === "Enter" && onPick?.(item);
@@ -106,16 +107,19 @@ function drawChannels(sqnrs) {
   const hi = Math.max(...sqnrs.filter((v) => v < EXACT), 10), y = (v) => 48 - (46 * Math.max(Math.min(v, hi), 0)) / hi;
   const d = sqnrs.map((v, i) => `M${2 + (476 * (i + 0.5)) / sqnrs.length} ${y(v)}h0`).join("");
   return svg("svg", { viewBox: "0 0 480 52", role: "img", "aria-label": "Weight SQNR by channel" },
-    svg("line", { class: "grid", x2: 480, y1: 48, y2: 48 }), svg("text", { y: 45 }, "0 dB"), svg("path", { class: "weight", "stroke-width": 3, d }));
+    svg("line", { class: "grid", x2: 480, y1: 48, y2: 48 }), svg("text", { y: 45 }, "0 dB"),
+    svg("text", { x: 240, y: 45, "text-anchor": "middle" }, "a dot for each channel"),
+    svg("path", { class: "weight", "stroke-width": sqnrs.length > 64 ? 3 : 5, d }));
 }
 
 function describe(layer) {
   const note = (text) => html("p", { class: "muted" }, text);
-  const parts = [html("h2", {}, layer.name), note(`${layer.op}. Nodes: ${layer.nodes.join(", ")}`)];
+  const leaves = (cause, sqnr) => (sqnr >= EXACT ? `${cause} takes nothing.` : `${cause} leaves ${decibels(sqnr)} dB.`);
+  const parts = [html("h2", {}, layer.name), note(`${layer.op}${layer.module && " in " + layer.module}. Nodes: ${layer.nodes.join(", ")}`)];
   for (const [title, m] of [["Own error", layer.local], ["Error so far", layer.accumulated]]) {
     if (!m) continue;
-    parts.push(html("p", {}, html("b", {}, `${title}: ${decibels(m.sqnr_db)} dB`), `, cosine ${cosine(m.cosine)}, largest ${short(m.max_error)}`,
-      html("span", { class: "muted" }, `; worst in ${m.worst_sample}`)));
+    parts.push(html("p", {}, html("b", {}, `${title}: ${decibels(m.sqnr_db)} dB`), `, cosine ${cosine(m.cosine)}`),
+      note(`MSE ${short(m.mse)}, largest ${short(m.max_error)}, worst in ${sampleName(m.worst_sample)}`));
   }
   if (layer.causes) {
     const named = Object.entries(layer.causes).filter(([, share]) => share >= 0.005);
@@ -125,7 +129,7 @@ function describe(layer) {
   for (const input of layer.inputs ?? []) parts.push(note(`Input ${input.tensor}: ${decibels(input.sqnr_db)} dB`));
   for (const r of layer.ranges ?? []) {
     parts.push(html("h3", {}, `Range of its ${r.place}: ${short(r.lo)} to ${short(r.hi)} in ${r.type}`),
-      note(`Values run from ${short(r.min)} to ${short(r.max)}. SQNR after rounding ${decibels(r.rounding_sqnr_db)}, after clipping ${decibels(r.clipping_sqnr_db)}.`));
+      note(`Values run from ${short(r.min)} to ${short(r.max)}. ${leaves("Rounding", r.rounding_sqnr_db)} ${leaves("Clipping", r.clipping_sqnr_db)}`));
     if (r.histogram) parts.push(drawHistogram(r.histogram, r));
   }
   if (layer.histogram) parts.push(html("h3", {}, "Its result"), drawHistogram(layer.histogram));
@@ -142,7 +146,7 @@ function openLayer(layer, reveal) {
   document.querySelector("tr.picked")?.classList.remove("picked");
   const row = layerRows[layer.index], box = row.closest(".scroll");
   row.classList.add("picked");
-  if (reveal && !row.hidden) box.scrollTop = row.offsetTop - box.clientHeight / 2;
+  if (reveal && !row.hidden) box.scrollTop = row.offsetTop - 8 * row.offsetHeight;
   byId("detail").replaceChildren(...describe(layer));
   pointAt(layer);
 }
@@ -161,7 +165,7 @@ const words = (title, key) => ({ title, value: (item) => item[key] });
 
 if (byId("outputs")) {
   makeTable(byId("outputs"), [words("Output", "name"), figure("SQNR dB", "sqnr_db"), figure("Cosine", "cosine", cosine), figure("MSE", "mse", short),
-    figure("Max error", "max_error", short), words(`Worst of ${report.samples} samples`, "worst_sample")], report.outputs);
+    figure("Max error", "max_error", short), { title: `Worst of ${report.samples} samples`, value: (o) => sampleName(o.worst_sample) }], report.outputs);
 }
 const layerRows = makeTable(byId("layers"), [
   figure("#", "index", String), words("Layer", "name"), words("Op", "op"),

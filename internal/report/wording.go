@@ -1,0 +1,110 @@
+package report
+
+import (
+	"fmt"
+
+	"qtool/internal/numsuite"
+	"qtool/internal/text"
+)
+
+// Verdict sums up a report in one sentence.
+func Verdict(r *numsuite.Report) string {
+	if len(r.Outputs) == 0 {
+		return "Only the weights were compared. Give --data to measure the outputs."
+	}
+	worst := numsuite.Worst(r.Outputs)
+	for _, o := range r.Outputs {
+		for _, f := range o.Flags {
+			if f.Kind != numsuite.SmallScale && worst.Quality() >= numsuite.PoorSQNR {
+				return fmt.Sprintf("Poor: output %q %s.", o.Name, f.Message)
+			}
+		}
+	}
+	word := "Poor"
+	switch sqnr := worst.Quality(); {
+	case sqnr >= numsuite.ExactSQNR:
+		return "Identical: the outputs do not differ."
+	case sqnr >= numsuite.GoodSQNR:
+		word = "Good"
+	case sqnr >= numsuite.PoorSQNR:
+		word = "Fair"
+	}
+	return fmt.Sprintf("%s: output %q has an SQNR of %.1f dB.", word, worst.Name, worst.Quality())
+}
+
+var causeNames = map[string]string{
+	numsuite.Weights: "weight rounding", numsuite.Rounding: "activation rounding", numsuite.Clipping: "clipping", numsuite.Other: "other",
+}
+
+func cause(l *numsuite.Layer) string {
+	if l.Causes == nil {
+		return "-"
+	}
+	name, share := l.Causes.Chief()
+	return fmt.Sprintf("%s %.0f%%", causeNames[name], 100*share)
+}
+
+// Decibels writes an SQNR for a table.
+func Decibels(sqnr *float64) string {
+	switch {
+	case sqnr == nil:
+		return "-"
+	case *sqnr >= numsuite.ExactSQNR:
+		return "exact"
+	}
+	return fmt.Sprintf("%.1f", *sqnr)
+}
+
+// findings lists the flags, and what could not be compared.
+func findings(r *numsuite.Report, room int) []string {
+	var lines, ofLayers []string
+	for _, o := range r.Outputs {
+		for _, f := range o.Flags {
+			lines = append(lines, fmt.Sprintf("Output %q %s.", o.Name, f.Message))
+		}
+	}
+	for _, l := range r.Layers {
+		for _, f := range l.Flags {
+			ofLayers = append(ofLayers, fmt.Sprintf("Layer %q %s.", l.Name, f.Message))
+		}
+	}
+	if lines = append(lines, ofLayers...); len(lines) > room+1 {
+		lines = append(lines[:room], fmt.Sprintf("%d more flags are in the full reports.", len(lines)-room))
+	}
+	for i, nodes := range [][]numsuite.Node{r.Unmatched.Reference, r.Unmatched.Candidate} {
+		var names []string
+		for _, n := range nodes {
+			names = append(names, n.Name)
+		}
+		if names != nil {
+			lines = append(lines, fmt.Sprintf("Unmatched in the %s: %s.", []string{"reference", "candidate"}[i], text.Some(names, room)))
+		}
+	}
+	for _, note := range r.Notes {
+		lines = append(lines, "Note: "+note+".")
+	}
+	return lines
+}
+
+func adviceSentence(a *numsuite.Advice) string {
+	return fmt.Sprintf("These recipe rules should raise %q from %.1f to about %.1f dB (tried on %s):",
+		a.Output, a.Before, a.After, text.Count(a.Samples, "sample"))
+}
+
+// causesSentence divides the sum of the layers' own errors, each relative to its signal. It is empty without any.
+func causesSentence(r *numsuite.Report) string {
+	var sum numsuite.Causes
+	var total float64
+	for _, l := range r.Layers {
+		if c := l.Causes; c != nil {
+			noise := numsuite.NoiseShare(*l.LocalSQNR)
+			sum.Weights, sum.Rounding, sum.Clipping = sum.Weights+noise*c.Weights, sum.Rounding+noise*c.Rounding, sum.Clipping+noise*c.Clipping
+			total += noise
+		}
+	}
+	if sum == (numsuite.Causes{}) {
+		return ""
+	}
+	return fmt.Sprintf("All own errors together: weight rounding %.0f%%, activation rounding %.0f%%, clipping %.0f%%",
+		100*sum.Weights/total, 100*sum.Rounding/total, 100*sum.Clipping/total)
+}
