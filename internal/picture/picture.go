@@ -51,6 +51,9 @@ func Decode(file []byte) (*Picture, error) {
 		file = inks
 	}
 	config, _, err := image.DecodeConfig(bytes.NewReader(file))
+	if bytes.HasPrefix(file, []byte("II+\x00")) || bytes.HasPrefix(file, []byte("MM\x00+")) {
+		return nil, errors.New("BigTIFF is not supported")
+	}
 	if errors.Is(err, image.ErrFormat) {
 		return nil, errors.New("not a JPEG, PNG, WebP, BMP or TIFF image")
 	}
@@ -65,6 +68,12 @@ func Decode(file []byte) (*Picture, error) {
 		return nil, unreadable(err)
 	}
 	switch m := decoded.(type) {
+	case *image.Gray:
+		if isNegativeFax(file) {
+			for i := range m.Pix {
+				m.Pix[i] ^= 0xff
+			}
+		}
 	case *image.NRGBA:
 		if inks != nil {
 			return fromColors((*image.CMYK)(m)), nil

@@ -6,8 +6,9 @@ import (
 )
 
 const (
-	photometricTag, orientationTag, extraSamplesTag = 0x106, 0x112, 0x152
-	entrySize                                       = 12
+	compressionTag, photometricTag  = 0x103, 0x106
+	orientationTag, extraSamplesTag = 0x112, 0x152
+	entrySize                       = 12
 )
 
 type byteOrder interface {
@@ -56,6 +57,13 @@ func (d *directory) setShort(tag, value uint16) {
 	entry = append(d.order.AppendUint16(entry, value), 0, 0)
 	d.entries = append(slices.DeleteFunc(d.entries, func(e []byte) bool { return d.order.Uint16(e) == tag }), entry)
 	slices.SortStableFunc(d.entries, func(a, b []byte) int { return int(d.order.Uint16(a)) - int(d.order.Uint16(b)) })
+}
+
+// isNegativeFax reports a fax-coded TIFF file in which zero is black. The decoder takes zero for white in all of them.
+func isNegativeFax(file []byte) bool {
+	const group3, group4, blackIsZero = 3, 4, 1
+	d := readDirectory(file)
+	return slices.Contains([]int{group3, group4}, d.short(compressionTag)) && d.short(photometricTag) == blackIsZero
 }
 
 // inksAsChannels returns a CMYK TIFF file relabelled as RGBA, which the decoder knows, and nil for any other file.

@@ -51,6 +51,8 @@ def test_lossless_forms_equal_pillow(tensors, folder, rng):
     forms += [("clear", "png", image.convert("P"), {"transparency": bytes(range(256))})]
     forms += [(mode, "bmp", image.convert(mode), {}) for mode in ("RGB", "L", "P")]
     forms += [(mode, "TIFF", alpha.convert(mode), {"compression": "tiff_lzw"}) for mode in ("RGB", "RGBA", "L")]
+    for coding, zero in [("group3", 0), ("group3", 1), ("group4", 0), ("group4", 1)]:
+        forms += [("fax", "tif", image.convert("1"), {"compression": coding, "tiffinfo": {262: zero}})]
     forms += [("CMYK", "tif", image.convert("CMYK"), {})]
     forms += [("RGBA", "webp", alpha, {"lossless": True, "exact": True})]
     paths = []
@@ -67,6 +69,16 @@ def test_sixteen_bits_are_scaled_not_clipped(tensors, folder, rng, extension):
     deep = rng.integers(0, 65536, (9, 11), np.uint16)
     Image.fromarray(deep).save(folder / f"deep.{extension}")
     assert np.array_equal(tensors(folder, "uint8[1,1,h,w]")[0][0], deep >> 8)
+
+
+@pytest.mark.parametrize(
+    ("mode", "options", "cause"),
+    [("RGB", {"big_tiff": True}, "BigTIFF"), ("RGB", {"compression": "jpeg"}, "compression"), ("F", {}, "format")],
+)
+def test_other_varieties_of_tiff_are_named(tensors, folder, rng, mode, options, cause):
+    scene(rng).convert(mode).save(folder / "a.tif", **options)
+    with pytest.raises(AssertionError, match=f"qtool: .*a.tif: .*{cause}"):
+        tensors(folder, "uint8[1,h,w,3]")
 
 
 def test_lossy_forms_are_close_to_pillow(tensors, folder, rng):
