@@ -5,6 +5,7 @@ import (
 
 	"qtool/internal/infer"
 	"qtool/internal/ir"
+	"qtool/internal/onnxio"
 	"qtool/internal/tensor"
 )
 
@@ -34,7 +35,9 @@ func (p *preparer) widenHalves() error {
 	for _, v := range values {
 		if isHalf(v.Type.Elem) && !ends[v] {
 			if v.Type.Elem = tensor.Float32; v.IsConst() {
-				v.Const = tensor.Cast(v.Const, tensor.Float32)
+				half := v.Const
+				v.Const = p.SetAside(tensor.Cast(half, tensor.Float32))
+				onnxio.Release(half)
 			}
 		}
 	}

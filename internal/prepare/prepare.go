@@ -26,7 +26,7 @@ type Options struct {
 	// Data is nil when there are no samples.
 	Data *dataset.Set
 	Jobs int
-	// Spill, which may be nil, takes what Round adds to the model. It must stay open while the model is in use.
+	// Spill, which may be nil, takes the large constants that are computed. It must stay open while the model is in use.
 	Spill    *onnxio.Spill
 	Progress text.Progress
 	Memo     Memo
@@ -136,6 +136,9 @@ func Rewrite(ctx context.Context, m *ir.Model, opts Options) error {
 	}
 	p := &preparer{Context: rewrite.NewContext(m), Options: opts, ctx: ctx, selector: opts.Recipe.Selector()}
 	p.Keep = p.selector.Kept
+	if constantBytes(m) > largeModel {
+		p.Aside = opts.Spill
+	}
 	if opts.Data != nil || calibrates(opts) {
 		if err := engine.Check(m); err != nil {
 			return err
@@ -148,7 +151,7 @@ func Rewrite(ctx context.Context, m *ir.Model, opts Options) error {
 		if pass.when != nil && !pass.when(opts) {
 			continue
 		}
-		if err := pass.run(p); err != nil {
+		if err := cmp.Or(pass.run(p), p.Err()); err != nil {
 			return err
 		}
 		m.Graph.Prune()
@@ -157,6 +160,18 @@ func Rewrite(ctx context.Context, m *ir.Model, opts Options) error {
 		}
 	}
 	return nil
+}
+
+// largeModel is the size, in bytes, above which rewritten weights wait in a file rather than in memory.
+const largeModel = 1 << 30
+
+func constantBytes(m *ir.Model) (size int) {
+	for v := range m.Values() {
+		if v.IsConst() {
+			size += len(v.Const.Bytes)
+		}
+	}
+	return size
 }
 
 // inline expands local functions, and checks the recipe's selectors while every node that they may name still exists.

@@ -197,6 +197,9 @@ func (f *folder) evaluate(n *ir.Node) []*tensor.Tensor {
 		if err != nil || v != nil && (results[i] == nil || results[i].Type.Bits() == 0 || results[i].Len() > limit) {
 			return nil
 		}
+		if v != nil {
+			results[i] = f.SetAside(results[i])
+		}
 	}
 	return results
 }

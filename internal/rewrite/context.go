@@ -6,9 +6,11 @@
 package rewrite
 
 import (
+	"cmp"
 	"slices"
 
 	"qtool/internal/ir"
+	"qtool/internal/onnxio"
 	"qtool/internal/tensor"
 )
 
@@ -21,6 +23,20 @@ type Context struct {
 	Keep func(*ir.Node) bool
 	// Opset, if above the model's own, is the one whose operators a fusion may use. The result is then not for saving.
 	Opset int
+	// Aside, which may be nil, takes the large constants that the passes compute.
+	Aside *onnxio.Spill
+
+	spillErr error
+}
+
+// Err returns the first failure to set a constant aside. The model is sound all the same.
+func (c *Context) Err() error { return c.spillErr }
+
+// SetAside returns a computed constant as the model should hold it.
+func (c *Context) SetAside(t *tensor.Tensor) *tensor.Tensor {
+	kept, err := c.Aside.Keep(t)
+	c.spillErr = cmp.Or(c.spillErr, err)
+	return cmp.Or(kept, t)
 }
 
 // NewContext identifies m's nodes and values, and keeps none whole.
@@ -52,7 +68,7 @@ func (c *Context) setConstant(n *ir.Node, i int, role string, t *tensor.Tensor) 
 		n.SetInput(i, c.constant(n, role, t))
 		return
 	}
-	n.SetInput(i, n.Graph().AddInitializer(c.Names.Value(old.Name), t))
+	n.SetInput(i, n.Graph().AddInitializer(c.Names.Value(old.Name), c.SetAside(t)))
 	if old.Unused() && old.IsConst() {
 		old.Const = tensor.New(old.Const.Type, 0) // frees the data now, rather than at the next Prune
 	}

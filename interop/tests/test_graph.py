@@ -141,7 +141,7 @@ def test_external_data_in_and_out(qtool, tmp_path, rng):
 
 @pytest.mark.full
 def test_a_model_over_two_gigabytes(qtool, tmp_path, rng):
-    width, layers = 8192, 9
+    width, layers = 4096, 33
     chain = "  ".join(f"t{i + 1} = MatMul(t{i}, w{i})" for i in range(layers))
     model = graphs.parse(f"g (float[1, {width}] t0) => (float[1, {width}] t{layers}) {{ {chain} }}")
     block = graphs.weights(rng, 64, width).astype(np.float32)

@@ -94,7 +94,8 @@ def cast(g: Case) -> None:
 @recipe("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2")
 @recipe("ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
 def reduce(g: Case) -> None:
-    shape = g.shape(empty=g.op in ("ReduceSum", "ReduceL1") and g.opset >= 18)
+    # ONNX Runtime 1.24 crashes on ReduceL1 of an empty float16 tensor.
+    shape = g.shape(empty=g.op in ("ReduceSum", "ReduceL1") and g.opset >= 18 and g.dtype == np.float32)
     x, axes = g.uniform(0.8, 1.2, *shape), g.pick(None, g.axes(len(shape)), g.axes(len(shape)))
     if axes and 0 in shape:
         axes = [axis % len(shape) for axis in axes]  # ONNX Runtime ignores negative axes of an empty tensor
