@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"qtool/internal/ir"
+	"qtool/internal/kernels"
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
 	"qtool/internal/quant"
@@ -63,23 +64,21 @@ func (c *converter) roundWeight(l *layer, v *ir.Value) error {
 	if means != nil {
 		w.drift = make([]float64, matrix.Rows)
 	}
-	integers := make([]int32, len(values))
+	w.integers = tensor.New(scheme.Type, v.Const.Shape...)
+	integers, rounded := tensor.New(scheme.Type, matrix.Columns()), make([]float32, matrix.Columns())
 	matrix.EachRow(values, func(row int, weights []float32) {
 		p := w.channel(row)
 		// A scale that grew to hold the bias no longer suits the integers that prepare chose.
-		adopt := chosen != nil && chosen.Params(row, 0) == p
-		for k, weight := range weights {
-			q := scheme.Quantize(weight, p)
-			if adopt {
-				q = chosen.Integer(row, k)
-			}
-			integers[matrix.Index(row, k)], weights[k] = q, p.Value(q)-weight
+		if chosen != nil && chosen.Params(row, 0) == p {
+			scheme.FillRow(integers, rounded, p, func(k int) int32 { return chosen.Integer(row, k) })
+		} else {
+			scheme.QuantizeRow(integers, rounded, weights, p)
 		}
-		if means != nil {
-			w.drift[row] = drift(weights, means, w.layout, row)
+		if matrix.SetRow(w.integers, row, integers); means != nil {
+			kernels.Sub(rounded, rounded, weights)
+			w.drift[row] = drift(rounded, means, w.layout, row)
 		}
 	})
-	w.integers = scheme.Tensor(integers, v.Const.Shape...)
 	return nil
 }
 

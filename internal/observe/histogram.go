@@ -3,6 +3,7 @@ package observe
 import (
 	"iter"
 	"math"
+	"slices"
 )
 
 const (
@@ -21,6 +22,25 @@ type histogram [512]*[pageBins]uint64
 func (h *histogram) add(v float32, weight uint64) {
 	bits := math.Float32bits(v)
 	h.page(bits >> 23)[bits>>binShift%pageBins] += weight
+}
+
+// addAll counts every element. It first sets the zeros aside, without a branch: after a Relu they would all wait
+// on one counter.
+func (h *histogram) addAll(x []float32) {
+	var others [256]float32
+	for block := range slices.Chunk(x, len(others)-1) {
+		var n uint8
+		for _, v := range block {
+			others[n] = v
+			n += uint8((uint64(math.Float32bits(v)) + math.MaxUint32) >> 32)
+		}
+		if zeros := len(block) - int(n); zeros > 0 {
+			h.add(0, uint64(zeros))
+		}
+		for _, v := range others[:n] {
+			h.add(v, 1)
+		}
+	}
 }
 
 func (h *histogram) page(index uint32) *[pageBins]uint64 {

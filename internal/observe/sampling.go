@@ -31,9 +31,7 @@ func (o *Observer) countBulk(h *histogram, x []float32) extent {
 		bulk = bulkOf(o.draw(x, weight))
 	}
 	if bulk.empty() {
-		for _, v := range x {
-			h.add(v, 1)
-		}
+		h.addAll(x)
 		return everything
 	}
 	// The two draws that bound the bulk stand for themselves alone: what lies beyond them is counted anyway.

@@ -3,6 +3,7 @@ package quant
 import (
 	"math"
 
+	"qtool/internal/kernels"
 	"qtool/internal/tensor"
 )
 
@@ -11,8 +12,8 @@ import (
 type Matrix struct {
 	Rows int
 	// stride is the distance between rows in the weight, and offsets holds each column's place in row 0.
-	stride  int
-	offsets []int
+	stride, taps int
+	offsets      []int
 }
 
 // NewMatrix views a weight whose channels lie along axis, or as one row when axis is negative.
@@ -22,7 +23,7 @@ func NewMatrix(shape []int, axis, taps int) Matrix {
 	if axis >= 0 {
 		outer, rows, inner = (&tensor.Tensor{Shape: shape}).Around(axis)
 	}
-	m := Matrix{Rows: rows, stride: inner, offsets: make([]int, 0, outer*inner)}
+	m := Matrix{Rows: rows, stride: inner, taps: taps, offsets: make([]int, 0, outer*inner)}
 	for tap := range taps {
 		for o := range outer {
 			for i := tap; i < inner; i += taps {
@@ -48,15 +49,47 @@ func (m Matrix) EachRow(w []float32, visit func(row int, values []float32)) {
 	block := make([]float32, min(rowsAtOnce, m.Rows)*n)
 	for first := 0; first < m.Rows; first += rowsAtOnce {
 		count := min(rowsAtOnce, m.Rows-first)
-		for k, offset := range m.offsets {
-			at := first*m.stride + offset
-			for r := range count {
-				block[r*n+k] = w[at+r*m.stride]
-			}
-		}
+		m.gather(block, w[first*m.stride:], count)
 		for r := range count {
 			visit(first+r, block[r*n:(r+1)*n])
 		}
+	}
+}
+
+// gather copies the first count rows of w.
+func (m Matrix) gather(block, w []float32, count int) {
+	n := m.Columns()
+	if m.stride == 1 && m.taps == 1 {
+		kernels.Transpose(block, n, w, m.Rows, n, count)
+		return
+	}
+	for r := range count {
+		row, from := block[r*n:][:n], w[r*m.stride:]
+		if m.stride == n && m.taps == 1 {
+			copy(row, from)
+			continue
+		}
+		for k, offset := range m.offsets {
+			row[k] = from[offset]
+		}
+	}
+}
+
+// SetRow copies values into one row of w. Both hold integers of 8 bits or fewer, or both of 16.
+func (m Matrix) SetRow(w *tensor.Tensor, row int, values *tensor.Tensor) {
+	switch size := w.Type.Size(); {
+	case m.stride == m.Columns() && m.taps == 1:
+		copy(w.Bytes[row*m.stride*size:], values.Bytes)
+	case size == 1:
+		scatter(w.Bytes[row*m.stride:], values.Bytes, m.offsets)
+	default:
+		scatter(tensor.Reinterpret[uint16](w.Bytes)[row*m.stride:], tensor.Reinterpret[uint16](values.Bytes), m.offsets)
+	}
+}
+
+func scatter[T any](dst, src []T, offsets []int) {
+	for k, offset := range offsets {
+		dst[offset] = src[k]
 	}
 }
 
@@ -71,12 +104,9 @@ func (e Extent) Finite() bool { return e.Lo >= -math.MaxFloat32 && e.Hi <= math.
 
 // ExtentOf returns the range of values, widened to hold zero.
 func ExtentOf(values []float32) Extent {
-	var e Extent
-	for _, v := range values {
-		// Written so that NaN takes the slow path, where min and max keep it.
-		if !(v >= e.Lo && v <= e.Hi) {
-			e = e.Union(Extent{v, v})
-		}
+	e := Extent{}.Union(Extent{kernels.Least(values), kernels.Greatest(values)})
+	if i := kernels.NextOutside(values, e.Lo, e.Hi); i < len(values) {
+		return Extent{values[i], values[i]} // NaN
 	}
 	return e
 }

@@ -4,6 +4,7 @@ package quant
 import (
 	"math"
 
+	"qtool/internal/kernels"
 	"qtool/internal/tensor"
 )
 
@@ -66,6 +67,26 @@ func (s Scheme) Quantize(x float32, p Params) int32 {
 		return int32(q)
 	}
 	return s.Min
+}
+
+// QuantizeRow quantizes row into a tensor of the scheme's type, and writes what the integers stand for to rounded.
+func (s Scheme) QuantizeRow(integers *tensor.Tensor, rounded, row []float32, p Params) {
+	if s.Type.Size() > 1 {
+		s.FillRow(integers, rounded, p, func(k int) int32 { return s.Quantize(row[k], p) })
+		return
+	}
+	kernels.Quantize(integers.Bytes, row, p.Scale, p.Zero, s.Min, s.Max)
+	kernels.Dequantize(rounded, integers.Bytes, s.Type.IsSigned(), p.Scale, p.Zero)
+}
+
+// FillRow is QuantizeRow for integers that are chosen already.
+func (s Scheme) FillRow(integers *tensor.Tensor, rounded []float32, p Params, integer func(k int) int32) {
+	values := make([]int32, len(rounded))
+	for k := range values {
+		values[k] = integer(k)
+		rounded[k] = p.Value(values[k])
+	}
+	tensor.CastInto(integers, tensor.Vector(values...))
 }
 
 // Value returns the number that q stands for.

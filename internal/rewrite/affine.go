@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"qtool/internal/ir"
+	"qtool/internal/kernels"
 	"qtool/internal/tensor"
 )
 
@@ -87,7 +88,7 @@ func representable(list []float32, elem tensor.DType) bool {
 	case tensor.BFloat16:
 		limit = maxBFloat16
 	}
-	return !slices.ContainsFunc(list, func(v float32) bool { return !(abs(v) <= limit) })
+	return kernels.NextOutside(list, -limit, limit) == len(list)
 }
 
 func abs(v float32) float32 { return math.Float32frombits(math.Float32bits(v) &^ (1 << 31)) }

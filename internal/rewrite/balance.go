@@ -84,8 +84,9 @@ func (b *balancer) addReader(l *layer, first int) {
 		if !(power > 0) || math.IsInf(power, 0) {
 			continue
 		}
+		root := math.Sqrt(power)
 		for j := range columns {
-			row.peak[j], row.energy[j] = row.peak[j]/math.Sqrt(power), row.energy[j]/power
+			row.peak[j], row.energy[j] = row.peak[j]/root, row.energy[j]/power
 		}
 		b.rows = append(b.rows, row)
 	}
@@ -108,28 +109,39 @@ func (b *balancer) noise(divisors []float64) float64 {
 	for i, a := range b.magnitude {
 		extreme = max(extreme, a/divisors[i])
 	}
-	total := 0.0
+	total, powers := 0.0, make([]float64, len(divisors))
+	for i, s := range divisors {
+		powers[i] = square(b.magnitude[i] / s / crest)
+	}
 	for _, row := range b.rows {
 		var peak, energy, power float64
 		for j, s := range divisors[row.first:][:len(row.peak)] {
-			peak = max(peak, row.peak[j]*s)
+			// The built-in max is several times slower, for the sake of NaN.
+			if scaled := row.peak[j] * s; scaled > peak {
+				peak = scaled
+			}
 			energy += row.energy[j] * s * s
-			power += square(b.magnitude[row.first+j] / s / crest)
+			power += powers[row.first+j]
 		}
 		total += row.share * (square(extreme/activationSteps)*energy + square(peak/weightSteps)*power*float64(row.taps))
 	}
 	return total
 }
 
-// divisors follows SmoothQuant: strength 1 evens out the activation's channels, and 0 the weights' columns.
-// The loudest channel keeps its size.
-func (b *balancer) divisors(strength float64) []float64 {
+// columnPeaks returns the largest weight that reads each channel.
+func (b *balancer) columnPeaks() []float64 {
 	columns := make([]float64, len(b.magnitude))
 	for _, row := range b.rows {
 		for j, peak := range row.peak {
 			columns[row.first+j] = max(columns[row.first+j], peak)
 		}
 	}
+	return columns
+}
+
+// divisors follows SmoothQuant: strength 1 evens out the activation's channels, and 0 the weights' columns.
+// The loudest channel keeps its size.
+func (b *balancer) divisors(columns []float64, strength float64) []float64 {
 	widest, extreme := slices.Max(columns), 0.0
 	divisors := make([]float64, len(columns))
 	for i, a := range b.magnitude {
@@ -152,9 +164,9 @@ func (b *balancer) choose(strength float64) (factors []float32, gain float64) {
 	if strength == 0 {
 		candidates = []float64{0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1}
 	}
-	least, best := math.Inf(1), []float64(nil)
+	least, best, columns := math.Inf(1), []float64(nil), b.columnPeaks()
 	for _, candidate := range candidates {
-		divisors := b.divisors(candidate)
+		divisors := b.divisors(columns, candidate)
 		if noise := b.noise(divisors); noise < least {
 			least, best = noise, divisors
 		}

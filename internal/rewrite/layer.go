@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"qtool/internal/ir"
+	"qtool/internal/kernels"
 	"qtool/internal/onnxio"
 	"qtool/internal/tensor"
 )
@@ -178,22 +179,57 @@ func (l *layer) each(weights []float32, visit func(out, in int, taps []float32))
 	}
 }
 
-func (l *layer) scaleWeights(factor func(out, in int) float32) {
+// scaleWeights multiplies each row of the weights, or else each column, by its channel's scale.
+func (l *layer) scaleWeights(m channelMap, byRow bool) {
+	from, length := l.currentWeights(), l.columns*l.taps
 	if l.weights == nil {
-		l.weights = slices.Clone(l.weight().Floats())
+		l.weights = make([]float32, len(from))
 	}
-	l.each(l.weights, func(out, in int, taps []float32) {
-		f := factor(out, in)
-		for i := range taps {
-			taps[i] *= f
+	factors := make([]float32, length)
+	for row := range l.groups * l.rows {
+		if byRow {
+			factors = factors[:1]
+			factors[0], _ = m.at(row)
+		} else if row%l.rows == 0 {
+			for i := range factors {
+				factors[i], _ = m.at(row/l.rows*l.columns + i/l.taps)
+			}
 		}
-	})
+		kernels.Mul(l.weights[row*length:][:length], from[row*length:][:length], factors)
+	}
+}
+
+// responseTo returns what each output gains when m's shifts are added to the inputs.
+func (l *layer) responseTo(m channelMap) []float64 {
+	sums, shifts, weights := make([]float64, l.outputs()), make([]float64, l.inputs()), l.currentWeights()
+	for in := range shifts {
+		_, shift := m.at(in)
+		shifts[in] = float64(shift)
+	}
+	for row := range l.groups * l.rows {
+		first := row / l.rows * l.columns
+		for tap := range l.taps {
+			from := weights[row*l.columns*l.taps+tap:]
+			if l.transposed {
+				for j := range l.columns {
+					sums[first+j] += float64(from[j*l.taps]) * shifts[row]
+				}
+				continue
+			}
+			var sum float64
+			for j, shift := range shifts[first:][:l.columns] {
+				sum += float64(from[j*l.taps]) * shift
+			}
+			sums[row] += sum
+		}
+	}
+	return sums
 }
 
 // mapOutput makes the layer compute m of what it did.
 func (l *layer) mapOutput(m channelMap) {
 	if m.scales() {
-		l.scaleWeights(func(out, _ int) float32 { scale, _ := m.at(out); return scale })
+		l.scaleWeights(m, !l.transposed)
 		l.inner, _ = l.inner.then(scaling(m.axis, m.scale...))
 	}
 	if m.shifts() || l.hasBias() {
@@ -208,13 +244,7 @@ func (l *layer) mapOutput(m channelMap) {
 // mapInput makes the layer apply m to its input first. If m shifts, the layer must takeShift.
 func (l *layer) mapInput(m channelMap) {
 	if m.shifts() {
-		sums := make([]float64, l.outputs())
-		l.each(l.currentWeights(), func(out, in int, taps []float32) {
-			_, shift := m.at(in)
-			for _, w := range taps {
-				sums[out] += float64(w) * float64(shift)
-			}
-		})
+		sums := l.responseTo(m)
 		l.bias = slices.Clone(l.currentBias())
 		for i, sum := range sums {
 			l.bias[i] += float32(sum)
@@ -222,7 +252,7 @@ func (l *layer) mapInput(m channelMap) {
 		l.inner, _ = l.inner.then(shifting(l.outAxis, negated(sums)...))
 	}
 	if m.scales() {
-		l.scaleWeights(func(_, in int) float32 { scale, _ := m.at(in); return scale })
+		l.scaleWeights(m, l.transposed)
 	}
 }
 
