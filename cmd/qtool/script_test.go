@@ -16,13 +16,16 @@ import (
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"qtool": main}) }
 
-// TestProcessScripts runs testdata/*.txtar, each in a folder that holds the demo's files.
+// TestProcessScripts runs testdata/*.txtar, each in a folder that holds the demo's files and the stored formats.
 func TestProcessScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("QTOOL_KERNELS", os.Getenv("QTOOL_KERNELS"))
-			return os.CopyFS(env.WorkDir, os.DirFS(filepath.Join("..", "..", "demo")))
+			return errors.Join(
+				os.CopyFS(env.WorkDir, os.DirFS(filepath.Join("..", "..", "demo"))),
+				os.CopyFS(filepath.Join(env.WorkDir, "format1"), os.DirFS(filepath.Join("testdata", "format1"))),
+			)
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"status": status, "head": head},
 	})

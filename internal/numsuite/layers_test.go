@@ -155,7 +155,7 @@ func TestJobsChangeNothing(t *testing.T) {
 	opts.Inputs, opts.Histograms, opts.Accuracy, opts.AdviseBelow, opts.Jobs = true, true, true, 40, 1
 	want := compare(t, m, cand, data, opts)
 	opts.Jobs = 5
-	if diff := cmp.Diff(want, compare(t, m, cand, data, opts), cmpopts.IgnoreUnexported(numsuite.Layer{}, numsuite.Weight{})); diff != "" {
+	if diff := cmp.Diff(want, compare(t, m, cand, data, opts), cmpopts.IgnoreUnexported(numsuite.Layer{}, numsuite.Weight{}, numsuite.Accuracy{})); diff != "" {
 		t.Error(diff)
 	}
 	if l := layerNamed(t, want, "Add"); len(l.Inputs) != 2 || l.Ranges[0].Histogram == nil || want.Advice == nil {
