@@ -99,8 +99,9 @@ func labelsByName(rows []namedLabel, data *Set) ([][]int64, error) {
 		first, count := data.Rows(i)
 		for row := first; row < first+count; row++ {
 			name := "row " + strconv.Itoa(row)
-			full, err := "/"+strconv.Itoa(row), error(nil)
+			full := "/" + strconv.Itoa(row)
 			if data.source.files != nil {
+				var err error
 				name = data.source.files[row]
 				if full, err = filepath.Abs(name); err != nil {
 					return nil, err

@@ -220,10 +220,15 @@ func allowsScales(t *backend.Types, weight *grid) bool {
 	return weight == nil || weight.perTensor() || slices.Contains(t.Weight.Granularity, backend.PerChannel)
 }
 
+// quantizesBias reports whether the target itself quantizes the unit's float bias when it loads the model.
+func (j *judge) quantizesBias(u *unit) bool {
+	return j.ShieldFloat && u.exit.grid != nil && u.values[len(u.values)-1].IsConst()
+}
+
 func (j *judge) biasFault(u *unit, o operands, t *backend.Types) string {
 	switch {
 	case j.Runtime.AnyBias:
-	case o.floatBias && t.Bias.IsInteger() && !(j.ShieldFloat && u.exit.grid != nil && u.values[len(u.values)-1].IsConst()):
+	case o.floatBias && t.Bias.IsInteger() && !j.quantizesBias(u):
 		return "its bias is not int32 behind a DequantizeLinear"
 	case o.bias != nil && !t.Bias.IsInteger():
 		return "its bias is not float"

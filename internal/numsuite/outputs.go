@@ -13,7 +13,10 @@ import (
 )
 
 // An output under PoorSQNR is unlikely to be of use, and one over GoodSQNR is as close as 8 bits usually get.
-const PoorSQNR, GoodSQNR = 15.0, 30.0
+const (
+	PoorSQNR = 15.0
+	GoodSQNR = 30.0
+)
 
 // Output compares one output of the two models.
 type Output struct {

@@ -116,7 +116,7 @@ func (s *surgery) refit(q *quantizer, extent span) {
 	scheme := q.scheme
 	scheme.Symmetric = scheme.Type.IsSigned() && q.params.Zero == 0
 	p := scheme.Fit(extent.lo, extent.hi)
-	scale, zero := s.editor.constant(tensor.Scalar(p.Scale)), s.editor.constant(scheme.Tensor([]int32{p.Zero}))
+	scale, zero := s.constant(tensor.Scalar(p.Scale)), s.constant(scheme.Tensor([]int32{p.Zero}))
 	for _, v := range append([]*ir.Value{q.integers}, q.outs...) {
 		n := s.values[v.Name].Producer()
 		n.SetInputs(n.Input(0), scale, zero)
@@ -171,7 +171,7 @@ func (g *graft) copyNode(n *ir.Node) error {
 			return err
 		}
 		if i == 1 && !g.floated[g.layer.out] && isProduct(n) && in.IsConst() && in.Const.Type == tensor.Float32 {
-			in = g.editor.constant(roundByChannel(in.Const, weightAxis(n.Op, n)))
+			in = g.constant(roundByChannel(in.Const, weightAxis(n.Op, n)))
 		}
 		c.SetInput(i, in)
 	}
@@ -194,7 +194,7 @@ func (g *graft) copyValue(v *ir.Value) (*ir.Value, error) {
 		if err != nil {
 			return nil, err
 		}
-		return g.editor.constant(t), nil
+		return g.constant(t), nil
 	}
 	if p := g.ofRef[g.refValues[v.Name]]; p != nil {
 		g.copies[v] = g.input(p)

@@ -115,7 +115,9 @@ def test_integer_inputs_and_outputs(qtool, trial, chain, rng, recipe, dtype, for
     ports = re.findall(rf'"(\w)" is {dtype}, with scale (\S+) and zero point (-?\d+)', done.printed)
     (x_scale, x_zero), (y_scale, y_zero) = ((float(scale), int(zero)) for _, scale, zero in ports)
     limits = np.iinfo(dtype)
-    feeds = [{"x": np.clip(np.rint(f["x"] / x_scale) + x_zero, limits.min, limits.max).astype(dtype)} for f in done.feeds]
+    feeds = [
+        {"x": np.clip(np.rint(f["x"] / x_scale) + x_zero, limits.min, limits.max).astype(dtype)} for f in done.feeds
+    ]
     got = [{"y": (result["y"].astype(int) - y_zero) * y_scale} for result in ort.run(done.path, feeds)]
     assert worst_sqnr(ort.run(done.source, done.feeds), got) > 28
     assert ort.optimized_ops(done.path)["QLinearConv"] == 3

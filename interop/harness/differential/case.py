@@ -141,7 +141,7 @@ class Case:
 
     def codes(self, dtype: DTypeLike, *shape: int, limit: int = 255) -> Array:
         """Return integers from all of a type's range that lies within the limit."""
-        info = np.iinfo(np.dtype(dtype))
+        info = np.iinfo(np.dtype(dtype).name)
         return np.asarray(self.rng.integers(max(info.min, -limit), min(info.max, limit), shape, endpoint=True), dtype)
 
     def grid(self, dtype: DTypeLike, scale: float = 0.02, *shape: int) -> list[str]:

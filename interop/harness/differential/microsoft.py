@@ -173,7 +173,7 @@ def rotary_embedding(g: Case) -> None:
     batch, heads, length, pairs = g.several(4, 1, 4)
     size = 2 * pairs + g.pick(0, 4)
     x = g.floats(*g.pick([batch, length, heads * size], [batch, heads, length, size]))
-    positions = g.ints(g.pick([3], g.rng.integers(0, 9, (batch, length))))
+    positions = g.ints(g.pick(np.array([3]), g.rng.integers(0, 9, (batch, length))))
     partial = {"num_heads": heads, "rotary_embedding_dim": 2 * pairs} if size > 2 * pairs else {}
     g.outputs = g.node(
         g.op, [x, positions, g.weights(9, pairs), g.weights(9, pairs)], 1, g.domain, interleaved=g.flag(), **partial
