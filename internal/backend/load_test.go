@@ -57,6 +57,7 @@ func TestErrorsGiveThePlaceAndTheCause(t *testing.T) {
 		"rules:\n  - {op: Conv, name: first}":   {"file.yaml:2:5", "exactly one"},
 		"rules:\n  - {float: true}":             {"exactly one"},
 		"default: {}\ndefault: {mode: dynamic}": {"twice"},
+		"default:\n\tmode: dynamic":             {"line 2", "a tab"},
 		"extends: int9":                         {`"int8"`},
 	}} {
 		for content, wants := range cases {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"gopkg.in/yaml.v3"
 )
@@ -47,6 +48,8 @@ func parse(file string, data []byte) (*node, error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 		return nil, fmt.Errorf("%s is empty", file)
+	} else if err != nil && strings.Contains(err.Error(), "cannot start any token") {
+		return nil, fmt.Errorf("%s: %w, such as a tab in place of spaces, or a backquote", file, err)
 	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)
 	}

@@ -78,6 +78,7 @@ var processorConfigs = map[string]string{
 	`{"size": 224, "do_normalize": true}`:                                                                   "error: without stating image_mean",
 	`{"size": 224, "resample": 5}`:                                                                          "error: resample 5",
 	"{\n\"size\": 224,\n}":                                                                                  "error: line 3 is not valid JSON",
+	`{"size": 224, "image_mean": [null, 1, 1], "image_std": 1}`:                                             "error: holds null",
 	`{"size": 224, "crop_pct": "0.9"}`:                                                                      "error: crop_pct cannot be this JSON string",
 	`{"size": 9999999}`:                                                                                     "error: over the limit",
 	`{"sampling_rate": 16000}`:                                                                              "error: not the settings of an image processor",

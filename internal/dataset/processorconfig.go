@@ -1,6 +1,7 @@
 package dataset
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -65,6 +66,10 @@ type numbers []float64
 func (n *numbers) UnmarshalJSON(data []byte) error {
 	if data[0] != '[' && data[0] != 'n' {
 		data = fmt.Appendf(nil, "[%s]", data)
+	}
+	// The decoder would read it as 0.
+	if data[0] == '[' && bytes.Contains(data, []byte("null")) {
+		return errors.New("a list of numbers holds null")
 	}
 	return json.Unmarshal(data, (*[]float64)(n))
 }
