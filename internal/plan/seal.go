@@ -33,6 +33,11 @@ func describe(w io.Writer, n *ir.Node) {
 			write(i, v.Name)
 		}
 	}
+	for i, v := range n.Outputs() {
+		if v != nil {
+			write(i, v.Name, v.IsOutput())
+		}
+	}
 	for _, a := range n.Attrs {
 		switch a.Value.(type) {
 		case int64, []int64, string:

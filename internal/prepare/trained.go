@@ -40,7 +40,15 @@ func allConstant(values []*ir.Value) bool {
 // quantizedWeight returns the DQ that computes v from constants, per tensor or per axis, for one reader.
 func quantizedWeight(v *ir.Value) *ir.Node {
 	dq := plan.Dequantizer(v)
-	if dq == nil || v.SoleReader() == nil || !allConstant(dq.Inputs()) || dq.Input(1).Const.Rank() > 1 || dq.Int("block_size", 0) != 0 {
+	if dq == nil || v.SoleReader() == nil || plan.Stored(v) == nil || !allConstant(dq.Inputs()) || dq.Int("block_size", 0) != 0 {
+		return nil
+	}
+	shape, scale, axis := dq.Input(0).Const.Shape, dq.Input(1).Const, dq.Int("axis", 1)
+	if axis < 0 {
+		axis += len(shape)
+	}
+	perAxis := scale.Rank() == 1 && axis >= 0 && axis < len(shape) && shape[axis] == scale.Len()
+	if len(shape) == 0 || scale.Len() != 1 && !perAxis {
 		return nil
 	}
 	return dq
@@ -115,8 +123,7 @@ func (p *preparer) foldTranspose(n *ir.Node) error {
 // factor goes into its scale, and the factor's sign into its integers.
 func (p *preparer) foldBatchNormIntoScales(bn *ir.Node) {
 	conv := bn.Input(0).Producer()
-	if !conv.Is("Conv") || bn.Input(0).SoleReader() != bn || len(bn.Inputs()) != 5 || len(bn.Outputs()) != 1 ||
-		!allConstant(bn.Inputs()[1:]) || !allConstant(conv.Inputs()[2:]) {
+	if !conv.Is("Conv") || bn.Input(0).SoleReader() != bn || len(bn.Inputs()) != 5 || len(bn.Outputs()) != 1 {
 		return
 	}
 	dq := quantizedWeight(conv.Input(1))
@@ -125,6 +132,10 @@ func (p *preparer) foldBatchNormIntoScales(bn *ir.Node) {
 	}
 	integers, old := dq.Input(0).Const.Clone(), dq.Input(1).Const.Floats()
 	channels, statistic := integers.Shape[0], func(i int) []float32 { return bn.Input(i).Const.Floats() }
+	misfit := func(v *ir.Value) bool { return !v.IsConst() || v.Const.Len() != channels }
+	if slices.ContainsFunc(bn.Inputs()[1:], misfit) || conv.Input(2) != nil && misfit(conv.Input(2)) {
+		return
+	}
 	scales, bias := make([]float32, channels), make([]float32, channels)
 	if conv.Input(2) != nil {
 		copy(bias, conv.Input(2).Const.Floats())
