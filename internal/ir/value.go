@@ -28,6 +28,7 @@ type Value struct {
 
 // Origin says that a value holds the user's value Name, multiplied by Scale and then shifted by Shift.
 // Each has one element, or one for each index along Axis, which counts from the end when negative. Nil means none.
+// Name is empty when the value has been changed in other ways too, and so stands for none of the user's.
 type Origin struct {
 	Name  string    `json:"name"`
 	Axis  int       `json:"axis"`

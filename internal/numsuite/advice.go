@@ -53,6 +53,10 @@ func (t treatment) has(l *layer, r remedy) bool {
 }
 
 func (c *comparison) wantsAdvice() bool {
+	// A language model's cache is noisy at 4 bits even when its predictions are good.
+	if language := c.report.Language; language != nil && !language.Poor() {
+		return false
+	}
 	outputs := c.report.Outputs
 	return c.own != nil && c.opts.AdviseBelow > 0 && (Worst(outputs).Quality() < c.opts.AdviseBelow || countFlags(outputs) > 0)
 }

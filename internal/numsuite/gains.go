@@ -1,6 +1,7 @@
 package numsuite
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -14,14 +15,22 @@ type gains struct {
 	in, out [][]float32
 	// source is the value at which the walk towards the layer's input ended.
 	source *ir.Value
+	// bent is set when the walk towards its output ended early, at an activation that no factor passes through.
+	// origin then says how the activation's input is rescaled.
+	bent   bool
+	origin *ir.Origin
 }
 
 // gainsAround follows the chains of nodes into and out of root, within its layer.
 func (s *side) gainsAround(root *ir.Node, nodes []*ir.Node) *gains {
 	g := &gains{out: [][]float32{{root.Float("alpha", 1)}}}
-	for n := root.Output(0).SoleReader(); slices.Contains(nodes, n); n = n.Output(0).SoleReader() {
-		g.out = append(g.out, s.gainOf(n))
+	end := root.Output(0)
+	for n := end.SoleReader(); slices.Contains(nodes, n) && !bends(n); n = end.SoleReader() {
+		g.origin = cmp.Or(end.Origin, g.origin)
+		g.out, end = append(g.out, s.gainOf(n)), n.Output(0)
 	}
+	g.origin = cmp.Or(end.Origin, g.origin)
+	g.bent = slices.ContainsFunc(end.Uses(), func(use ir.Use) bool { return slices.Contains(nodes, use.Node) })
 	if !isProduct(root) {
 		return g
 	}
@@ -32,6 +41,8 @@ func (s *side) gainsAround(root *ir.Node, nodes []*ir.Node) *gains {
 	g.source = s.head(g.source)
 	return g
 }
+
+func bends(n *ir.Node) bool { return n.Is("HardSwish", "Swish", "Gelu", "Sigmoid", "Tanh") }
 
 // gainOf returns the factors that n applies to its one activation.
 func (s *side) gainOf(n *ir.Node) []float32 {
@@ -67,8 +78,11 @@ func inverses(values []float32) []float32 {
 
 // undo adds the factors that turn the candidate's rescaled input and output back into the reference's.
 func (g *gains) undo(l *layer) {
-	if o := l.out.origin; o != nil && o.Scale != nil {
-		g.out = append(g.out, inverses(o.Scale))
+	if !g.bent {
+		g.origin = l.out.origin
+	}
+	if g.origin != nil && g.origin.Scale != nil {
+		g.out = append(g.out, inverses(g.origin.Scale))
 	}
 	for _, p := range l.inputs {
 		if p.cand == g.source && p.origin != nil && p.origin.Scale != nil {

@@ -25,6 +25,12 @@ type Language struct {
 // poorDivergence is where the candidate finds the reference's text e times less likely, token by token.
 const poorDivergence = 1
 
+// goodDivergence is where it finds that text about 2% less likely.
+const goodDivergence = 0.02
+
+// Good reports whether the candidate predicts much as the reference does.
+func (l *Language) Good() bool { return l.Divergence <= goodDivergence }
+
 // Poor reports whether the user should be warned of the candidate.
 func (l *Language) Poor() bool { return l.Divergence > poorDivergence }
 

@@ -319,3 +319,24 @@ func TestAHardSigmoidFoldedIntoItsConv(t *testing.T) {
 		t.Errorf("got %+v with %+v and %+v", l, l.Weight, l.Causes)
 	}
 }
+
+// A factor that is folded across an activation is not the same on both its sides.
+func TestWeightsCompareAcrossAHardSwish(t *testing.T) {
+	for name, activation := range map[string]func(*irtest.Builder, *ir.Value) *ir.Value{
+		"one node": func(b *irtest.Builder, x *ir.Value) *ir.Value { return b.Op("HardSwish", x) },
+		"written out": func(b *irtest.Builder, x *ir.Value) *ir.Value {
+			gate := b.Op("Clip", b.Op("Add", x, tensor.Scalar[float32](3)), tensor.Scalar[float32](0), tensor.Scalar[float32](6))
+			return b.Op("Div", b.Op("Mul", x, gate), tensor.Scalar[float32](6))
+		},
+	} {
+		b := irtest.New(14)
+		y := activation(b, b.Op("Conv", b.Input("x", tensor.Float32, 1, 8, 6, 6), b.Weight(8, 8, 1, 1), b.Weight(8)))
+		m, data := b.Model(b.Op("Conv", b.Op("Mul", y, tensor.Scalar[float32](3)), b.Weight(8, 8, 1, 1))), samples(b, 8, 1, 8, 6, 6)
+		r := compare(t, m, quantize(t, m, data, plan.QDQ, rules()), data, allViews)
+		for _, layer := range []string{"Conv", "Conv_1"} {
+			if w := layerNamed(t, r, layer).Weight; w == nil || w.SQNR < 40 {
+				t.Errorf("%s: the weights of %s give %+v, want over 40 dB", name, layer, w)
+			}
+		}
+	}
+}

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -192,7 +193,12 @@ func (c *comparison) run(ctx context.Context) error {
 		return err
 	}
 	r.Samples, r.Outputs, r.Notes, r.Accuracy = p.samples, outputs, append(r.Notes, notes...), scores.result()
-	r.Language = language.result()
+	if r.Language = language.result(); r.Language != nil {
+		// Its outputs differ in scale from position to position by nature.
+		for i := range outputs {
+			outputs[i].Flags = slices.DeleteFunc(outputs[i].Flags, func(f Flag) bool { return f.Kind == SmallScale })
+		}
+	}
 	c.noteAccumulated(p)
 	if c.own == nil {
 		return nil

@@ -23,9 +23,9 @@ var (
 // HTML writes a page that needs no other file. title names the two models.
 func HTML(w io.Writer, r *numsuite.Report, title string) error {
 	verdict := Verdict(r)
-	grade, _, _ := strings.Cut(verdict, ":")
+	word, _, _ := strings.Cut(verdict, ":")
 	data := map[string]any{
-		"Title": title, "Report": r, "Verdict": verdict, "Grade": grade, "Causes": causesSentence(r), "Findings": findings(r, 20),
+		"Title": title, "Report": r, "Verdict": verdict, "Grade": word, "Causes": causesSentence(r), "Findings": findings(r, 20),
 		"Style": template.CSS(pageCSS), "Script": template.JS(pageJS), "CauseNames": causeNames,
 	}
 	if r.Advice != nil {

@@ -98,6 +98,12 @@ func TestVerdicts(t *testing.T) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
+	for want, divergence := range map[string]float64{"Good": 0.001, "Fair": 0.1, "Poor": 2} {
+		r := &numsuite.Report{Outputs: []numsuite.Output{output("cache", 10)}, Language: &numsuite.Language{Divergence: divergence}}
+		if got := Verdict(r); !strings.HasPrefix(got, want+": the predictions") {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
 }
 
 // Keys may be added to a format, but none may go or change its meaning.

@@ -20,16 +20,24 @@ func Verdict(r *numsuite.Report) string {
 			}
 		}
 	}
-	word := "Poor"
-	switch sqnr := worst.Quality(); {
-	case sqnr >= numsuite.ExactSQNR:
+	sqnr := worst.Quality()
+	if sqnr >= numsuite.ExactSQNR {
 		return "Identical: the outputs do not differ."
-	case sqnr >= numsuite.GoodSQNR:
-		word = "Good"
-	case sqnr >= numsuite.PoorSQNR:
-		word = "Fair"
 	}
-	return fmt.Sprintf("%s: output %q has an SQNR of %.1f dB.", word, worst.Name, worst.Quality())
+	if l := r.Language; l != nil {
+		return fmt.Sprintf("%s: the predictions have a KL divergence of %.3g.", grade(l.Good(), l.Poor()), l.Divergence)
+	}
+	return fmt.Sprintf("%s: output %q has an SQNR of %.1f dB.", grade(sqnr >= numsuite.GoodSQNR, sqnr < numsuite.PoorSQNR), worst.Name, sqnr)
+}
+
+func grade(good, poor bool) string {
+	switch {
+	case good:
+		return "Good"
+	case poor:
+		return "Poor"
+	}
+	return "Fair"
 }
 
 var causeNames = map[string]string{

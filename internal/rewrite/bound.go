@@ -83,6 +83,7 @@ func gateFloor(x *ir.Value, first, mul *ir.Node) (floor float32, ok bool) {
 }
 
 // clipOutput renames the values that the Clip changes, so that a comparison takes the layer and its activation as one.
+// They keep their scales, by which it compares the weights.
 func (c *Context) clipOutput(n *ir.Node, bounds []float32, inner []*ir.Node) {
 	var operands []*ir.Value
 	for i, bound := range bounds {
@@ -90,6 +91,8 @@ func (c *Context) clipOutput(n *ir.Node, bounds []float32, inner []*ir.Node) {
 	}
 	for _, changed := range append(slices.Clip(inner), c.after(n, "Clip", operands...)) {
 		v := changed.Output(0)
-		v.Name, v.Origin = c.Names.Fresh(v.Name+"_bounded"), nil
+		if v.Name = c.Names.Fresh(v.Name + "_bounded"); v.Origin != nil {
+			v.Origin = &ir.Origin{Axis: v.Origin.Axis, Scale: v.Origin.Scale}
+		}
 	}
 }
