@@ -61,7 +61,7 @@ type Settings struct {
 	Weights        WeightChoice     `yaml:"weights,omitempty,flow"`
 	Observer       string           `yaml:"observer,omitempty" enum:"minmax,percentile,entropy,mse,moving-average" doc:"How a range is chosen from the statistics."`
 	Percentile     float64          `yaml:"percentile,omitempty" doc:"Share of values, in percent, that the percentile observer keeps."`
-	Rounding       plan.RoundingWay `yaml:"rounding,omitempty" enum:"nearest,search,gptq" doc:"search looks for each block's best scale. gptq also makes up for each weight's error in the others, and needs data. Blocks get gptq with data and search without; other weights get nearest."`
+	Rounding       plan.RoundingWay `yaml:"rounding,omitempty" enum:"nearest,diffuse,search,gptq" doc:"diffuse passes each weight's error on to its neighbours in a convolution's window. search looks for each block's best scale. gptq also makes up for each weight's error in the others, and needs data. Blocks get gptq with data and search without; convolutions get diffuse, and other weights nearest."`
 	BiasCorrection *bool            `yaml:"bias_correction,omitempty" doc:"Cancel the mean error of weight rounding in the bias. On by default."`
 	Smoothing      *float64         `yaml:"smoothing,omitempty" doc:"Strength of smoothing, from 0 to 1."`
 }

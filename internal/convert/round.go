@@ -18,6 +18,9 @@ type roundedWeight struct {
 	layout plan.Layout
 	// integers is nil when the model came with its weight quantized.
 	integers *tensor.Tensor
+	// floats, for the fakequant format, is the weight with each value moved that would not round to its integer.
+	// It is nil under nearest rounding.
+	floats *tensor.Tensor
 	// params has one entry, or one for each output channel.
 	params []quant.Params
 	// drift is the mean error that rounding adds to each output channel, or nil when it is not corrected.
@@ -66,13 +69,28 @@ func (c *converter) roundWeight(l *layer, v *ir.Value) error {
 	}
 	w.integers = tensor.New(scheme.Type, v.Const.Shape...)
 	integers, rounded := tensor.New(scheme.Type, matrix.Columns()), make([]float32, matrix.Columns())
+	var diffuser *quant.Diffuser
+	if l.Weight.Rounding == plan.Diffuse && w.layout.Taps > 1 && scheme.Type.Bits() == 8 {
+		diffuser = quant.NewDiffuser(v.Const.Shape[2:], matrix.Columns())
+	}
+	if c.Format == plan.FakeQuant && (chosen != nil || diffuser != nil) {
+		w.floats = tensor.Of(slices.Clone(values), v.Const.Shape...)
+	}
 	matrix.EachRow(values, func(row int, weights []float32) {
 		p := w.channel(row)
+		switch {
 		// A scale that grew to hold the bias no longer suits the integers that prepare chose.
-		if chosen != nil && chosen.Params(row, 0) == p {
+		case chosen != nil && chosen.Params(row, 0) == p:
 			scheme.FillRow(integers, rounded, p, func(k int) int32 { return chosen.Integer(row, k) })
-		} else {
+		case diffuser != nil:
+			diffuser.QuantizeRow(scheme, integers, rounded, weights, p)
+		default:
 			scheme.QuantizeRow(integers, rounded, weights, p)
+		}
+		for k := 0; w.floats != nil && k < len(weights); k++ {
+			if p.Value(scheme.Quantize(weights[k], p)) != rounded[k] {
+				w.floats.Floats()[matrix.Index(row, k)] = rounded[k]
+			}
 		}
 		if matrix.SetRow(w.integers, row, integers); means != nil {
 			kernels.Sub(rounded, rounded, weights)

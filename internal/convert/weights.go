@@ -43,7 +43,12 @@ type storedConstant struct {
 }
 
 func (c *converter) storeWeight(l *layer) *storedConstant {
-	return c.store(c.read(l.Weight.Operand), l.rounded.integers, l.rounded.params, l.rounded.layout.Axis)
+	v := c.read(l.Weight.Operand)
+	s := c.store(v, l.rounded.integers, l.rounded.params, l.rounded.layout.Axis)
+	if l.rounded.floats != nil && s.source == v {
+		s.source = c.constant(v.Graph(), v.Name+"_adjusted", l.rounded.floats)
+	}
+	return s
 }
 
 // store adds the initializers of a quantized constant, unless another reader has added the same.

@@ -52,6 +52,8 @@ type RoundingWay string
 // The ways of rounding.
 const (
 	Nearest RoundingWay = "nearest"
+	// Diffuse passes each weight's error on to its neighbours in a convolution's window.
+	Diffuse RoundingWay = "diffuse"
 	// Search also looks for the best scale and zero point of each block.
 	Search RoundingWay = "search"
 	GPTQ   RoundingWay = "gptq"

@@ -45,9 +45,13 @@ func (l Layout) PairsStartAnywhere() bool { return l.Taps > 1 && l.Inputs/l.Grou
 func (w *Weight) Fit(layout Layout, matrix quant.Matrix, values []float32) []quant.Params {
 	extents := make([]quant.Extent, matrix.Rows)
 	var whole quant.Extent
+	pairSum := w.PairSum
+	if w.Rounding == Diffuse {
+		pairSum -= quant.DiffusedSteps
+	}
 	matrix.EachRow(values, func(row int, weights []float32) {
 		if extents[row] = quant.ExtentOf(weights); w.PairSum > 0 {
-			extents[row] = extents[row].Union(w.Scheme.PairExtent(weights, w.PairSum, layout.PairsStartAnywhere()))
+			extents[row] = extents[row].Union(w.Scheme.PairExtent(weights, pairSum, layout.PairsStartAnywhere()))
 		}
 		whole = whole.Union(extents[row])
 	})

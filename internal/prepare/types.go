@@ -167,6 +167,15 @@ func describeWeight(u *unit, types *backend.Types, choice backend.Choice) *plan.
 	}
 	if w.Block > 0 || choice.Rounding == plan.GPTQ {
 		w.Rounding = choice.Rounding
+	} else if choice.Rounding != plan.Nearest && diffuses(u.root, layout, w) {
+		w.Rounding = plan.Diffuse
 	}
 	return w
+}
+
+// diffuses reports whether n's taps read neighbouring values, and its integers have room to spare for diffusion.
+func diffuses(n *ir.Node, layout plan.Layout, w *plan.Weight) bool {
+	const leastPairSum = 16
+	return n.Is("Conv") && layout.Taps > 1 && !slices.ContainsFunc(n.Ints("dilations"), func(d int) bool { return d != 1 }) &&
+		w.Scheme.Type.Bits() == 8 && (w.PairSum == 0 || w.PairSum >= leastPairSum)
 }

@@ -2,6 +2,7 @@ package quant
 
 import (
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -105,5 +106,46 @@ func TestBiasFitsBesideTheAccumulator(t *testing.T) {
 	scale := Params{Scale: 1e-9}.HoldBias(bias, inputScale).Scale * inputScale
 	if q := QuantizeBias(bias, scale); q > 1<<30+128 || math.Abs(float64(q)*float64(scale)-bias) > 1e-4 {
 		t.Errorf("got %d steps of %v", q, scale)
+	}
+}
+
+func TestDiffusionKeepsPairsAndZeros(t *testing.T) {
+	s := Scheme{Type: tensor.Int8, Min: -127, Max: 127, Symmetric: true}
+	rapid.Check(t, func(t *rapid.T) {
+		window := rapid.SliceOfN(rapid.IntRange(1, 4), 1, 3).Draw(t, "window")
+		n := 3 * tensor.Count(window)
+		row := rapid.SliceOfN(rapid.OneOf(rapid.Float32Range(-1, 1), rapid.SampledFrom([]float32{0, 0.9, 1})), n, n).Draw(t, "row")
+		e := ExtentOf(row).Union(s.PairExtent(row, 128-DiffusedSteps, true))
+		integers := tensor.New(s.Type, n)
+		NewDiffuser(window, n).QuantizeRow(s, integers, make([]float32, n), row, s.Fit(e.Lo, e.Hi))
+		for k, q := range integers.Ints() {
+			if sum := q + integers.Ints()[max(k, 1)-1]; k > 0 && max(sum, -sum) > 128 || row[k] == 0 && q != 0 {
+				t.Fatalf("at %d: %v", k, integers.Ints())
+			}
+		}
+	})
+}
+
+func TestDiffusedErrorsCancelOnAnEvenInput(t *testing.T) {
+	const width, taps = 500, 9
+	s, p, random := NewScheme(tensor.Int8, true), Params{Scale: 1}, rand.New(rand.NewPCG(1, 2))
+	row, nearest, diffused := make([]float32, width*taps), make([]float32, width*taps), make([]float32, width*taps)
+	for k := range row {
+		row[k] = 20 * float32(random.NormFloat64())
+	}
+	s.QuantizeRow(tensor.New(s.Type, len(row)), nearest, row, p)
+	NewDiffuser([]int{3, 3}, len(row)).QuantizeRow(s, tensor.New(s.Type, len(row)), diffused, row, p)
+	noise := func(rounded []float32) (total float32) {
+		for channel := range width {
+			var sum float32
+			for k := channel; k < len(row); k += width {
+				sum += rounded[k] - row[k]
+			}
+			total += sum * sum
+		}
+		return total
+	}
+	if noise(diffused) > noise(nearest)/3 {
+		t.Errorf("the noise is %v, and %v under nearest rounding", noise(diffused), noise(nearest))
 	}
 }

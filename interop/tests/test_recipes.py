@@ -255,3 +255,16 @@ def test_operator_form_computes_what_qdq_does(qtool, tmp_path):
     assert Quantized(tmp_path / "qoperator.onnx").of_type("Conv") == []
     feeds = model.data.feeds("eval", 2)
     assert worst_sqnr(ort.run(tmp_path / "qdq.onnx", feeds), ort.run(tmp_path / "qoperator.onnx", feeds)) > 60
+
+
+@pytest.mark.parametrize("rounding", ["diffuse", "gptq"])
+def test_careful_rounding_survives_the_fakequant_format(trial, rng, recipe, rounding):
+    model = parse(f"g ({MAP} x) => ({MAP} y) {{ y = Conv<pads = [1, 1, 1, 1]>(x, w) }}", w=weights(rng, 32, 32, 3, 3))
+    feeds = [{"x": feed["x"].cumsum(-1).cumsum(-2)} for feed in uniform_feeds(rng, x=IMAGE)]
+
+    def result(way, form):
+        done = trial(model, feeds, *recipe(f"default: {{rounding: {way}}}"), "--format", form)
+        return ort.run(done.path, feeds, exact=True)
+
+    careful = result(rounding, "qdq")
+    assert worst_sqnr(careful, result(rounding, "fakequant")) > 60 > worst_sqnr(careful, result("nearest", "qdq"))
