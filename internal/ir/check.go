@@ -51,7 +51,13 @@ func checkValue(g *Graph, v *Value, names map[string]bool) error {
 	return nil
 }
 
+// mostInputs covers the operators in which fusion or quantization would take a stray input for a bias.
+var mostInputs = map[string]int{"MatMul": 2, "Gemm": 3, "Conv": 3, "ConvTranspose": 3}
+
 func (c *checker) node(n *Node) error {
+	if most, ok := mostInputs[n.Op]; ok && n.Domain == "" && len(n.inputs) > most {
+		return fmt.Errorf("%s has %d inputs, and takes at most %d", n, len(n.inputs), most)
+	}
 	for _, v := range n.inputs {
 		if v != nil && !c.visible[v] {
 			return fmt.Errorf("%s reads %q, which is not computed before it", n, v.Name)
