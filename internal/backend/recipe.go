@@ -136,6 +136,19 @@ func (s *Settings) check() error {
 	return nil
 }
 
+// ForRewrites returns the part of the recipe that the float passes read. A rule's choice of float or of activations
+// is not in it, so that lifting one layer leaves the others as they were.
+func (r *Recipe) ForRewrites() *Recipe {
+	d := r.Default
+	part := &Recipe{Keep: r.Keep, Steps: r.Steps, Default: Settings{Mode: d.Mode, Activations: d.Activations, Weights: d.Weights, Smoothing: d.Smoothing}}
+	for _, rule := range r.Rules {
+		if rule.Settings = (Settings{Weights: rule.Weights, Smoothing: rule.Smoothing}); rule.Settings != (Settings{}) {
+			part.Rules = append(part.Rules, rule)
+		}
+	}
+	return part
+}
+
 // YAML writes the recipe as a file that LoadRecipe reads.
 func (r *Recipe) YAML() ([]byte, error) {
 	var out bytes.Buffer

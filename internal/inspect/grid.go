@@ -163,8 +163,11 @@ func (j *judge) leaving(v *ir.Value) exit {
 	switch {
 	case isQuantizer(n):
 		return exit{grid: j.asRun(*gridOf(n), isLonePair(n))}
-	case n.Is("Relu", "Clip") && n.Output(0) != nil && isQuantizer(n.Output(0).SoleReader()):
+	case n.Is("Relu", "Clip") && n.Output(0) != nil && (isQuantizer(n.Output(0).SoleReader()) || j.movesAcross(n.Output(0).SoleReader())):
 		e := j.leaving(n.Output(0))
+		if e.grid == nil {
+			return e
+		}
 		if e.clamp = n; !e.grid.enforces(n) {
 			return exit{why: "the output's quantized range does not enforce the bounds of the " + n.Op + " that follows"}
 		}

@@ -84,6 +84,18 @@ func (e *editor) rescale(anchor *ir.Node, v *ir.Value, r *rescaling, rank int) *
 // result returns a pair's float value in the model as its tool wrote it, or nil. It reads integers through a
 // DequantizeLinear of its own, which leaves the runtime free to fuse what it fused before.
 func (e *editor) result(p *pair, lowered *side) *ir.Value {
+	// A lookup in a table of integers has no quantizer after it.
+	if dq := p.cand.Producer(); e.values[p.cand.Name] == nil && isDequantize(dq) && len(lowered.floats(dq.Input(1))) == 1 {
+		var inputs []*ir.Value
+		for _, v := range dq.Inputs() {
+			if v != nil && e.values[v.Name] != nil {
+				inputs = append(inputs, e.values[v.Name])
+			}
+		}
+		if len(inputs) == len(dq.Inputs()) {
+			return e.op(nil, "DequantizeLinear", inputs...)
+		}
+	}
 	q := p.own
 	if q == nil && e.values[p.cand.Name] == nil {
 		q = lowered.soleQuantizer(p.cand)

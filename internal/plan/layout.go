@@ -32,7 +32,13 @@ func LayoutOf(n *ir.Node, shape []int) Layout {
 	case n.Is("MatMul"):
 		l.Axis, l.Inputs, l.Outputs = 1, shape[0], shape[1]
 	case n.Is("Gemm"):
-		l.Axis, l.InputAxis = 1-n.Int("transB", 0), 1-n.Int("transA", 0)
+		l.Axis, l.InputAxis = 1, 1
+		if n.Int("transB", 0) != 0 {
+			l.Axis = 0
+		}
+		if n.Int("transA", 0) != 0 {
+			l.InputAxis = 0
+		}
 		l.Inputs, l.Outputs = shape[1-l.Axis], shape[l.Axis]
 	case n.Is("Gather") && n.Int("axis", 0) == 0:
 		l.Axis, l.Outputs, l.Inputs = 0, shape[0], shape[1]

@@ -23,6 +23,7 @@ func (p *preparer) trace(targets []observe.Target) (*observe.Stats, error) {
 // balance evens out channel ranges, by their extremes on a few samples or else by the weights alone.
 func (p *preparer) balance() error {
 	equalize, smooth := backend.On(p.Recipe.Steps.Equalize), backend.On(p.Recipe.Steps.Smooth)
+	p.findGrains()
 	if p.Data == nil && equalize {
 		return rewrite.Equalize(p.Context, nil)
 	}
@@ -41,6 +42,26 @@ func (p *preparer) balance() error {
 		err = rewrite.Smooth(p.Context, extremes, rewrite.SmoothOptions{Override: p.smoothing})
 	}
 	return err
+}
+
+// findGrains makes a first plan, to learn the types that the layers will get. What is wrong with it, Plan will say.
+func (p *preparer) findGrains() {
+	infer.Types(p.Model)
+	first, err := Place(p.Model, p.Backend, p.Recipe.ForRewrites())
+	if err != nil {
+		return
+	}
+	nodes := p.Model.NodesByName()
+	p.Grains = map[*ir.Node]rewrite.Grain{}
+	for _, l := range first.Layers {
+		switch {
+		case l.Weight == nil:
+		case !l.Weight.PerChannel && l.Weight.Scheme.Type.Bits() <= 8:
+			p.Grains[nodes[l.Root]] = rewrite.ByTensor
+		case l.Activation.Scheme.Type.Bits() > 8:
+			p.Grains[nodes[l.Root]] = rewrite.Wide
+		}
+	}
 }
 
 func (p *preparer) measure(probes []rewrite.Probe) (rewrite.Extremes, error) {

@@ -7,6 +7,23 @@ import (
 	"qtool/internal/ir"
 )
 
+// Grain says how a layer will be quantized, as far as that decides which rescaling helps it.
+type Grain int
+
+// The grains.
+const (
+	// ByChannel has 8-bit activations, whose channels are worth evening out at some cost to the weights.
+	ByChannel Grain = iota
+	// Wide has activations with bits to spare.
+	Wide
+	// ByTensor has one scale for all its weights, so that enlarging one channel coarsens all the others.
+	ByTensor
+)
+
+func (c *Context) anyHas(layers []*layer, g Grain) bool {
+	return slices.ContainsFunc(layers, func(l *layer) bool { return c.Grains[l.node] == g })
+}
+
 // Probe asks for the least and greatest value of each channel of a tensor.
 type Probe struct {
 	Value *ir.Value

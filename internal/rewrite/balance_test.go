@@ -203,3 +203,63 @@ func TestSmoothOverride(t *testing.T) {
 		}
 	}
 }
+
+// grained runs a pass with every weighted layer of one grain.
+func grained(g rewrite.Grain, run pass) pass {
+	return func(c *rewrite.Context) error {
+		c.Grains = map[*ir.Node]rewrite.Grain{}
+		for n := range c.Model.Nodes() {
+			c.Grains[n] = g
+		}
+		return run(c)
+	}
+}
+
+// scaledChain has two MatMuls, the first with its output channels multiplied by gains and moved by shifts.
+func scaledChain(gains, shifts []float32) *ir.Model {
+	return build(17, tokens, func(b *builder, x *value) *value {
+		w := b.Random(0.3, 8, 8)
+		for i := range w.Floats() {
+			w.Floats()[i] *= gains[i%8]
+		}
+		return b.Op("MatMul", b.Op("Relu", b.Op("Add", b.Op("MatMul", x, w), tensor.Vector(shifts...))), b.Weight(8, 8))
+	})
+}
+
+// columnPeaks returns the largest weight of each output channel of the first MatMul.
+func columnPeaks(m *ir.Model) []float32 {
+	peaks := make([]float32, 8)
+	for i, w := range m.NodesByName()["MatMul"].Input(1).Const.Floats() {
+		peaks[i%8] = max(peaks[i%8], w, -w)
+	}
+	return peaks
+}
+
+func TestBalancingSuitsTheGrain(t *testing.T) {
+	model := func() *ir.Model { return scaledChain([]float32{1, 25, 1, 1, 1, 1, 1, 1}, make([]float32, 8)) }
+	before := columnPeaks(model())
+	for _, g := range []rewrite.Grain{rewrite.Wide, rewrite.ByTensor} {
+		if got := columnPeaks(apply(t, model(), grained(g, smooth(t, rewrite.SmoothOptions{Strength: 0.5})))); !slices.Equal(got, before) {
+			t.Errorf("grain %d: smoothing changed the weights from %v to %v", g, before, got)
+		}
+	}
+	if got := columnPeaks(apply(t, model(), grained(rewrite.Wide, equalize(t)))); !slices.Equal(got, before) {
+		t.Errorf("with wide activations, equalising changed the weights from %v to %v", before, got)
+	}
+	got := columnPeaks(apply(t, model(), grained(rewrite.ByTensor, equalize(t))))
+	if ratio := func(p []float32) float32 { return slices.Max(p) / slices.Min(p) }; ratio(got) > ratio(before)/3 {
+		t.Errorf("with one scale, the peaks went from %v to only %v", before, got)
+	}
+}
+
+func TestAChannelThatSeldomFiresIsNotEnlarged(t *testing.T) {
+	m := scaledChain([]float32{1, 25, 1, 1, 1, 1, 1, 25}, make([]float32, 8))
+	sums := m.NodesByName()["Add"]
+	_, hi := measure(t, m, []rewrite.Probe{{sums.Output(0), -1}})(sums.Output(0).Name)
+	sums.Input(1).Const.Floats()[7] = 0.01 - hi[7]
+	before := columnPeaks(m)
+	after := columnPeaks(apply(t, m, equalize(t)))
+	if seldom, quiet := after[7]/before[7], after[0]/before[0]; seldom > 4 || quiet < 2*seldom {
+		t.Errorf("the channel that seldom fires grew %v times, and a quiet one %v times", seldom, quiet)
+	}
+}

@@ -35,7 +35,7 @@ func (c *Context) siteAt(v *ir.Value) *site {
 	s := &site{value: v}
 	for _, use := range readers(v) {
 		l := c.rescalable(use.Node)
-		if l != nil && use.Index == 0 && l.inAxis == -1 && use.Node.Graph() == v.Graph() &&
+		if l != nil && c.Grains[l.node] == ByChannel && use.Index == 0 && l.inAxis == -1 && use.Node.Graph() == v.Graph() &&
 			(s.readers == nil || l.inputs() == s.channels()) {
 			s.readers = append(s.readers, l)
 		} else {
@@ -60,7 +60,7 @@ func (s *site) channels() int { return s.readers[0].inputs() }
 
 func (c *Context) sourceOf(v *ir.Value, channels int) *layer {
 	for _, recognise := range []func(*ir.Node) *layer{c.gainOf, c.rescalable} {
-		if l := producerOf(v, recognise); l != nil && l.outAxis == -1 && l.outputs() == channels {
+		if l := producerOf(v, recognise); l != nil && c.Grains[l.node] != ByTensor && l.outAxis == -1 && l.outputs() == channels {
 			return l
 		}
 	}

@@ -39,24 +39,12 @@ type rewriting struct {
 	stats   *observe.Stats
 }
 
-// rewritingKey spells out the parts of a recipe that the float passes read.
-func rewritingKey(r *backend.Recipe) (string, error) {
-	part := backend.Recipe{Keep: r.Keep, Steps: r.Steps, Default: backend.Settings{Mode: r.Default.Mode, Smoothing: r.Default.Smoothing}}
-	for _, rule := range r.Rules {
-		if rule.Smoothing != nil {
-			rule.Settings = backend.Settings{Smoothing: rule.Smoothing}
-			part.Rules = append(part.Rules, rule)
-		}
-	}
-	key, err := part.YAML()
-	return string(key), err
-}
-
 func (b *builder) rewritten(ctx context.Context, opts prepare.Options) (*rewriting, error) {
-	key, err := rewritingKey(opts.Recipe)
+	part, err := opts.Recipe.ForRewrites().YAML()
 	if err != nil {
 		return nil, err
 	}
+	key := string(part)
 	r := &rewriting{key: key, rounded: prepare.Memo{}}
 	if i := slices.IndexFunc(b.recent, func(r *rewriting) bool { return r.key == key }); i >= 0 {
 		r = b.recent[i]

@@ -52,10 +52,11 @@ def assert_agreement(qtool, model, folder):
 )
 def test_forecast_for_our_output(qtool, tmp_path, name, kind):
     output = tmp_path / "ours.onnx"
-    qtool("quantize", zoo.MODELS[name].path, "--data", samples(name), "-o", output, *OURS[kind])
-    if kind == "dynamic" and name == "ultraface":
-        assert qtool.json("inspect", output)["kind"] == "float", "it has no MatMul to quantize"
+    command = ("quantize", zoo.MODELS[name].path, "--data", samples(name), "-o", output, *OURS[kind])
+    if kind == "dynamic" and name == "ultraface":  # it has no MatMul
+        assert "nothing can be quantized" in qtool(*command, status=1).stderr
         return
+    qtool(*command)
     integers = assert_agreement(qtool, output, tmp_path)
     if kind in ("qdq", "qoperator", "fakequant", "dynamic"):
         assert integers > 0

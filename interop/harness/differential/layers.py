@@ -106,7 +106,9 @@ def pool(g: Case) -> None:
         attrs["ceil_mode"] = g.maybe(1, since=18 if g.op == "LpPool" else 10)
     if g.op == "AveragePool":
         # From opset 19 ONNX Runtime counts the padding of the wrong axis.
-        attrs["count_include_pad"] = g.flag() if g.opset < 19 or len(space) == 1 else 0
+        # Before that, it also counts what a rounded-up window has beyond the padding.
+        agreed = not attrs.get("ceil_mode") if g.opset < 19 else len(space) == 1
+        attrs["count_include_pad"] = g.flag() if agreed else 0
     g.emit(g.floats(g.between(1, 2), g.size(), *space), outputs=1 + (g.op == "MaxPool" and g.flag(8)), **attrs)
 
 
@@ -199,7 +201,7 @@ def recurrent(g: Case) -> None:
     )
 
 
-@recipe("Attention", since=23)
+@recipe("Attention", since=23, half=False)  # in float16, ONNX Runtime 1.24 gives NaN on some runs
 def attention(g: Case) -> None:
     batch, shared, queries, keys, size = *g.several(2, 1, 2), g.size(), g.size(), g.size()
     heads, past, flat = shared * g.between(1, 3), g.pick(0, 3), g.flag()
