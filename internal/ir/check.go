@@ -51,12 +51,24 @@ func checkValue(g *Graph, v *Value, names map[string]bool) error {
 	return nil
 }
 
-// mostInputs covers the operators in which fusion or quantization would take a stray input for a bias.
+// mostInputs covers the weighted operators, whose operands fusion and quantization take apart.
 var mostInputs = map[string]int{"MatMul": 2, "Gemm": 3, "Conv": 3, "ConvTranspose": 3}
 
-func (c *checker) node(n *Node) error {
-	if most, ok := mostInputs[n.Op]; ok && n.Domain == "" && len(n.inputs) > most {
+func checkOperands(n *Node) error {
+	most, weighted := mostInputs[n.Op]
+	switch weight, bias := n.Input(1), n.Input(2); {
+	case !weighted || n.Domain != "":
+	case len(n.inputs) > most:
 		return fmt.Errorf("%s has %d inputs, and takes at most %d", n, len(n.inputs), most)
+	case weight.IsConst() && bias.IsConst() && weight.Const.Type != bias.Const.Type:
+		return fmt.Errorf("%s has a weight of %s and a bias of %s", n, weight.Const.Type, bias.Const.Type)
+	}
+	return nil
+}
+
+func (c *checker) node(n *Node) error {
+	if err := checkOperands(n); err != nil {
+		return err
 	}
 	for _, v := range n.inputs {
 		if v != nil && !c.visible[v] {

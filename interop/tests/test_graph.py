@@ -1,13 +1,13 @@
 """What prepare writes, as the onnx package and ONNX Runtime see it: nothing lost, and the same float result."""
 
 import os
-import subprocess
 
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from bench import measure
 from harness import graphs, ort
 from harness.arrays import worst_sqnr
 
@@ -155,10 +155,7 @@ def test_a_model_over_two_gigabytes(qtool, tmp_path, rng):
                 np.roll(block, 131 * i + j, axis=1).tofile(side)
     source, path = graphs.save(model, tmp_path / "float.onnx"), tmp_path / "out.onnx"
 
-    with subprocess.Popen([qtool.path, "prepare", source, "-o", path]) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    assert usage.ru_maxrss < 1 << 20, "more than 1 GiB was resident"
+    assert measure.process(qtool.path, "prepare", source, "-o", path).mebibytes < 1024
     assert (tmp_path / "out.onnx.data").stat().st_size > 1 << 31
     feeds = graphs.uniform_feeds(rng, 1, t0=(1, width))
     assert worst_sqnr(ort.run(source, feeds, optimize=False), ort.run(path, feeds, optimize=False)) >= 80
