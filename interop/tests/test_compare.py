@@ -236,7 +236,7 @@ BAD_RULES = {
 )
 def test_advice_raises_the_sqnr_as_it_said(qtool, tmp_path, fault):
     model, path, recipe = zoo.MODELS["resnet18"], tmp_path / "int8.onnx", tmp_path / "recipe.yaml"
-    feeds = model.data.feeds("eval", 12)
+    feeds = model.data.feeds("eval", 32)
     want = ort.run(model.path, feeds)
 
     def quantize(rules):
@@ -246,7 +246,7 @@ def test_advice_raises_the_sqnr_as_it_said(qtool, tmp_path, fault):
         return arrays.worst_sqnr(want, ort.run(path, feeds))
 
     before = quantize(BAD_RULES[fault])
-    advice = qtool.json("compare", model.path, path, "--data", model.data.folder("eval", 12))["advice"]
+    advice = qtool.json("compare", model.path, path, "--data", model.data.folder("eval", 32))["advice"]
     assert advice["sqnr_db"] == pytest.approx(before, abs=1)
     after = quantize(BAD_RULES[fault] + advice["rules"])
     print(f"{before:.1f} -> {after:.1f} dB", advice)
