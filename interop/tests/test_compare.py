@@ -227,7 +227,7 @@ def test_saved_tensors_are_the_ones_measured(qtool, quantized, tmp_path):
 BAD_RULES = {
     "one range": ["{name: /layer2/layer2.0/conv1/Conv, percentile: 95}"],
     "all ranges": ["{op: Conv, percentile: 97}"],
-    "weights": ["{op: Conv, weights: {granularity: tensor}, rounding: nearest}"],
+    "weights": ["{op: Conv, weights: {granularity: tensor}, rounding: nearest, bias_correction: false}"],
 }
 
 
