@@ -13,7 +13,7 @@ VENV := $(QTOOL_CACHE)/venv
 PYTHON := cd interop && $(VENV)/bin/python
 
 .PHONY: build test test-race test-tiers test-arm64 lint lint-go lint-python demo generate \
-	venv lock interop interop-full bench bench-accuracy bench-llm dist dist-check
+	venv lock interop interop-full bench bench-accuracy bench-techniques bench-llm dist dist-check
 
 build:
 	$(GOBUILD) -o bin/ ./cmd/qtool
@@ -87,6 +87,9 @@ bench-llm: venv
 
 bench-accuracy: venv
 	@$(PYTHON) -m bench.accuracy $(ARGS)
+
+bench-techniques: venv
+	@$(PYTHON) -m bench.techniques $(ARGS)
 
 dist:
 	rm -rf dist

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -77,6 +78,10 @@ func (o *quantizeOptions) run(cmd *cobra.Command, path string) error {
 func check(cmd *cobra.Command, float, quantized *ir.Model, opts prepare.Options) error {
 	samples := opts.Data.Spread(checkedSamples)
 	r, err := numsuite.Compare(cmd.Context(), float, quantized, samples, numsuite.Options{Jobs: opts.Jobs, Stream: opts.Recipe.Default.Mode == plan.WeightOnly})
+	if errors.Is(err, numsuite.ErrIncomparable) {
+		warnf(cmd, "the result is NOT CHECKED, since %v", err)
+		return nil
+	}
 	if err != nil {
 		return fmt.Errorf("the model was written, but checking it failed: %w", err)
 	}

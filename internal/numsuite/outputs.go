@@ -12,6 +12,9 @@ import (
 	"qtool/internal/tensor"
 )
 
+// ErrIncomparable means that both models ran, and no output had one shape in both, as when a model decides its length.
+var ErrIncomparable = errors.New("no output can be compared")
+
 // An output under PoorSQNR is unlikely to be of use, and one over GoodSQNR is as close as 8 bits usually get.
 const (
 	PoorSQNR = 15.0
@@ -175,7 +178,7 @@ func (p *ports) results(totals []outputTally, data *dataset.Set) (outputs []Outp
 		}
 	}
 	if outputs == nil {
-		return nil, nil, fmt.Errorf("no output can be compared: %s", notes[0])
+		return nil, nil, fmt.Errorf("%w: %s", ErrIncomparable, notes[0])
 	}
 	return outputs, notes, nil
 }

@@ -5,7 +5,6 @@ The peers' models and scores are cached, so only the first run is slow.
 
 import argparse
 import contextlib
-import itertools
 import shlex
 import statistics
 import sys
@@ -14,8 +13,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.measure import Row, print_setting, print_table, ratio, seconds
-from harness import ort
+from bench.latency import latencies
+from bench.measure import Row, print_setting, print_table, ratio
 from harness.binary import Qtool
 from harness.contest import TRANSFORMERS, Contest, Peer, Result
 
@@ -54,18 +53,6 @@ def _peers(name: str, methods: Sequence[str]) -> Iterator[Peer]:
             yield Peer(method, weighted_only=True)
 
 
-def _latencies(contest: Contest, models: Sequence[Path]) -> list[float]:
-    """Time the models in turn on the same samples, one thread each, so that a slow spell hits all alike."""
-    sessions = [ort.session(model, exact=contest.exact, threads=1) for model in models]
-    times: list[list[float]] = [[] for _ in models]
-    for feed in itertools.cycle(contest.feeds):
-        for session, taken in zip(sessions, times, strict=True):
-            taken.append(min(seconds(lambda: session.run(None, feed)) for _ in range(2)))  # noqa: B023
-        if len(times[0]) >= 2 and sum(times[0]) > 0.7:
-            break
-    return [statistics.fmean(taken) for taken in times]
-
-
 def _entries(qtool: Qtool, contest: Contest, options: argparse.Namespace, scratch: Path) -> list[Entry]:
     """Return the float model, qtool's defaults, its other settings, and then the peers."""
     float_score = contest.model.score(contest.reference, contest.reference)
@@ -84,8 +71,8 @@ def _entries(qtool: Qtool, contest: Contest, options: argparse.Namespace, scratc
                 failures.append(f"{peer} fails on {contest.name}: {error}")
     for failure in failures:
         print(f"\n{failure}")
-    latencies = _latencies(contest, [result.model for result in results.values()])
-    return [Entry(*item, latency) for item, latency in zip(results.items(), latencies, strict=True)]
+    times = latencies(contest, [result.model for result in results.values()])
+    return [Entry(*item, latency) for item, latency in zip(results.items(), times, strict=True)]
 
 
 def _print_model(contest: Contest, entries: Sequence[Entry]) -> None:

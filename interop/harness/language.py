@@ -5,7 +5,7 @@ import math
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -116,7 +116,7 @@ def peer_quantize(method: str, model: Path, output: Path, calib: Path | None = N
     if tables:  # it raises the opset number without converting the nodes
         loaded = onnx.version_converter.convert_version(loaded, 21)
     quantizer = peer.MatMulNBitsQuantizer(loaded, block_size=32, is_symmetric=False, algo_config=config)
-    with _each_feed_run_once():
+    with _each_feed_run_once(), redirect_stdout(sys.stderr):  # it prints its progress
         quantizer.process()
     onnx.save(quantizer.model.model, output)
     return output

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from harness import graphs, ort, targets, zoo
-from harness.arrays import sqnr, worst_sqnr
+from harness.arrays import save_feeds, sqnr, worst_sqnr
 from harness.graphs import parse, uniform_feeds, weights
 from harness.quantized import Quantized
 
@@ -268,3 +268,14 @@ def test_careful_rounding_survives_the_fakequant_format(trial, rng, recipe, roun
 
     careful = result(rounding, "qdq")
     assert worst_sqnr(careful, result(rounding, "fakequant")) > 60 > worst_sqnr(careful, result("nearest", "qdq"))
+
+
+def test_a_model_that_decides_its_own_length_is_written_with_a_warning(qtool, rng, tmp_path):
+    text = """g (float[64, 64] x) => (float[n] y) {
+        a = MatMul(x, w) total = ReduceL1<keepdims = 0>(a) end = Mul(total, gain) y = Range(zero, end, one)
+    }"""
+    model = parse(text, w=weights(rng, 64, 64), gain=400.0, zero=0.0, one=1.0)
+    source = graphs.save(model, tmp_path / "m.onnx")
+    data = save_feeds(tmp_path / "data", uniform_feeds(rng, 4, x=(64, 64)))
+    assert "NOT CHECKED" in qtool("quantize", source, "--data", data, "-o", tmp_path / "q.onnx").stderr
+    assert ort.optimized_ops(tmp_path / "q.onnx").keys().isdisjoint({"MatMul", "Gemm"})

@@ -1,0 +1,29 @@
+"""How long models take in ONNX Runtime."""
+
+import statistics
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from bench.measure import seconds
+from harness import ort
+from harness.contest import Contest
+
+ROUNDS = 6
+ROUND_SECONDS = 0.5
+
+
+def latencies(contest: Contest, models: Sequence[Path]) -> list[float]:
+    """Time the models in turn on the same samples, one thread each, so that a slow spell hits all alike.
+
+    Each sample counts with its quickest run. There are as many as the first model runs in ROUND_SECONDS.
+    """
+    sessions = [ort.session(model, exact=contest.exact, threads=1) for model in models]
+    count, spent = 0, 0.0
+    while count < len(contest.feeds) and (count < 2 or spent < ROUND_SECONDS):
+        spent, count = spent + seconds(partial(sessions[0].run, None, contest.feeds[count])), count + 1
+    rounds = [
+        [[seconds(partial(session.run, None, feed)) for feed in contest.feeds[:count]] for session in sessions]
+        for _ in range(ROUNDS)
+    ]
+    return [statistics.fmean(map(min, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)]
