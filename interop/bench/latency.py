@@ -9,7 +9,7 @@ from bench.measure import seconds
 from harness import ort
 from harness.contest import Contest
 
-ROUNDS = 6
+ROUNDS = 15
 ROUND_SECONDS = 0.5
 
 
