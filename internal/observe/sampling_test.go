@@ -17,10 +17,13 @@ func inSamples(x []float32, n int) (samples []*tensor.Tensor) {
 func TestSamplingCostsNoAccuracy(t *testing.T) {
 	for name, shape := range shapes {
 		t.Run(name, func(t *testing.T) {
-			x := values(8*25_000, 3, shape)
+			x := values(8*2*shortestRun*minDraws, 3, shape)
 			sampled := observed(nil, inSamples(x, 8)...).Tensor("x")
 			countWhole(t)
 			whole := statsOf(x)
+			if slices.Equal(slices.Collect(sampled.Bins()), slices.Collect(whole.Bins())) {
+				t.Fatal("the histograms are the same, so nothing was sampled")
+			}
 			if sampled.extent != whole.extent {
 				t.Errorf("extremes are %v, want %v", sampled.extent, whole.extent)
 			}

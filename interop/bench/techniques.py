@@ -26,13 +26,14 @@ CHANGES = (
 NOTABLE_SPEED = 0.08
 
 
-def _cells(qtool: Qtool, contest: Contest, scratch: Path) -> Iterator[str]:
+def _cells(qtool: Qtool, contest: Contest, backend: str, scratch: Path) -> Iterator[str]:
     """Yield the default's output SQNR, and then what each change does to it and to the speed."""
 
     def quantized(recipe: str, name: str) -> Path:
         path, output = scratch / "recipe.yaml", scratch / name
         path.write_text(recipe)
-        qtool("quantize", contest.model.path, "--data", contest.calib, "--recipe", path, "-o", output)
+        settings = ["--backend", backend, "--recipe", str(path)]
+        qtool("quantize", contest.model.path, "--data", contest.calib, *settings, "-o", output)
         return output
 
     default = quantized("extends: int8", "default.onnx")
@@ -52,12 +53,13 @@ def _cells(qtool: Qtool, contest: Contest, scratch: Path) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.techniques", description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
-    models, qtool = parser.parse_args().models, Qtool.build()
+    parser.add_argument("--backend", default="onnxruntime", help="the target to quantize for")
+    args, qtool = parser.parse_args(), Qtool.build()
     print_setting(qtool)
     with tempfile.TemporaryDirectory() as scratch:
-        columns = [list(_cells(qtool, Contest(name), Path(scratch))) for name in models]
+        columns = [list(_cells(qtool, Contest(name), args.backend, Path(scratch))) for name in args.models]
     labels = ["The default, dB", *(f"`{change}`" for change in CHANGES)]
-    print_table("Change in output SQNR, and in speed", ["Recipe", *models], zip(labels, *columns, strict=True))
+    print_table("Change in output SQNR, and in speed", ["Recipe", *args.models], zip(labels, *columns, strict=True))
 
 
 if __name__ == "__main__":
