@@ -68,8 +68,10 @@ func (z *inflater) ReadAt(dst []byte, offset int64) (n int, err error) {
 		}
 		z.offset = 0
 	}
-	if _, err = io.CopyN(io.Discard, z.stream, offset-z.offset); err != nil {
-		return 0, err
+	if offset > z.offset {
+		if _, err = io.CopyN(io.Discard, z.stream, offset-z.offset); err != nil {
+			return 0, err
+		}
 	}
 	n, err = io.ReadFull(z.stream, dst)
 	z.offset = offset + int64(n)
