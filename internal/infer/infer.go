@@ -17,6 +17,7 @@ func Types(m *ir.Model) { Run(m) }
 // Run is Types, and returns all that was learnt.
 func Run(m *ir.Model) *Facts {
 	f := New(m)
+	f.values = make(map[*ir.Value]fact, m.Graph.Len())
 	f.graph(m.Graph)
 	return f
 }

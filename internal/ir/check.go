@@ -4,18 +4,23 @@ import "fmt"
 
 // Check verifies that every value is defined once and before it is read, and that uses and producers agree.
 func (m *Model) Check() error {
-	return (&checker{visible: map[*Value]bool{}}).graph(m.Graph)
+	return (&checker{visible: make(map[*Value]bool, m.Graph.usualValues())}).graph(m.Graph)
 }
+
+// usualValues is the number of values that g defines when each node has one output.
+func (g *Graph) usualValues() int { return len(g.inputs) + len(g.initializers) + g.length }
 
 type checker struct{ visible map[*Value]bool }
 
 func (c *checker) graph(g *Graph) error {
-	names := map[string]bool{}
+	names := make(map[string]bool, g.usualValues())
 	for v := range g.Values() {
 		if err := checkValue(g, v, names); err != nil {
 			return err
 		}
-		c.visible[v] = v.producer == nil
+		if v.producer == nil {
+			c.visible[v] = true
+		}
 	}
 	for n := range g.Nodes() {
 		if err := c.node(n); err != nil {
@@ -26,9 +31,6 @@ func (c *checker) graph(g *Graph) error {
 		if !c.visible[v] {
 			return fmt.Errorf("nothing computes the output %q", v.Name)
 		}
-	}
-	for v := range g.Values() {
-		delete(c.visible, v)
 	}
 	return nil
 }
@@ -78,6 +80,9 @@ func (c *checker) node(n *Node) error {
 	for _, sub := range n.Subgraphs() {
 		if err := c.graph(sub); err != nil {
 			return err
+		}
+		for v := range sub.Values() {
+			delete(c.visible, v)
 		}
 	}
 	for _, v := range n.outputs {

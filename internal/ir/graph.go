@@ -14,7 +14,11 @@ type Graph struct {
 
 	inputs, outputs, initializers []*Value
 	first, last                   *Node
+	length                        int
 }
+
+// Len returns the number of nodes, without those of subgraphs.
+func (g *Graph) Len() int { return g.length }
 
 // Inputs returns the declared inputs. Older models list their initializers here too: see Feeds.
 func (g *Graph) Inputs() []*Value { return g.inputs }
@@ -79,6 +83,7 @@ func (g *Graph) link(n, prev, next *Node) *Node {
 	n.graph, n.prev, n.next = g, prev, next
 	g.join(prev, n)
 	g.join(n, next)
+	g.length++
 	for _, v := range n.outputs {
 		if v != nil {
 			v.graph = g
@@ -103,6 +108,9 @@ func (g *Graph) join(prev, next *Node) {
 // Unlink takes n out of the list but leaves it wired to its values, ready to be inserted elsewhere.
 func (g *Graph) Unlink(n *Node) {
 	g.join(n.prev, n.next)
+	if n.graph == g {
+		g.length--
+	}
 	n.graph = nil
 }
 
@@ -124,7 +132,7 @@ func (g *Graph) Remove(n *Node) {
 // Nodes visits the nodes that g has when the loop starts, in order, leaving out those removed meanwhile.
 func (g *Graph) Nodes() iter.Seq[*Node] {
 	return func(yield func(*Node) bool) {
-		var nodes []*Node
+		nodes := make([]*Node, 0, g.length)
 		for n := g.first; n != nil; n = n.next {
 			nodes = append(nodes, n)
 		}
@@ -157,7 +165,7 @@ func (g *Graph) walk(yield func(*Node) bool) bool {
 
 // Values visits each value that g itself defines: feeds, initializers, then node outputs.
 func (g *Graph) Values() iter.Seq[*Value] {
-	values := append(g.Feeds(), g.initializers...)
+	values := append(slices.Grow(g.Feeds(), len(g.initializers)+g.length), g.initializers...)
 	for n := g.first; n != nil; n = n.next {
 		for _, v := range n.outputs {
 			if v != nil {

@@ -112,6 +112,17 @@ func TestPruneKeepsWhatSubgraphsRead(t *testing.T) {
 	wantNodes(t, m, "Relu If Add Mul")
 }
 
+func TestLenFollowsEdits(t *testing.T) {
+	g := branching().Graph
+	g.Append(ir.NewNode("dead", "Neg", g.Outputs(), []*ir.Value{{Name: "unused"}}))
+	if err := g.Sort(); err != nil || g.Len() != 3 {
+		t.Errorf("%d nodes after sorting: %v", g.Len(), err)
+	}
+	if g.Prune(); g.Len() != 2 {
+		t.Errorf("%d nodes after pruning", g.Len())
+	}
+}
+
 func TestSortSeesCaptures(t *testing.T) {
 	m := branching()
 	relu := m.NodesByName()["Relu"]

@@ -40,7 +40,7 @@ func (g *Graph) Sort() error {
 			}
 		}
 	}
-	g.first, g.last = nil, nil
+	g.first, g.last, g.length = nil, nil, 0
 	for _, n := range order {
 		g.Append(n)
 	}
