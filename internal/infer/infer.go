@@ -17,7 +17,6 @@ func Types(m *ir.Model) { Run(m) }
 // Run is Types, and returns all that was learnt.
 func Run(m *ir.Model) *Facts {
 	f := New(m)
-	f.values = make(map[*ir.Value]fact, m.Graph.Len())
 	f.graph(m.Graph)
 	return f
 }
@@ -31,7 +30,7 @@ type Facts struct {
 
 // New returns facts to be built up with Node.
 func New(m *ir.Model) *Facts {
-	return &Facts{opset: m.Opsets.Version(""), values: map[*ir.Value]fact{}}
+	return &Facts{opset: m.Opsets.Version(""), values: make(map[*ir.Value]fact, m.Graph.Len())}
 }
 
 func (f *Facts) graph(g *ir.Graph) {

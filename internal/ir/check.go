@@ -7,9 +7,6 @@ func (m *Model) Check() error {
 	return (&checker{visible: make(map[*Value]bool, m.Graph.usualValues())}).graph(m.Graph)
 }
 
-// usualValues is the number of values that g defines when each node has one output.
-func (g *Graph) usualValues() int { return len(g.inputs) + len(g.initializers) + g.length }
-
 type checker struct{ visible map[*Value]bool }
 
 func (c *checker) graph(g *Graph) error {

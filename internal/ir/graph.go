@@ -108,9 +108,7 @@ func (g *Graph) join(prev, next *Node) {
 // Unlink takes n out of the list but leaves it wired to its values, ready to be inserted elsewhere.
 func (g *Graph) Unlink(n *Node) {
 	g.join(n.prev, n.next)
-	if n.graph == g {
-		g.length--
-	}
+	g.length--
 	n.graph = nil
 }
 
@@ -163,9 +161,12 @@ func (g *Graph) walk(yield func(*Node) bool) bool {
 	return true
 }
 
+// usualValues is the number of values that g defines when each node has one output.
+func (g *Graph) usualValues() int { return len(g.inputs) + len(g.initializers) + g.length }
+
 // Values visits each value that g itself defines: feeds, initializers, then node outputs.
 func (g *Graph) Values() iter.Seq[*Value] {
-	values := append(slices.Grow(g.Feeds(), len(g.initializers)+g.length), g.initializers...)
+	values := append(slices.Grow(g.Feeds(), g.usualValues()), g.initializers...)
 	for n := g.first; n != nil; n = n.next {
 		for _, v := range n.outputs {
 			if v != nil {
