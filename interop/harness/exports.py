@@ -151,6 +151,9 @@ def _whisper_decoder(path: Path) -> None:
 EXPORTS: dict[str, Callable[[Path], None]] = {
     "resnet18": partial(_classifier, _pretrained("resnet18.a1_in1k"), dynamo=False),
     "resnet50": partial(_classifier, _pretrained("resnet50.a1_in1k"), dynamo=True),
+    "mobilenetv3_small": partial(_classifier, _pretrained("mobilenetv3_small_100.lamb_in1k"), dynamo=False),
+    "efficientnet_b0": partial(_classifier, _pretrained("efficientnet_b0.ra_in1k"), dynamo=False),
+    "convnext_tiny": partial(_classifier, _pretrained("convnext_tiny.fb_in1k"), dynamo=False),
     "vit": partial(_classifier, _vit, dynamo=True),
     "detr": _detr,
     "mobilenetv2_random": partial(_classifier, _untrained("mobilenetv2_100"), dynamo=False),

@@ -119,6 +119,9 @@ FULL_LENGTH_TEXT = Samples(
 MODELS = {
     "resnet18": Model(_exported("resnet18"), _IMAGENET, scores.AGREEMENT),
     "resnet50": Model(_exported("resnet50"), _IMAGENET, scores.AGREEMENT),
+    "mobilenetv3_small": Model(_exported("mobilenetv3_small"), _IMAGENET, scores.AGREEMENT),
+    "efficientnet_b0": Model(_exported("efficientnet_b0"), _IMAGENET, scores.AGREEMENT),
+    "convnext_tiny": Model(_exported("convnext_tiny"), _IMAGENET, scores.AGREEMENT),
     "vit": Model(_exported("vit"), _VIT_PHOTOS, scores.AGREEMENT),
     "detr": Model(_exported("detr"), _IMAGENET),
     "mobilenetv2_random": Model(_exported("mobilenetv2_random"), _IMAGENET),
