@@ -12,7 +12,7 @@ GOLANGCI := $(QTOOL_CACHE)/bin/golangci-lint
 VENV := $(QTOOL_CACHE)/venv
 PYTHON := cd interop && $(VENV)/bin/python
 
-.PHONY: build test test-race test-tiers test-arm64 lint lint-go lint-python demo generate \
+.PHONY: build test golden test-race test-tiers test-arm64 lint lint-go lint-python demo generate \
 	venv lock interop interop-full bench bench-accuracy bench-techniques bench-llm dist dist-check
 
 build:
@@ -20,6 +20,9 @@ build:
 
 test:
 	go test ./...
+
+golden:
+	go test ./internal/cli -run TestGolden -update
 
 test-race:
 	go test -race ./...
