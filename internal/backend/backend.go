@@ -1,4 +1,4 @@
-// Package backend describes what a target can run (Backend) and what the user wants of it (Recipe).
+// Package backend describes what a target can run, and matches its patterns against a graph.
 package backend
 
 import (
@@ -18,17 +18,17 @@ const Default = "onnxruntime"
 
 // Backend is what one target can run. Go code never asks which target it is.
 type Backend struct {
-	Place       config.Place  `yaml:"-"`
-	Format      int           `yaml:"format" doc:"Version of this file's format."`
-	Extends     string        `yaml:"extends" doc:"A shipped backend, or a file relative to this one, to start from."`
-	Name        string        `yaml:"name"`
-	Description string        `yaml:"description"`
-	Formats     []plan.Format `yaml:"formats" enum:"qdq,qoperator,fakequant" doc:"Output formats that the target loads. The first is the default."`
-	Rewrites    []string      `yaml:"rewrites" enum:"expand-hardswish,bound-activations" doc:"Rewrites into forms that this target runs better."`
-	ShieldFloat bool          `yaml:"shield_float" doc:"The target quantizes a float layer that it finds between a DequantizeLinear and a QuantizeLinear, unless a copy stands in the way."`
-	Types       []Types       `yaml:"types" doc:"Named combinations of types."`
-	Patterns    []Pattern     `yaml:"patterns" doc:"Groups of nodes that the target runs as one quantized unit."`
-	Runtime     Runtime       `yaml:"runtime" doc:"How the target treats a model that is already quantized, for qtool inspect."`
+	Place       config.Place `yaml:"-"`
+	Format      int          `yaml:"format" doc:"Version of this file's format."`
+	Extends     string       `yaml:"extends" doc:"A shipped backend, or a file relative to this one, to start from."`
+	Name        string       `yaml:"name"`
+	Description string       `yaml:"description"`
+	Formats     []plan.Form  `yaml:"formats" enum:"qdq,qoperator,fakequant" doc:"Output formats that the target loads. The first is the default."`
+	Rewrites    []string     `yaml:"rewrites" enum:"expand-hardswish,bound-activations" doc:"Rewrites into forms that this target runs better."`
+	ShieldFloat bool         `yaml:"shield_float" doc:"The target quantizes a float layer that it finds between a DequantizeLinear and a QuantizeLinear, unless a copy stands in the way."`
+	Types       []Types      `yaml:"types" doc:"Named combinations of types."`
+	Patterns    []Pattern    `yaml:"patterns" doc:"Groups of nodes that the target runs as one quantized unit."`
+	Runtime     Runtime      `yaml:"runtime" doc:"How the target treats a model that is already quantized, for qtool inspect."`
 }
 
 // Load reads a shipped backend or a file.
@@ -39,7 +39,7 @@ func Load(nameOrFile string) (*Backend, error) {
 	}
 	b.Name = cmp.Or(b.Name, "custom")
 	if len(b.Formats) == 0 {
-		b.Formats = []plan.Format{plan.QDQ, plan.FakeQuant}
+		b.Formats = []plan.Form{plan.QDQ, plan.FakeQuant}
 	}
 	b.Patterns = slices.DeleteFunc(b.Patterns, func(p Pattern) bool { return p.Disabled })
 	if len(b.Patterns) == 0 {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"qtool/internal/config"
+	"qtool/internal/recipe"
 )
 
 //go:generate go test -run TestSchemasAreCurrent -rewrite-schemas
@@ -23,7 +24,7 @@ type documented struct {
 
 var kinds = []documented{
 	{Backends, Backend{}, func(path string) error { _, err := Load(path); return err }},
-	{Recipes, Recipe{}, func(path string) error { _, err := LoadRecipe(path); return err }},
+	{recipe.Recipes, recipe.Recipe{}, func(path string) error { _, err := recipe.Load(path); return err }},
 }
 
 func must[T any](value T, err error) T {

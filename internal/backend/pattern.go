@@ -138,7 +138,7 @@ func (p *Pattern) checkFixed() error {
 		fixed = fixed || output == plan.Fixed
 	}
 	for _, t := range p.Combinations {
-		params, s := p.Fixed[t.Activation.Type], quant.NewScheme(t.Activation.Type, false)
+		params, s := p.Fixed[t.Activation.Type], quant.NewFormat(t.Activation.Type, false)
 		if fixed && t.Mode == plan.Static && (!(params.Scale > 0) || params.Zero < s.Min || params.Zero > s.Max) {
 			return p.Place.Errorf("pattern %q: fixed needs a positive scale and a zero point for %s", p.Name, s.Type)
 		}

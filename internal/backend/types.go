@@ -12,16 +12,6 @@ import (
 	"qtool/internal/tensor"
 )
 
-// Granularity says how many scales a weight has.
-type Granularity string
-
-// The granularities.
-const (
-	PerTensor  Granularity = "tensor"
-	PerChannel Granularity = "channel"
-	PerBlock   Granularity = "block"
-)
-
 // Types is one combination of types that a target runs.
 type Types struct {
 	Place      config.Place `yaml:"-"`
@@ -45,11 +35,11 @@ type Integers struct {
 // Weights constrains how a weight is quantized.
 type Weights struct {
 	Integers      `yaml:",inline"`
-	Granularity   []Granularity `yaml:"granularity" enum:"tensor,channel,block" doc:"Allowed granularities. The first is the default."`
-	BlockSizes    []int         `yaml:"block_sizes" doc:"Allowed block sizes. The first is the default."`
-	PairSum       int32         `yaml:"pair_sum" doc:"Largest sum of two neighbouring weights of one sign that the target adds without saturating."`
-	Packed        bool          `yaml:"packed" doc:"Write blocks as MatMulNBits and GatherBlockQuantized rather than behind DequantizeLinear."`
-	AccuracyLevel int           `yaml:"accuracy_level" enum:"0,1,2,3,4" doc:"MatMulNBits's attribute: 4 lets it quantize its input to 8 bits, block by block."`
+	Granularity   []quant.Granularity `yaml:"granularity" enum:"tensor,channel,block" doc:"Allowed granularities. The first is the default."`
+	BlockSizes    []int               `yaml:"block_sizes" doc:"Allowed block sizes. The first is the default."`
+	PairSum       int32               `yaml:"pair_sum" doc:"Largest sum of two neighbouring weights of one sign that the target adds without saturating."`
+	Packed        bool                `yaml:"packed" doc:"Write blocks as MatMulNBits and GatherBlockQuantized rather than behind DequantizeLinear."`
+	AccuracyLevel int                 `yaml:"accuracy_level" enum:"0,1,2,3,4" doc:"MatMulNBits's attribute: 4 lets it quantize its input to 8 bits, block by block."`
 }
 
 func (t *Types) complete() error {
@@ -58,7 +48,7 @@ func (t *Types) complete() error {
 		t.Bias = cmp.Or(t.Bias, tensor.Int32)
 	}
 	if len(t.Weight.Granularity) == 0 {
-		t.Weight.Granularity = []Granularity{PerChannel, PerTensor}
+		t.Weight.Granularity = []quant.Granularity{quant.PerChannel, quant.PerTensor}
 	}
 	if t.Name == "" {
 		return t.Place.Errorf("these types need a name")
@@ -87,7 +77,7 @@ func (t *Types) complete() error {
 func (t *Types) checkBlocks() error {
 	w := &t.Weight
 	switch {
-	case !slices.Contains(w.Granularity, PerBlock):
+	case !slices.Contains(w.Granularity, quant.PerBlock):
 	case t.Mode != plan.WeightOnly || w.Type.Bits() > 8:
 		return errors.New("blocks need the mode weight-only and a type of 4 or 8 bits")
 	case len(w.BlockSizes) == 0 || slices.ContainsFunc(w.BlockSizes, func(n int) bool { return n < 8 || n > 4096 || n%8 != 0 }):
@@ -105,16 +95,16 @@ func (n *Integers) complete(symmetric bool) error {
 	if n.Type == tensor.Undefined {
 		return fmt.Errorf("the key %q is missing", "type")
 	}
-	whole, s := quant.NewScheme(n.Type, false), n.Scheme(false)
+	whole, s := quant.NewFormat(n.Type, false), n.Format(false)
 	if s.Min < whole.Min || s.Max > whole.Max || s.Max-s.Min < 2 {
 		return fmt.Errorf("%d to %d is not a usable range of %s", s.Min, s.Max, n.Type)
 	}
 	return nil
 }
 
-// Scheme returns the scheme that these constraints give.
-func (n *Integers) Scheme(symmetric bool) quant.Scheme {
-	s := quant.NewScheme(n.Type, symmetric)
+// Format returns the scheme that these constraints give.
+func (n *Integers) Format(symmetric bool) quant.Format {
+	s := quant.NewFormat(n.Type, symmetric)
 	s.MinScale = n.MinScale
 	if n.Min != nil {
 		s.Min = *n.Min

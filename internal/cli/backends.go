@@ -86,7 +86,7 @@ func showBackend(w io.Writer, name string) error {
 }
 
 func describeIntegers(n backend.Integers) string {
-	s := n.Scheme(n.Symmetric[0])
+	s := n.Format(n.Symmetric[0])
 	return fmt.Sprintf("%s %d..%d%s", s.Type, s.Min, s.Max, map[bool]string{true: " symmetric"}[s.Symmetric])
 }
 

@@ -8,12 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"qtool/internal/backend"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/numsuite"
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
+	"qtool/internal/recipe"
 	"qtool/internal/text"
 )
 
@@ -79,7 +79,7 @@ func (o *compareOptions) options(cmd *cobra.Command, goal numsuite.Goal) (numsui
 		return opts, usageErrorf("without --data, only the weights view can be measured")
 	}
 	for _, glob := range o.layers {
-		opts.Layers = append(opts.Layers, numsuite.Selector{Text: glob, Pattern: backend.Glob(glob)})
+		opts.Layers = append(opts.Layers, numsuite.Selector{Text: glob, Pattern: recipe.Glob(glob)})
 	}
 	opts.Ignore = o.ignore
 	for _, set := range o.related {

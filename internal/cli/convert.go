@@ -27,8 +27,8 @@ func (f *convertFlags) add(cmd *cobra.Command) {
 }
 
 func (f *convertFlags) options() (convert.Options, error) {
-	opts := convert.Options{Format: plan.Format(f.format), Observer: f.observer}
-	if !slices.Contains([]plan.Format{"", plan.QDQ, plan.QOperator, plan.FakeQuant}, opts.Format) {
+	opts := convert.Options{Format: plan.Form(f.format), Observer: f.observer}
+	if !slices.Contains([]plan.Form{"", plan.QDQ, plan.QOperator, plan.FakeQuant}, opts.Format) {
 		return opts, usageErrorf("--format %q is not qdq, qoperator or fakequant", f.format)
 	}
 	if err := (observe.Method{Name: f.observer}).Check(); f.observer != "" && err != nil {

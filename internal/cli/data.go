@@ -11,11 +11,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"qtool/internal/atomicfile"
-	"qtool/internal/backend"
 	"qtool/internal/calibrate"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/observe"
+	"qtool/internal/recipe"
 )
 
 // dataFlags are the flags of every command that takes --data.
@@ -117,14 +117,14 @@ func (d *dataFlags) options(cmd *cobra.Command) (dataset.Options, error) {
 	}
 	images := d.images
 	if ext := filepath.Ext(images.Preset); ext == ".yaml" || ext == ".yml" {
-		recipe, err := backend.LoadRecipe(images.Preset)
-		if err == nil && recipe.Preprocess == nil {
+		wanted, err := recipe.Load(images.Preset)
+		if err == nil && wanted.Preprocess == nil {
 			err = fmt.Errorf("%s has no preprocess key", images.Preset)
 		}
 		if err != nil {
 			return opts, err
 		}
-		images.Preset, d.recipePreprocess = "", recipe.Preprocess
+		images.Preset, d.recipePreprocess = "", wanted.Preprocess
 	}
 	if err := errors.Join(d.check(cmd), images.Check()); err != nil {
 		return opts, usageErrorf("%w", err)

@@ -17,6 +17,7 @@ import (
 	"qtool/internal/ir/irtest"
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
+	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
 
@@ -77,7 +78,7 @@ func saveWithSamples(t *testing.T, dir string, m *ir.Model) {
 func describeAll(dir string) string {
 	var cases [][]string
 	for _, b := range backend.Backends.Shipped() {
-		for _, r := range backend.Recipes.Shipped() {
+		for _, r := range recipe.Recipes.Shipped() {
 			cases = append(cases, []string{b, r, ""})
 		}
 	}

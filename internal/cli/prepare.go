@@ -14,6 +14,7 @@ import (
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
 	"qtool/internal/prepare"
+	"qtool/internal/recipe"
 	"qtool/internal/text"
 )
 
@@ -29,7 +30,7 @@ type planFlags struct {
 func (f *planFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.backend, "backend", backend.Default, "the target, by `NAME` or as a YAML file; see qtool backends")
-	flags.StringVar(&f.recipe, "recipe", backend.DefaultRecipe, fmt.Sprintf("a YAML file, or a `NAME` among %v", backend.Recipes.Shipped()))
+	flags.StringVar(&f.recipe, "recipe", recipe.Default, fmt.Sprintf("a YAML file, or a `NAME` among %v", recipe.Recipes.Shipped()))
 	flags.StringArrayVar(&f.exclude, "exclude", nil, "keep in float the nodes whose names match `GLOB` (repeatable)")
 	flags.Float64Var(&f.bitsPerWeight, "bits-per-weight", 0, "with 4-bit weights and data, lift the most sensitive layers to 8 bits up to a mean of `BITS`")
 }
@@ -39,7 +40,7 @@ func (f *planFlags) load() (opts prepare.Options, err error) {
 	if opts.Backend, err = backend.Load(f.backend); err != nil {
 		return opts, err
 	}
-	if opts.Recipe, err = backend.LoadRecipe(f.recipe); err != nil {
+	if opts.Recipe, err = recipe.Load(f.recipe); err != nil {
 		return opts, err
 	}
 	if !(f.bitsPerWeight >= 0) {
@@ -50,7 +51,7 @@ func (f *planFlags) load() (opts prepare.Options, err error) {
 		if glob == "" {
 			return opts, usageErrorf("--exclude needs a name or a pattern")
 		}
-		opts.Recipe.Rules = append(opts.Recipe.Rules, backend.Rule{Pattern: glob, Settings: backend.Settings{Float: new(true)}})
+		opts.Recipe.Rules = append(opts.Recipe.Rules, recipe.Rule{Pattern: glob, Settings: recipe.Settings{Float: new(true)}})
 	}
 	return opts, nil
 }

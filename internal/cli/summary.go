@@ -35,16 +35,16 @@ func printLayers(w io.Writer, heading string, layers []plan.Layer) {
 func describeTypes(l plan.Layer) string {
 	var parts []string
 	if l.Mode != plan.WeightOnly {
-		parts = append(parts, fmt.Sprintf("%s %s activations", l.Mode, l.Activation.Scheme.Type))
+		parts = append(parts, fmt.Sprintf("%s %s activations", l.Mode, l.Activation.Format.Type))
 	}
 	switch w := l.Weight; {
 	case w == nil:
 	case w.Block > 0:
-		parts = append(parts, fmt.Sprintf("%s weights in blocks of %d", w.Scheme.Type, w.Block))
+		parts = append(parts, fmt.Sprintf("%s weights in blocks of %d", w.Format.Type, w.Block))
 	case w.PerChannel:
-		parts = append(parts, fmt.Sprintf("%s weights per channel", w.Scheme.Type))
+		parts = append(parts, fmt.Sprintf("%s weights per channel", w.Format.Type))
 	default:
-		parts = append(parts, fmt.Sprintf("%s weights per tensor", w.Scheme.Type))
+		parts = append(parts, fmt.Sprintf("%s weights per tensor", w.Format.Type))
 	}
 	return strings.Join(parts, ", ")
 }

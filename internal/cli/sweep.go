@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"qtool/internal/backend"
 	"qtool/internal/onnxio"
+	"qtool/internal/recipe"
 	"qtool/internal/report"
 	"qtool/internal/tune"
 )
@@ -78,7 +78,7 @@ func (o *sweepOptions) run(cmd *cobra.Command, path string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, opts.Data.Close()) }()
-	r, recipe, err := tune.Sweep(cmd.Context(), file.Model, opts)
+	r, wanted, err := tune.Sweep(cmd.Context(), file.Model, opts)
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
@@ -87,7 +87,7 @@ func (o *sweepOptions) run(cmd *cobra.Command, path string) (err error) {
 			warnf(cmd, "%s: %s", swept.Name, warning)
 		}
 	}
-	err = errors.Join(writeRecipe(cmd, o.output, recipe, "each layer's best choice, from qtool sweep"),
+	err = errors.Join(writeRecipe(cmd, o.output, wanted, "each layer's best choice, from qtool sweep"),
 		writeResult(cmd, o.json, func(w io.Writer) error { return report.JSON(w, r) }))
 	if o.json == "-" || o.output == "-" {
 		return err
@@ -95,7 +95,7 @@ func (o *sweepOptions) run(cmd *cobra.Command, path string) (err error) {
 	return errors.Join(err, report.Sweep(cmd.OutOrStdout(), r))
 }
 
-func (o *sweepOptions) variants(base *backend.Recipe) ([]tune.Variant, error) {
+func (o *sweepOptions) variants(base *recipe.Recipe) ([]tune.Variant, error) {
 	short := func(path string) string { return strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)) }
 	variants := []tune.Variant{{Name: short(o.plan.recipe), Recipe: base}}
 	if o.tries == nil {
@@ -113,8 +113,8 @@ func (o *sweepOptions) variants(base *backend.Recipe) ([]tune.Variant, error) {
 	return variants, nil
 }
 
-func writeRecipe(cmd *cobra.Command, path string, recipe *backend.Recipe, description string) error {
-	described := *recipe
+func writeRecipe(cmd *cobra.Command, path string, wanted *recipe.Recipe, description string) error {
+	described := *wanted
 	described.Description = description
 	return writeResult(cmd, path, func(w io.Writer) error {
 		yaml, err := described.YAML()

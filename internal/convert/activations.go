@@ -48,7 +48,7 @@ func (c *converter) absorbClamp(l *layer) {
 	}
 	before := clamp.Input(0)
 	lo, hi, known := clampBounds(clamp)
-	if s := out.Scheme; !known || s.Quantize(lo, out.params) != s.Min || s.Quantize(hi, out.params) != s.Max {
+	if s := out.Format; !known || s.Quantize(lo, out.params) != s.Min || s.Quantize(hi, out.params) != s.Max {
 		if l.Output.Required() {
 			inner := c.sites.claim(before, out.Activation)
 			inner.params, inner.produced = out.params, true
@@ -68,7 +68,7 @@ func (c *converter) outputSite(l *layer) *site {
 	}
 	v := l.last.Output(0)
 	if reader := v.SoleReader(); l.Output == plan.Optional && reader != nil {
-		return c.sites.byKey[siteKey{v, l.Activation.Scheme.Type}]
+		return c.sites.byKey[siteKey{v, l.Activation.Format.Type}]
 	}
 	return nil
 }
@@ -116,7 +116,7 @@ func (c *converter) dequantized(s *site, g *ir.Graph) *ir.Value {
 	if s.integers == nil {
 		home := s.value.Graph()
 		scale := c.constant(home, s.name+"_scale", tensor.Scalar(s.params.Scale))
-		zero := c.constant(home, s.name+"_zero_point", s.Scheme.Tensor([]int32{s.params.Zero}))
+		zero := c.constant(home, s.name+"_zero_point", s.Format.Tensor([]int32{s.params.Zero}))
 		s.integers = insertEarly(home, c.newNode("QuantizeLinear", s.name, "quantized", s.value, scale, zero))
 	}
 	q := s.integers.Producer()

@@ -96,7 +96,7 @@ func (c *converter) blocksOf(l *layer, view rounding.Weight) (*rounding.Blocks, 
 // prerounded returns the integers that prepare chose for a layer.
 func (c *converter) prerounded(l *layer, view rounding.Weight) (*rounding.Blocks, error) {
 	names := l.Weight.Rounded
-	b := &rounding.Blocks{Codes: c.initializers[names.Codes], Scales: c.initializers[names.Scales], Zeros: c.initializers[names.Zeros], Type: l.Weight.Scheme.Type}
+	b := &rounding.Blocks{Codes: c.initializers[names.Codes], Scales: c.initializers[names.Scales], Zeros: c.initializers[names.Zeros], Type: l.Weight.Format.Type}
 	if !b.Fits(view, l.Weight.Block) {
 		return nil, fmt.Errorf("has lost its rounded form %q; prepare the model again", names.Codes)
 	}
@@ -121,7 +121,7 @@ func (w *blockWeight) writePacked(readers []*layer) {
 		codes = codes.Reshaped(w.outputs, codes.Len()/w.outputs)
 	}
 	stored := []*ir.Value{w.store("quantized", codes), w.store("scale", tensor.Cast(w.Scales, w.float))}
-	if !w.Scheme.Symmetric {
+	if !w.Format.Symmetric {
 		stored = append(stored, w.store("zero_point", w.PackedZeros()))
 	}
 	attrs := []ir.Attr{ir.Int("bits", w.Type.Bits()), ir.Int("block_size", w.Block)}
@@ -156,7 +156,7 @@ func (w *blockWeight) writePackedProduct(l *layer, stored []*ir.Value, attrs []i
 // needsEvenRows reports whether a row's zero points end in half a byte. Releases of ONNX Runtime differ on
 // whether a lookup's next row starts there, so such a table is padded by one block.
 func (w *blockWeight) needsEvenRows() bool {
-	return !w.Scheme.Symmetric && w.Count()*w.Type.Bits()%8 != 0
+	return !w.Format.Symmetric && w.Count()*w.Type.Bits()%8 != 0
 }
 
 // writePackedLookup reshapes constants in the graph. The runtime folds that as it loads, and the file holds them once.
@@ -185,7 +185,7 @@ func (w *blockWeight) writeDequantized(readers []*layer) {
 	axis := axisOf(readers[0])
 	integers, scales, zeros := w.Unpack(w.inputs, axis)
 	stored := []*ir.Value{w.store("quantized", integers), w.store("scale", tensor.Cast(scales, w.float))}
-	if !w.Scheme.Symmetric || !w.Type.IsSigned() {
+	if !w.Format.Symmetric || !w.Type.IsSigned() {
 		stored = append(stored, w.store("zero_point", zeros))
 	}
 	for _, l := range readers {

@@ -13,7 +13,7 @@ func (c *converter) writeBoundary() error {
 	inputs, outputs := slices.Clone(g.Inputs()), slices.Clone(g.Outputs())
 	for _, end := range c.plan.Boundary {
 		s := c.sites.all[slices.IndexFunc(c.sites.all, func(s *site) bool {
-			return s.name == end.Name && s.Scheme.Type == end.Activation.Scheme.Type
+			return s.name == end.Name && s.Format.Type == end.Activation.Format.Type
 		})]
 		named := func(v *ir.Value) bool { return v.Name == end.Name }
 		list, i := inputs, slices.IndexFunc(inputs, named)
@@ -31,9 +31,9 @@ func (c *converter) writeBoundary() error {
 			g.Remove(integers.Producer())
 		}
 		float.Name, integers.Name = c.names.Fresh(end.Name+"_float"), end.Name
-		integers.Type, integers.Extra = ir.Type{Elem: s.Scheme.Type, Shape: float.Type.Shape}, float.Extra
+		integers.Type, integers.Extra = ir.Type{Elem: s.Format.Type, Shape: float.Type.Shape}, float.Extra
 		list[i] = integers
-		c.summary.Boundary = append(c.summary.Boundary, plan.Port{Name: end.Name, Input: isInput, Type: s.Scheme.Type, Params: s.params})
+		c.summary.Boundary = append(c.summary.Boundary, plan.Port{Name: end.Name, Input: isInput, Type: s.Format.Type, Params: s.params})
 	}
 	g.SetInputs(inputs...)
 	g.SetOutputs(outputs...)

@@ -25,7 +25,7 @@ const DefaultObserver = "mse"
 // Options are the choices that can wait until after calibration.
 type Options struct {
 	// Format defaults to the backend's first.
-	Format plan.Format
+	Format plan.Form
 	// Observer replaces the recipe's default, but not its rules.
 	Observer string
 	// Jobs is the number of cores to use; 0 means all.
@@ -37,7 +37,7 @@ type Options struct {
 
 // Summary says what Apply did.
 type Summary struct {
-	Format plan.Format
+	Format plan.Form
 	// Layers is the plan's list, less what the statistics sent back to float.
 	Layers   []plan.Layer
 	Boundary []plan.Port

@@ -5,6 +5,7 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/plan"
+	"qtool/internal/qdq"
 )
 
 // lowerToOperators merges each layer's root with the DQ nodes before it and the Q after it into one integer operator.
@@ -29,7 +30,7 @@ func (c *converter) lowerToOperators() error {
 func integerOperands(values ...*ir.Value) []*ir.Value {
 	var operands []*ir.Value
 	for _, v := range values {
-		dq := plan.Dequantizer(v)
+		dq := qdq.Dequantizer(v)
 		if dq == nil || dq.Input(2) == nil {
 			return nil
 		}
@@ -47,7 +48,7 @@ func (c *converter) lowerToOperator(l *layer) {
 	var bias, output []*ir.Value
 	if n.Is("Conv", "Gemm") {
 		data, bias = data[:2], []*ir.Value{nil}
-		if dq := plan.Dequantizer(n.Input(2)); dq != nil {
+		if dq := qdq.Dequantizer(n.Input(2)); dq != nil {
 			bias[0] = dq.Input(0)
 		} else if n.Input(2) != nil {
 			return

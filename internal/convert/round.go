@@ -8,6 +8,7 @@ import (
 	"qtool/internal/kernels"
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
+	"qtool/internal/qdq"
 	"qtool/internal/quant"
 	"qtool/internal/rounding"
 	"qtool/internal/tensor"
@@ -33,11 +34,11 @@ func (c *converter) roundWeights() error {
 	weighted := slices.DeleteFunc(slices.Clone(c.layers), func(l *layer) bool { return l.Weight == nil || l.inBlocks() })
 	return inParallel(c, weighted, func(l *layer) (err error) {
 		v := c.read(l.Weight.Operand)
-		if plan.Stored(v) == nil {
+		if qdq.Stored(v) == nil {
 			return fmt.Errorf("the weight %q of %s is not a constant; prepare the model again", v.Name, l)
 		}
-		l.rounded = &roundedWeight{layout: plan.LayoutOf(l.root, plan.Stored(v).Shape)}
-		if dq := plan.Dequantizer(v); dq != nil {
+		l.rounded = &roundedWeight{layout: plan.LayoutOf(l.root, qdq.Stored(v).Shape)}
+		if dq := qdq.Dequantizer(v); dq != nil {
 			for _, scale := range dq.Input(1).Const.Floats() {
 				l.rounded.params = append(l.rounded.params, quant.Params{Scale: scale})
 			}
@@ -49,7 +50,7 @@ func (c *converter) roundWeights() error {
 }
 
 func (c *converter) roundWeight(l *layer, v *ir.Value) error {
-	w, scheme, values := l.rounded, l.Weight.Scheme, v.Const.Floats()
+	w, scheme, values := l.rounded, l.Weight.Format, v.Const.Floats()
 	matrix := quant.NewMatrix(v.Const.Shape, w.layout.Axis, w.layout.Taps)
 	if w.params = l.Weight.Fit(w.layout, matrix, values); w.params == nil {
 		return fmt.Errorf("the weight %q of %s holds NaN or infinity", v.Name, l)

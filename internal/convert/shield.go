@@ -3,6 +3,7 @@ package convert
 import (
 	"qtool/internal/ir"
 	"qtool/internal/plan"
+	"qtool/internal/qdq"
 )
 
 // shieldFloatLayers keeps a target from quantizing, when it loads the model, a layer that was left in float.
@@ -29,7 +30,7 @@ func followsDequantizer(v *ir.Value) bool {
 	for isTransparent(v.Producer()) {
 		v = v.Producer().Input(0)
 	}
-	return plan.Dequantizer(v) != nil
+	return qdq.Dequantizer(v) != nil
 }
 
 func precedesQuantizer(v *ir.Value) bool {

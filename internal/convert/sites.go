@@ -8,6 +8,7 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/observe"
 	"qtool/internal/plan"
+	"qtool/internal/qdq"
 	"qtool/internal/quant"
 	"qtool/internal/tensor"
 )
@@ -55,7 +56,7 @@ type siteSet struct {
 
 // claim returns the site of v in a's type. The first claim sets its scheme and method, until a stronger rule's does.
 func (set *siteSet) claim(v *ir.Value, a plan.Activation) *site {
-	key := siteKey{v, a.Scheme.Type}
+	key := siteKey{v, a.Format.Type}
 	s := set.byKey[key]
 	if s == nil {
 		s = &site{Activation: a, value: v, name: v.Name, dequantized: map[*ir.Graph]*ir.Value{}}
@@ -74,7 +75,7 @@ func (s *site) adopt(n *ir.Node) {
 	}
 	s.fixed, s.given, s.params = true, true, quant.Params{Scale: n.Input(1).Const.Floats()[0]}
 	if zero := n.Input(2); zero != nil {
-		s.Scheme, s.params.Zero = quant.NewScheme(zero.Const.Type, false), int32(zero.Const.Int64s()[0])
+		s.Format, s.params.Zero = quant.NewFormat(zero.Const.Type, false), int32(zero.Const.Int64s()[0])
 	}
 }
 
@@ -93,7 +94,7 @@ func (c *converter) collectSites() error {
 			var s *site
 			if v := c.read(o); !v.IsConst() {
 				s = c.sites.claim(v, l.Activation)
-				s.adopt(plan.Dequantizer(v))
+				s.adopt(qdq.Dequantizer(v))
 			}
 			l.inputs = append(l.inputs, s)
 		}
@@ -152,17 +153,17 @@ func (c *converter) chooseRanges() error {
 		members[s.group()] = append(members[s.group()], s)
 	}
 	return inParallel(c, leaders, func(leader *site) error {
-		scheme, params := leader.Scheme, leader.params
+		scheme, params := leader.Format, leader.params
 		if !leader.fixed {
 			strongest := slices.MaxFunc(members[leader], func(a, b *site) int { return a.Precedence - b.Precedence })
 			extent, err := c.cover(members[leader], strongest.Activation)
 			if err != nil {
 				return err
 			}
-			scheme, params = strongest.Scheme, strongest.Scheme.Fit(extent.Lo, extent.Hi)
+			scheme, params = strongest.Format, strongest.Format.Fit(extent.Lo, extent.Hi)
 		}
 		for _, s := range members[leader] {
-			s.Scheme, s.params = scheme, params
+			s.Format, s.params = scheme, params
 		}
 		return nil
 	})
@@ -184,7 +185,7 @@ func (c *converter) cover(group []*site, a plan.Activation) (extent quant.Extent
 		if seen == nil {
 			return extent, fmt.Errorf("the statistics have nothing on %s", s)
 		}
-		lo, hi := method.Range(seen, a.Scheme)
+		lo, hi := method.Range(seen, a.Format)
 		extent = extent.Union(quant.Extent{Lo: lo, Hi: hi})
 	}
 	return extent, nil

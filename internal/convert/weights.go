@@ -104,7 +104,7 @@ func (c *converter) writeConstantOperand(l *layer, o plan.Operand) {
 	values := v.Const.Floats()
 	extent := quant.ExtentOf(values)
 	params := l.Constants.Fit(extent.Lo, extent.Hi)
-	if l.Output == plan.Shared && len(l.outputs) > 0 && l.outputs[0].Scheme.Type == l.Constants.Type {
+	if l.Output == plan.Shared && len(l.outputs) > 0 && l.outputs[0].Format.Type == l.Constants.Type {
 		params = l.outputs[0].params
 	}
 	integers := make([]int32, len(values))

@@ -101,7 +101,7 @@ func (g *grid) enforces(clamp *ir.Node) bool {
 	}
 	// The slack is float32's epsilon, by which a scale of 6/255 may overshoot.
 	const slack = 0x1p-23
-	lo, hi := quant.NewScheme(g.elem, false).Range(g.params(0))
+	lo, hi := quant.NewFormat(g.elem, false).Range(g.params(0))
 	return bounds[0]-lo <= slack && hi-bounds[1] <= slack
 }
 

@@ -27,11 +27,11 @@ func PlanOf(p *plan.Plan) *Plan {
 	out := &Plan{Backend: p.Backend, Layers: make([]PlannedLayer, len(p.Layers)), Warnings: append([]string{}, p.Warnings...)}
 	for i, l := range p.Layers {
 		out.Layers[i] = PlannedLayer{Name: l.Name, Op: l.Op, Mode: l.Mode, Reason: l.Reason}
-		if t := l.Activation.Scheme.Type; t != tensor.Undefined {
+		if t := l.Activation.Format.Type; t != tensor.Undefined {
 			out.Layers[i].Activations = &t
 		}
 		if l.Weight != nil {
-			out.Layers[i].Weights = &l.Weight.Scheme.Type
+			out.Layers[i].Weights = &l.Weight.Format.Type
 		}
 	}
 	return out

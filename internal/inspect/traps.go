@@ -131,7 +131,7 @@ func (j *judge) checkWeight(n, float *ir.Node, activation tensor.DType, w *grid)
 	}
 	allowed, limit := j.Types[i].Weight, j.Types[i].Weight.PairSum
 	// A range cut to half of the type or less is another way to bound the pairs.
-	if whole, used := quant.NewScheme(w.elem, true), allowed.Scheme(true); limit == 0 && used.Max <= whole.Max/2+1 {
+	if whole, used := quant.NewFormat(w.elem, true), allowed.Format(true); limit == 0 && used.Max <= whole.Max/2+1 {
 		limit = 2 * used.Max
 	}
 	if limit == 0 {
@@ -148,7 +148,7 @@ func largestPair(w *grid, layout plan.Layout) (largest int32) {
 	if !tensor.Castable(w.constant.Type) || !stored && (w.scales == nil || w.zeros == nil) {
 		return 0
 	}
-	scheme := quant.NewScheme(w.elem, false)
+	scheme := quant.NewFormat(w.elem, false)
 	quant.NewMatrix(w.constant.Shape, layout.Axis, max(layout.Taps, 1)).EachRow(w.constant.Floats(), func(row int, values []float32) {
 		for k := 0; k+1 < len(values); k += 2 {
 			sum := int32(values[k] + values[k+1])

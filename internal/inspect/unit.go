@@ -9,6 +9,7 @@ import (
 	"qtool/internal/backend"
 	"qtool/internal/ir"
 	"qtool/internal/plan"
+	"qtool/internal/quant"
 	"qtool/internal/tensor"
 )
 
@@ -217,7 +218,7 @@ func (j *judge) typesFor(p *backend.Pattern, sides []*grid, weight *grid) (*back
 }
 
 func allowsScales(t *backend.Types, weight *grid) bool {
-	return weight == nil || weight.perTensor() || slices.Contains(t.Weight.Granularity, backend.PerChannel)
+	return weight == nil || weight.perTensor() || slices.Contains(t.Weight.Granularity, quant.PerChannel)
 }
 
 // quantizesBias reports whether the target itself quantizes the unit's float bias when it loads the model.

@@ -54,7 +54,7 @@ func TestDifferencesOfHugeAndBrokenValues(t *testing.T) {
 }
 
 func TestRoundTripIsQuantizeThenDequantize(t *testing.T) {
-	scheme, p := quant.NewScheme(tensor.Uint4, false), quant.Params{Scale: 0.125, Zero: 4}
+	scheme, p := quant.NewFormat(tensor.Uint4, false), quant.Params{Scale: 0.125, Zero: 4}
 	lo, hi := scheme.Range(p)
 	grid := kernels.Grid{Step: p.Scale, Lo: lo, Hi: hi, Floor: -1, Ceiling: 2}
 	kerneltest.EachTier(t, func(t *testing.T) {

@@ -180,7 +180,7 @@ func TestQuantizeAgreesWithQuant(t *testing.T) {
 	kerneltest.EachTier(t, func(t *testing.T) {
 		for _, elem := range []tensor.DType{tensor.Uint8, tensor.Int8, tensor.Int4, tensor.Uint16, tensor.Int16} {
 			for _, p := range []quant.Params{{Scale: 0.25, Zero: 3}, {Scale: 0.037}} {
-				s := quant.NewScheme(elem, false)
+				s := quant.NewFormat(elem, false)
 				src := append([]float32{vectorNaN, vectorInf, -vectorInf, 1e30, -1e30}, normalVector(t, 100, 30)...)
 				for k := range 300 {
 					src = append(src, (float32(k-150)+0.5)*p.Scale)
@@ -191,7 +191,7 @@ func TestQuantizeAgreesWithQuant(t *testing.T) {
 	})
 }
 
-func checkQuantized(t *testing.T, s quant.Scheme, p quant.Params, src []float32) {
+func checkQuantized(t *testing.T, s quant.Format, p quant.Params, src []float32) {
 	bytes, back, fake := kerneltest.Guarded(t, make([]byte, len(src))), kerneltest.Guarded(t, src), kerneltest.Guarded(t, src)
 	kernels.FakeQuantize(fake, src, p.Scale, p.Zero, s.Min, s.Max)
 	kernels.Quantize(bytes, src, p.Scale, p.Zero, s.Min, s.Max)

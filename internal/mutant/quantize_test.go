@@ -21,10 +21,11 @@ import (
 	"qtool/internal/ops"
 	"qtool/internal/plan"
 	"qtool/internal/prepare"
+	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
 
-var formats = []plan.Format{plan.QDQ, plan.QOperator, plan.FakeQuant}
+var formats = []plan.Form{plan.QDQ, plan.QOperator, plan.FakeQuant}
 
 func TestMain(m *testing.M) {
 	ops.MaxTensorBytes = 1 << 20
@@ -42,8 +43,8 @@ func must[T any](value T, err error) T {
 func shipped() (all []prepare.Options) {
 	for _, name := range backend.Backends.Shipped() {
 		b := must(backend.Load(name))
-		for _, recipe := range backend.Recipes.Shipped() {
-			all = append(all, prepare.Options{Backend: b, Recipe: must(backend.LoadRecipe(recipe)), Jobs: 1})
+		for _, wanted := range recipe.Recipes.Shipped() {
+			all = append(all, prepare.Options{Backend: b, Recipe: must(recipe.Load(wanted)), Jobs: 1})
 		}
 	}
 	return all
@@ -71,7 +72,7 @@ func refused(t *testing.T, err error) bool {
 }
 
 // finish calibrates and converts a prepared model, and returns nil if it is refused.
-func finish(t *testing.T, m *ir.Model, data *dataset.Set, format plan.Format) *ir.Model {
+func finish(t *testing.T, m *ir.Model, data *dataset.Set, format plan.Form) *ir.Model {
 	t.Helper()
 	m, err := reloaded(m)
 	if err != nil {
@@ -192,7 +193,7 @@ func FuzzConfigs(f *testing.F) {
 		"rules:\n- &a {op: Conv, percentile: 99, weights: {granularity: block, block_size: 16}}\n- {<<: *a, op: Gemm, float: true}\n"))
 	f.Add(byte(1), []byte("bits_per_weight: 5.5\ndefault: {mode: weight-only, rounding: gptq, smoothing: 0.5, weights: {bits: 4, block_size: 16}}"))
 	path := filepath.Join(f.TempDir(), "config.yaml")
-	defaults := prepare.Options{Backend: must(backend.Load(backend.Default)), Recipe: must(backend.LoadRecipe(backend.DefaultRecipe)), Jobs: 1}
+	defaults := prepare.Options{Backend: must(backend.Load(backend.Default)), Recipe: must(recipe.Load(recipe.Default)), Jobs: 1}
 	// What a file extends stays within the test's folder.
 	extendsPath := regexp.MustCompile(`extends\W*[/\\]`)
 	f.Fuzz(func(t *testing.T, model byte, content []byte) {
@@ -205,7 +206,7 @@ func FuzzConfigs(f *testing.F) {
 		opts := defaults
 		if b, err := backend.Load(path); err == nil {
 			opts.Backend = b
-		} else if opts.Recipe, err = backend.LoadRecipe(path); err != nil {
+		} else if opts.Recipe, err = recipe.Load(path); err != nil {
 			return
 		}
 		m := Pick(floatModels, model)()

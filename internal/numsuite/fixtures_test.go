@@ -14,6 +14,7 @@ import (
 	"qtool/internal/numsuite"
 	"qtool/internal/plan"
 	"qtool/internal/prepare"
+	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
 
@@ -67,7 +68,7 @@ func samples(b *irtest.Builder, n int, shape ...int) *dataset.Set {
 	return dataset.FromTensors(feeds)
 }
 
-func quantize(t *testing.T, m *ir.Model, data *dataset.Set, format plan.Format, recipe backend.Recipe) *ir.Model {
+func quantize(t *testing.T, m *ir.Model, data *dataset.Set, format plan.Form, recipe recipe.Recipe) *ir.Model {
 	t.Helper()
 	m = m.Clone()
 	p := must(prepare.Run(t.Context(), m, prepare.Options{Backend: must(backend.Load("onnxruntime-vnni")), Recipe: &recipe, Data: data}))
@@ -75,7 +76,7 @@ func quantize(t *testing.T, m *ir.Model, data *dataset.Set, format plan.Format, 
 	return m
 }
 
-func rules(list ...backend.Rule) backend.Recipe { return backend.Recipe{Rules: list} }
+func rules(list ...recipe.Rule) recipe.Recipe { return recipe.Recipe{Rules: list} }
 
 func compare(t *testing.T, ref, cand *ir.Model, data *dataset.Set, opts numsuite.Options) *numsuite.Report {
 	t.Helper()

@@ -16,15 +16,16 @@ import (
 	"qtool/internal/numsuite"
 	"qtool/internal/plan"
 	"qtool/internal/prepare"
+	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
 
-var unscaled = backend.Recipe{Steps: backend.Steps{Equalize: new(false), Smooth: new(false)}}
+var unscaled = recipe.Recipe{Steps: recipe.Steps{Equalize: new(false), Smooth: new(false)}}
 
 func TestRescalingAndFoldingAreUndone(t *testing.T) {
 	m, data := network()
 	rewritten := m.Clone()
-	if err := prepare.Rewrite(t.Context(), rewritten, prepare.Options{Backend: must(backend.Load(backend.Default)), Recipe: &backend.Recipe{}, Data: data}); err != nil {
+	if err := prepare.Rewrite(t.Context(), rewritten, prepare.Options{Backend: must(backend.Load(backend.Default)), Recipe: &recipe.Recipe{}, Data: data}); err != nil {
 		t.Fatal(err)
 	}
 	if !slices.ContainsFunc(slices.Collect(rewritten.Values()), func(v *ir.Value) bool { return v.Origin != nil }) {
@@ -91,21 +92,21 @@ func TestSiblingsWithoutNamesAreToldApartByWeight(t *testing.T) {
 func TestTheWorstLayerAndItsCause(t *testing.T) {
 	cnn, pictures := network()
 	mlp, rows := perceptron()
-	clipped := backend.Settings{Percentile: 60}
+	clipped := recipe.Settings{Percentile: 60}
 	for name, c := range map[string]struct {
 		model        *ir.Model
 		data         *dataset.Set
-		recipe       backend.Recipe
+		recipe       recipe.Recipe
 		damage       func(*ir.Node)
 		layer, cause string
 	}{
 		"shuffled weights":         {cnn, pictures, rules(), reverseWeights, "Conv_2", numsuite.Weights},
 		"shuffled before an input": {mlp, rows, rules(), reverseWeights, "MatMul_1", numsuite.Weights},
-		"dynamic, shuffled":        {mlp, rows, backend.Recipe{Default: backend.Settings{Mode: plan.Dynamic}}, reverseWeights, "MatMul_3", numsuite.Weights},
+		"dynamic, shuffled":        {mlp, rows, recipe.Recipe{Default: recipe.Settings{Mode: plan.Dynamic}}, reverseWeights, "MatMul_3", numsuite.Weights},
 		"a narrow output":          {cnn, pictures, rules(), scaleOutput(0.1), "Conv_1", numsuite.Clipping},
 		"a narrow shared output":   {cnn, pictures, rules(), scaleOutput(0.1), "Add", numsuite.Clipping},
 		"a wide output":            {cnn, pictures, rules(), scaleOutput(60), "Conv_2", numsuite.Rounding},
-		"a narrow input":           {mlp, rows, rules(backend.Rule{Name: "MatMul_3", Settings: clipped}), nil, "MatMul_3", numsuite.Clipping},
+		"a narrow input":           {mlp, rows, rules(recipe.Rule{Name: "MatMul_3", Settings: clipped}), nil, "MatMul_3", numsuite.Clipping},
 	} {
 		t.Run(name, func(t *testing.T) {
 			cand := quantize(t, c.model, c.data, plan.QDQ, c.recipe)
@@ -150,7 +151,7 @@ func scaleOutput(factor float32) func(*ir.Node) {
 
 func TestJobsChangeNothing(t *testing.T) {
 	m, data := network()
-	cand := quantize(t, m, data, plan.QDQ, rules(backend.Rule{Name: "Conv_2", Settings: backend.Settings{Percentile: 80}}))
+	cand := quantize(t, m, data, plan.QDQ, rules(recipe.Rule{Name: "Conv_2", Settings: recipe.Settings{Percentile: 80}}))
 	opts := allViews
 	opts.Inputs, opts.Histograms, opts.Accuracy, opts.AdviseBelow, opts.Jobs = true, true, true, 40, 1
 	want := compare(t, m, cand, data, opts)
@@ -253,7 +254,7 @@ func TestModules(t *testing.T) {
 
 func TestLoggedModelsGiveTheSameFigures(t *testing.T) {
 	m, data := network()
-	for _, format := range []plan.Format{plan.QDQ, plan.QOperator} {
+	for _, format := range []plan.Form{plan.QDQ, plan.QOperator} {
 		cand := quantize(t, m, data, format, rules())
 		want := compare(t, m, cand, data, allViews)
 		a, b, err := numsuite.WithLoggers(m, cand, numsuite.Matching{}, nil)

@@ -6,12 +6,12 @@ import (
 	"strings"
 	"testing"
 
-	"qtool/internal/backend"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/ir/irtest"
 	"qtool/internal/numsuite"
 	"qtool/internal/plan"
+	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
 
@@ -106,7 +106,7 @@ func TestAHealthyModelHasNoFlags(t *testing.T) {
 
 func TestIntegerInputsAndOutputs(t *testing.T) {
 	m, data := network()
-	cand := quantize(t, m, data, plan.QDQ, backend.Recipe{IO: backend.IO{Inputs: tensor.Uint8, Outputs: tensor.Uint8}})
+	cand := quantize(t, m, data, plan.QDQ, recipe.Recipe{IO: recipe.IO{Inputs: tensor.Uint8, Outputs: tensor.Uint8}})
 	for _, opts := range []numsuite.Options{{}, allViews} {
 		if o := compare(t, m, cand, data, opts).Outputs[0]; o.SQNR < 28 || o.SQNR > 50 {
 			t.Errorf("got %+v", o)

@@ -122,7 +122,7 @@ type quantizer struct {
 	// plain is set when one constant scale and zero point, of an integer type, serve all those nodes.
 	// The fields below it hold only then.
 	plain  bool
-	scheme quant.Scheme
+	scheme quant.Format
 	params quant.Params
 	// intended are the bounds that the model itself puts on the values.
 	intended span
@@ -143,7 +143,7 @@ func (s *side) readQuantizer(n *ir.Node) *quantizer {
 		q.outs = append(q.outs, use.Node.Output(0))
 	}
 	if q.plain = q.plain && q.outs != nil; q.plain {
-		q.scheme = quant.NewScheme(elem, false)
+		q.scheme = quant.NewFormat(elem, false)
 	}
 	if len(q.outs) == 1 {
 		q.intended, _ = s.clampOf(q.outs[0].SoleReader())

@@ -228,7 +228,7 @@ func (g *graft) input(p *pair) *ir.Value {
 // roundByChannel returns a weight as symmetric 8-bit integers with a scale for each index along axis would hold it.
 func roundByChannel(w *tensor.Tensor, axis int) *tensor.Tensor {
 	_, channels, inner := w.Around((axis + w.Rank()) % w.Rank())
-	scheme, rounded := quant.Scheme{Type: tensor.Int8, Min: -127, Max: 127, Symmetric: true}, w.Clone()
+	scheme, rounded := quant.Format{Type: tensor.Int8, Min: -127, Max: 127, Symmetric: true}, w.Clone()
 	values, largest := tensor.Data[float32](rounded), make([]float32, channels)
 	for i, v := range values {
 		largest[i/inner%channels] = max(largest[i/inner%channels], v, -v)

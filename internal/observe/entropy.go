@@ -14,7 +14,7 @@ const (
 
 // leastDivergence returns the magnitude at which clipping loses the least information: the threshold with the least
 // Kullback-Leibler divergence between the nonzero magnitudes, clipped there, and their quantized form.
-func (d *distribution) leastDivergence(s quant.Scheme) float64 {
+func (d *distribution) leastDivergence(s quant.Format) float64 {
 	levels := float64(s.Max) - float64(s.Min)
 	// A spike of small values, as after Gelu, would draw the threshold into the bulk of the others.
 	bulk := threshold(d.countBeyond, d.nonzeros()/1000)

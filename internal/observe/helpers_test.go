@@ -11,9 +11,9 @@ import (
 )
 
 var (
-	asymmetric = quant.NewScheme(tensor.Uint8, false)
-	symmetric  = quant.NewScheme(tensor.Int8, true)
-	wide       = quant.NewScheme(tensor.Uint16, false)
+	asymmetric = quant.NewFormat(tensor.Uint8, false)
+	symmetric  = quant.NewFormat(tensor.Int8, true)
+	wide       = quant.NewFormat(tensor.Uint16, false)
 )
 
 func values(n int, seed uint64, draw func(*rand.Rand) float64) []float32 {
@@ -69,7 +69,7 @@ func encoded(t testing.TB, s *Stats) []byte {
 }
 
 // trueError quantizes the values themselves.
-func trueError(x []float32, s quant.Scheme, lo, hi float32) (mean float64) {
+func trueError(x []float32, s quant.Format, lo, hi float32) (mean float64) {
 	p := s.Fit(lo, hi)
 	for _, v := range x {
 		d := float64(p.Value(s.Quantize(v, p)) - v)

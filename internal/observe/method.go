@@ -35,7 +35,7 @@ func (m Method) Check() error {
 }
 
 // Range returns the interval that a scheme should cover. It lies within the tensor's extremes.
-func (m Method) Range(t *Tensor, s quant.Scheme) (lo, hi float32) {
+func (m Method) Range(t *Tensor, s quant.Format) (lo, hi float32) {
 	least, most := t.Extremes()
 	if least == most {
 		return least, most
@@ -56,7 +56,7 @@ func (m Method) Range(t *Tensor, s quant.Scheme) (lo, hi float32) {
 }
 
 // percentile cuts (100 - p)% of the values from each end, or under a symmetric scheme from the magnitudes.
-func (d *distribution) percentile(p float64, s quant.Scheme) (lo, hi float64) {
+func (d *distribution) percentile(p float64, s quant.Format) (lo, hi float64) {
 	// Zeros count, unless there are so many that nothing else would be left.
 	for _, total := range []float64{d.total, d.nonzeros()} {
 		// The margin keeps a cut of exactly one value from being rounded down to none.

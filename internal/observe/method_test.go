@@ -16,7 +16,7 @@ import (
 func TestPercentileKeepsBothSides(t *testing.T) {
 	for _, n := range []int{9_999, 300_000} {
 		x := append(values(n, 1, func(r *rand.Rand) float64 { return 8*r.Float64() - 3 }), 1000)
-		for _, s := range []quant.Scheme{asymmetric, symmetric} {
+		for _, s := range []quant.Format{asymmetric, symmetric} {
 			lo, hi := Method{Name: "percentile", Percentile: 99.99}.Range(statsOf(x), s)
 			near(t, "low", float64(lo), -3, 0.03)
 			near(t, "high", float64(hi), 5, 0.04)
@@ -47,7 +47,7 @@ func TestPercentileOfNearlyAllZeros(t *testing.T) {
 func TestEntropyIgnoresAnOutlier(t *testing.T) {
 	for _, n := range []int{2_000, 200_000} {
 		for _, outlier := range []float32{100, -1e6} {
-			for _, s := range []quant.Scheme{asymmetric, symmetric} {
+			for _, s := range []quant.Format{asymmetric, symmetric} {
 				lo, hi := Method{Name: "entropy"}.Range(statsOf(append(normal(n, 3), outlier)), s)
 				if lo > -2.5 || lo < -8 || hi < 2.5 || hi > 8 {
 					t.Errorf("%d values and %v: [%v, %v]", n, outlier, lo, hi)
@@ -69,12 +69,12 @@ func TestEntropyKeepsTheBulk(t *testing.T) {
 
 func TestMSEIsAsGoodAsBruteForce(t *testing.T) {
 	countWhole(t)
-	fourBits := quant.NewScheme(tensor.Uint4, false)
+	fourBits := quant.NewFormat(tensor.Uint4, false)
 	for name, shape := range shapes {
 		x := values(4000, 5, shape)
 		stats := statsOf(x)
 		least, most := stats.Extremes()
-		for _, s := range []quant.Scheme{asymmetric, symmetric, fourBits, wide} {
+		for _, s := range []quant.Format{asymmetric, symmetric, fourBits, wide} {
 			if name == "offset" && s == fourBits {
 				continue // All values fall within one or two steps, whose exact place the method does not model.
 			}
@@ -134,7 +134,7 @@ func TestErrorPredictsTheRealOne(t *testing.T) {
 func TestEveryRangeLiesWithinTheExtremes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		stats := statsOf(rapid.SliceOfN(rapid.Float32(), 0, 20).Draw(t, "x"))
-		s := rapid.SampledFrom([]quant.Scheme{asymmetric, symmetric, wide}).Draw(t, "scheme")
+		s := rapid.SampledFrom([]quant.Format{asymmetric, symmetric, wide}).Draw(t, "scheme")
 		least, most := stats.Extremes()
 		for _, name := range Methods {
 			lo, hi := Method{Name: name}.Range(stats, s)

@@ -11,7 +11,7 @@ import (
 const worthClipping = 0.98
 
 // leastSquares returns the range with the least expected squared error. It moves one end at a time.
-func (d *distribution) leastSquares(s quant.Scheme) (lo, hi float64) {
+func (d *distribution) leastSquares(s quant.Format) (lo, hi float64) {
 	cost := func(least, most float64) float64 { return d.squaredError(s, s.Fit(float32(-least), float32(most))) }
 	// Both ends move together first: where each has an outlier, moving one alone gains little.
 	t := minimise(max(d.least, d.most), func(t float64) float64 { return cost(min(t, d.least), min(t, d.most)) })
@@ -49,7 +49,7 @@ func minimise(top float64, cost func(float64) float64) float64 {
 
 // squaredError estimates the total error in logarithmic time: values that round to zero or are clipped cost what
 // they lose, and all others the mean error of rounding.
-func (d *distribution) squaredError(s quant.Scheme, p quant.Params) float64 {
+func (d *distribution) squaredError(s quant.Format, p quant.Params) float64 {
 	step := float64(p.Scale)
 	lo, hi := span(s, p)
 	return d.negatives.squaredError(step, -lo) + d.positives.squaredError(step, hi)
@@ -66,13 +66,13 @@ func (s *side) squaredError(step, end float64) float64 {
 }
 
 // span is Scheme.Range without float32's overflow.
-func span(s quant.Scheme, p quant.Params) (lo, hi float64) {
+func span(s quant.Format, p quant.Params) (lo, hi float64) {
 	return (float64(s.Min) - float64(p.Zero)) * float64(p.Scale), (float64(s.Max) - float64(p.Zero)) * float64(p.Scale)
 }
 
 // Error returns the mean squares that the histogram predicts under the given parameters: of the error in the values
 // that are in range, of the error in those that are not, and of the values themselves. All are means over every value.
-func (t *Tensor) Error(s quant.Scheme, p quant.Params) (rounding, clipping, signal float64) {
+func (t *Tensor) Error(s quant.Format, p quant.Params) (rounding, clipping, signal float64) {
 	lo, hi := span(s, p)
 	total := float64(t.bins.zeros())
 	add := func(b Bin, end float64) {

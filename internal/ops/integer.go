@@ -121,7 +121,7 @@ func (o *integerOperands) produce(c *Call, f *finishing, compute func(y []float3
 		compute(tensor.Data[float32](c.Output(0, tensor.Int32, f.shape...)))
 	case o.yScale != nil:
 		out := c.Output(0, o.yZero.Type, f.shape...)
-		steps, scheme := Scratch[float32](c, out.Len()), quant.NewScheme(out.Type, false)
+		steps, scheme := Scratch[float32](c, out.Len()), quant.NewFormat(out.Type, false)
 		compute(steps)
 		kernels.Quantize(out.Bytes, steps, 1, zeroPoints(c, o.yZero)[0], scheme.Min, scheme.Max)
 	case o.weightScale.Type != tensor.Float32:

@@ -127,9 +127,9 @@ func buildQuantize(s *Spec) (Kernel, error) {
 		case t.IsInteger() && t.Size() == 1:
 			quantizeToBytes(out, src, grid)
 		case t == tensor.Int16 || t == tensor.Uint16:
-			quantizeToIntegers(tensor.Data[uint16](out), quant.NewScheme(t, false), src, grid)
+			quantizeToIntegers(tensor.Data[uint16](out), quant.NewFormat(t, false), src, grid)
 		case t == tensor.Int32:
-			quantizeToIntegers(tensor.Data[int32](out), quant.NewScheme(t, false), src, grid)
+			quantizeToIntegers(tensor.Data[int32](out), quant.NewFormat(t, false), src, grid)
 		default:
 			return unsupportedType(t)
 		}
@@ -138,7 +138,7 @@ func buildQuantize(s *Spec) (Kernel, error) {
 }
 
 func quantizeToBytes(out *tensor.Tensor, src []float32, grid quantGrid) {
-	scheme := quant.NewScheme(out.Type, false)
+	scheme := quant.NewFormat(out.Type, false)
 	for r := range grid.runs {
 		if len(r.scales) == 1 {
 			kernels.Quantize(out.Bytes[r.from:r.to], src[r.from:r.to], r.scales[0], int32(r.zeros[0]), scheme.Min, scheme.Max)
@@ -148,13 +148,13 @@ func quantizeToBytes(out *tensor.Tensor, src []float32, grid quantGrid) {
 	}
 }
 
-func quantizeToIntegers[T tensor.Number](dst []T, scheme quant.Scheme, src []float32, grid quantGrid) {
+func quantizeToIntegers[T tensor.Number](dst []T, scheme quant.Format, src []float32, grid quantGrid) {
 	for r := range grid.runs {
 		quantizeRun(dst, scheme, src, r)
 	}
 }
 
-func quantizeRun[T tensor.Number](dst []T, scheme quant.Scheme, src []float32, r quantRun) {
+func quantizeRun[T tensor.Number](dst []T, scheme quant.Format, src []float32, r quantRun) {
 	for i, x := range src[r.from:r.to] {
 		scale, zero := r.params(i)
 		dst[r.from+i] = T(scheme.Quantize(x, quant.Params{Scale: scale, Zero: int32(zero)}))
@@ -217,7 +217,7 @@ func dequantizeInto(dst []float32, x *tensor.Tensor, grid quantGrid) {
 // at most 16 bits.
 func runFakeQuantize(c *Call) error {
 	scale, zero := c.In[1].Floats()[0], valuesAs[int32](c, c.In[2])[0]
-	scheme := quant.NewScheme(c.In[2].Type, false)
+	scheme := quant.NewFormat(c.In[2].Type, false)
 	unaryVector(c, tensor.Float32, func(dst, src []float32) {
 		kernels.FakeQuantize(dst, src, scale, zero, scheme.Min, scheme.Max)
 	})
@@ -237,7 +237,7 @@ func runDynamicQuantize(c *Call) error {
 
 // quantizeDynamically quantizes src to uint8 over its own range, with the float32 arithmetic that ONNX lays down.
 func quantizeDynamically(dst []byte, src []float32) quant.Params {
-	scheme, p := quant.NewScheme(tensor.Uint8, false), quant.Params{Scale: 1}
+	scheme, p := quant.NewFormat(tensor.Uint8, false), quant.Params{Scale: 1}
 	lo, hi := min(kernels.Least(src), 0), max(kernels.Greatest(src), 0)
 	if hi > lo {
 		p.Scale = (hi - lo) / float32(scheme.Max)

@@ -79,7 +79,7 @@ type Layer struct {
 	// Inputs are the operands that take the activation's type. Some may be constants.
 	Inputs []Operand `json:"inputs,omitempty"`
 	// Constants is the scheme of those that are.
-	Constants quant.Scheme `json:"constants,omitzero"`
+	Constants quant.Format `json:"constants,omitzero"`
 	Weight    *Weight      `json:"weight,omitempty"`
 	Bias      *Bias        `json:"bias,omitempty"`
 	Output    Output       `json:"output,omitempty"`
@@ -97,7 +97,7 @@ type Operand struct {
 
 // Activation says how a computed value is quantized.
 type Activation struct {
-	Scheme     quant.Scheme `json:"scheme"`
+	Format     quant.Format `json:"scheme"`
 	Observer   string       `json:"observer,omitempty"`
 	Percentile float64      `json:"percentile,omitempty"`
 	// Precedence settles whose choice holds for a value between two layers; 0 is the recipe's default.
@@ -107,7 +107,7 @@ type Activation struct {
 // Weight says how a layer's weight is quantized.
 type Weight struct {
 	Operand
-	Scheme     quant.Scheme `json:"scheme"`
+	Format     quant.Format `json:"scheme"`
 	PerChannel bool         `json:"per_channel,omitempty"`
 	// Block is how many inputs share a scale, or 0.
 	Block int `json:"block,omitempty"`

@@ -50,23 +50,3 @@ func LayoutOf(n *ir.Node, shape []int) Layout {
 func (l Layout) Depthwise() bool {
 	return l.Groups > 1 && l.Groups == l.Inputs && l.Groups == l.Outputs
 }
-
-// Dequantizer returns the DequantizeLinear that computes v, or nil. A float model has them when it was
-// trained with quantization.
-func Dequantizer(v *ir.Value) *ir.Node {
-	if n := v.Producer(); n != nil && n.Op == "DequantizeLinear" {
-		return n
-	}
-	return nil
-}
-
-// Stored returns the constant that v holds, directly or through a DequantizeLinear, or nil.
-func Stored(v *ir.Value) *tensor.Tensor {
-	if dq := Dequantizer(v); dq != nil && dq.Input(1).IsConst() {
-		v = dq.Input(0)
-	}
-	if v == nil {
-		return nil
-	}
-	return v.Const
-}

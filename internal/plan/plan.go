@@ -16,14 +16,14 @@ const Version = 1
 
 const metadataKey = "qtool.plan"
 
-// Format is a way of writing a quantized model.
-type Format string
+// Form is a way of writing a quantized model.
+type Form string
 
-// The formats.
+// The forms.
 const (
-	QDQ       Format = "qdq"
-	QOperator Format = "qoperator"
-	FakeQuant Format = "fakequant"
+	QDQ       Form = "qdq"
+	QOperator Form = "qoperator"
+	FakeQuant Form = "fakequant"
 )
 
 // Plan says how each node of a prepared model is to be quantized, or why it is not.
@@ -31,7 +31,7 @@ type Plan struct {
 	Version int    `json:"format"`
 	Backend string `json:"backend"`
 	// Formats are those that the target loads, its default first.
-	Formats []Format `json:"formats"`
+	Formats []Form `json:"formats"`
 	// ShieldFloat is set when the target would quantize a float layer that directly follows a DequantizeLinear.
 	ShieldFloat bool `json:"shield_float,omitempty"`
 	// Layers are in graph order, and every node is in exactly one.

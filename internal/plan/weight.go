@@ -17,17 +17,17 @@ type Rounded struct {
 
 // Grid returns the values that a weight in blocks may take.
 func (w *Weight) Grid() rounding.Grid {
-	return rounding.Grid{Scheme: w.Scheme, Block: w.Block, NegativeScales: w.Packed}
+	return rounding.Grid{Format: w.Format, Block: w.Block, NegativeScales: w.Packed}
 }
 
 // StoredBits returns the room that each element of a weight in blocks takes, with its share of a scale of the
 // given type and of a zero point.
 func (w *Weight) StoredBits(scales tensor.DType) float64 {
 	shared := scales.Bits()
-	if !w.Scheme.Symmetric {
-		shared += w.Scheme.Type.Bits()
+	if !w.Format.Symmetric {
+		shared += w.Format.Type.Bits()
 	}
-	return float64(w.Scheme.Type.Bits()) + float64(shared)/float64(w.Block)
+	return float64(w.Format.Type.Bits()) + float64(shared)/float64(w.Block)
 }
 
 // View returns the weight of a layer's root as a matrix. It must have a channel axis.
@@ -51,7 +51,7 @@ func (w *Weight) Fit(layout Layout, matrix quant.Matrix, values []float32) []qua
 	}
 	matrix.EachRow(values, func(row int, weights []float32) {
 		if extents[row] = quant.ExtentOf(weights); w.PairSum > 0 {
-			extents[row] = extents[row].Union(w.Scheme.PairExtent(weights, pairSum, layout.PairsStartAnywhere()))
+			extents[row] = extents[row].Union(w.Format.PairExtent(weights, pairSum, layout.PairsStartAnywhere()))
 		}
 		whole = whole.Union(extents[row])
 	})
@@ -67,7 +67,7 @@ func (w *Weight) Fit(layout Layout, matrix quant.Matrix, values []float32) []qua
 			// Any scale suits zeros, and a small one keeps the channel's bias precise.
 			e.Hi = whole.Hi / 1024
 		}
-		params[i] = w.Scheme.Fit(e.Lo, e.Hi)
+		params[i] = w.Format.Fit(e.Lo, e.Hi)
 	}
 	return params
 }

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"slices"
 
-	"qtool/internal/backend"
 	"qtool/internal/engine"
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
 	"qtool/internal/plan"
+	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
 
@@ -172,9 +172,9 @@ func (r *rounder) spendBudget() error {
 
 // wideWeights returns, by root, how each layer's weight would be quantized if the recipe's default were 8 bits.
 func (r *rounder) wideWeights() (map[string]*plan.Weight, error) {
-	recipe := *r.Recipe
-	recipe.Default = recipe.Default.With(backend.Settings{Weights: backend.WeightChoice{IntegerChoice: backend.IntegerChoice{Bits: 8}}})
-	p, err := Place(r.Model, r.Backend, &recipe)
+	wanted := *r.Recipe
+	wanted.Default = wanted.Default.With(recipe.Settings{Weights: recipe.WeightChoice{IntegerChoice: recipe.IntegerChoice{Bits: 8}}})
+	p, err := Place(r.Model, r.Backend, &wanted)
 	if err != nil {
 		return nil, fmt.Errorf("a budget of bits per weight needs 8-bit weights: %w", err)
 	}
@@ -192,7 +192,7 @@ func (l *weightLayer) bits(w *plan.Weight) float64 {
 
 func (l *weightLayer) canWiden(wide map[string]*plan.Weight) bool {
 	w := wide[l.Root]
-	return w != nil && w.Block > 0 && w.Scheme.Type.Bits() > l.Weight.Scheme.Type.Bits() &&
+	return w != nil && w.Block > 0 && w.Format.Type.Bits() > l.Weight.Format.Type.Bits() &&
 		!slices.ContainsFunc(l.tied, func(t *weightLayer) bool { return wide[t.Root] == nil || wide[t.Root].Grid() != w.Grid() })
 }
 

@@ -8,6 +8,7 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/ir/irtest"
 	"qtool/internal/plan"
+	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
 
@@ -30,7 +31,7 @@ func plannedAdd(t *testing.T, m *ir.Model, fragile bool) plan.Layer {
 	if err != nil {
 		t.Fatal(err)
 	}
-	p, err := Run(t.Context(), m, Options{Backend: qnn, Recipe: &backend.Recipe{Format: 1, Steps: backend.Steps{Fragile: &fragile}}})
+	p, err := Run(t.Context(), m, Options{Backend: qnn, Recipe: &recipe.Recipe{Format: 1, Steps: recipe.Steps{Fragile: &fragile}}})
 	if err != nil {
 		t.Fatal(err)
 	}

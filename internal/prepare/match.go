@@ -7,6 +7,7 @@ import (
 	"qtool/internal/backend"
 	"qtool/internal/ir"
 	"qtool/internal/plan"
+	"qtool/internal/qdq"
 	"qtool/internal/tensor"
 )
 
@@ -152,10 +153,10 @@ func (x *matcher) matchInput(u *unit, tree *backend.Tree, use ir.Use) bool {
 		return x.matchNode(u, tree, v.Producer(), use.Node.Graph())
 	case backend.Weight:
 		u.weight = &use
-		return plan.Stored(v) != nil
+		return qdq.Stored(v) != nil
 	case backend.Bias:
 		u.bias = &use
-		return plan.Stored(v) != nil
+		return qdq.Stored(v) != nil
 	case backend.Inner:
 		u.inner = append(u.inner, v)
 	case backend.Wildcard, backend.Activation:
@@ -190,7 +191,7 @@ func (x *matcher) bindOperands(u *unit) string {
 				u.inputs = append([]ir.Use{use}, u.inputs...)
 			}
 		case backend.Weight:
-			if u.weight = &use; plan.Stored(v) == nil {
+			if u.weight = &use; qdq.Stored(v) == nil {
 				return "a constant weight"
 			}
 		case backend.Bias:
@@ -203,8 +204,8 @@ func (x *matcher) bindOperands(u *unit) string {
 		u.bias = nil
 		return u.pattern.When.Unmet(u.root, x.opset, nil)
 	}
-	shape := plan.Stored(read(*u.weight)).Shape
-	if u.bias != nil && read(*u.bias) != nil && !fitsChannels(u, plan.Stored(read(*u.bias)), shape) {
+	shape := qdq.Stored(read(*u.weight)).Shape
+	if u.bias != nil && read(*u.bias) != nil && !fitsChannels(u, qdq.Stored(read(*u.bias)), shape) {
 		return "a constant bias with one value for each channel"
 	}
 	return u.pattern.When.Unmet(u.root, x.opset, shape)

@@ -4,6 +4,7 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/observe"
 	"qtool/internal/plan"
+	"qtool/internal/qdq"
 )
 
 // observed lists the values whose statistics convert will need, in graph order.
@@ -52,5 +53,5 @@ func correctionAxis(u *unit, use ir.Use) *int {
 	if u.layer.Bias == nil || !u.layer.Bias.Correct || use != (ir.Use{Node: u.root}) {
 		return nil
 	}
-	return new(plan.LayoutOf(u.root, plan.Stored(read(*u.weight)).Shape).InputAxis)
+	return new(plan.LayoutOf(u.root, qdq.Stored(read(*u.weight)).Shape).InputAxis)
 }

@@ -7,7 +7,9 @@ import (
 	"qtool/internal/backend"
 	"qtool/internal/ir"
 	"qtool/internal/plan"
+	"qtool/internal/qdq"
 	"qtool/internal/quant"
+	"qtool/internal/recipe"
 	"qtool/internal/rewrite"
 	"qtool/internal/tensor"
 	"qtool/internal/text"
@@ -17,7 +19,7 @@ import (
 type placer struct {
 	*matcher
 	backend  *backend.Backend
-	selector *backend.Selector
+	selector *recipe.Selector
 	fragile  map[*ir.Node]string
 	// refused lists, for each choice that the backend cannot honour, the layers that it was made for.
 	refused  map[string][]string
@@ -25,10 +27,10 @@ type placer struct {
 }
 
 // Place makes the plan for a model that Rewrite has been through. It does not change the model.
-func Place(m *ir.Model, b *backend.Backend, r *backend.Recipe) (*plan.Plan, error) {
+func Place(m *ir.Model, b *backend.Backend, r *recipe.Recipe) (*plan.Plan, error) {
 	p := &placer{matcher: newMatcher(m), backend: b, selector: r.Selector(), refused: map[string][]string{}}
 	nodes := slices.Collect(m.Nodes())
-	if backend.On(r.Steps.Fragile) {
+	if recipe.On(r.Steps.Fragile) {
 		p.fragile = findFragile(nodes)
 	}
 	units := p.divide(m, nodes)
@@ -115,7 +117,7 @@ func (p *placer) refuse(u *unit, problem string) {
 }
 
 // obstacle returns the reason that u must stay float whatever its types, or "".
-func (p *placer) obstacle(u *unit, choice backend.Choice) string {
+func (p *placer) obstacle(u *unit, choice recipe.Choice) string {
 	if reason := typeObstacle(u, choice); reason != "" {
 		return reason
 	}
@@ -137,7 +139,7 @@ func (p *placer) obstacle(u *unit, choice backend.Choice) string {
 	return constantObstacle(u)
 }
 
-func typeObstacle(u *unit, choice backend.Choice) string {
+func typeObstacle(u *unit, choice recipe.Choice) string {
 	if u.root.Op == "QuantizeLinear" || u.root.Op == "DequantizeLinear" {
 		return "part of the model's own quantization"
 	}
@@ -148,7 +150,7 @@ func typeObstacle(u *unit, choice backend.Choice) string {
 	for _, v := range values {
 		switch {
 		case v == nil || v.Type.Elem == tensor.Float32:
-		case choice.Mode == plan.WeightOnly && u.weight != nil && fitsScales(plan.Stored(read(*u.weight)).Type):
+		case choice.Mode == plan.WeightOnly && u.weight != nil && fitsScales(qdq.Stored(read(*u.weight)).Type):
 			// The weight tells the type, even where inference cannot, and the scales take it.
 		case v.Type.Elem == tensor.Undefined:
 			return "its element type is unknown without sample data"
@@ -169,21 +171,21 @@ func constantObstacle(u *unit) string {
 			return "a constant operand is too large to share a scale"
 		}
 	}
-	if u.weight != nil && plan.Stored(read(*u.weight)).Len() == 0 {
+	if u.weight != nil && qdq.Stored(read(*u.weight)).Len() == 0 {
 		return "its weight is empty"
 	}
 	return ""
 }
 
 // boundary lists the float inputs and outputs that the recipe wants as integers.
-func boundary(m *ir.Model, r *backend.Recipe) []plan.Boundary {
+func boundary(m *ir.Model, r *recipe.Recipe) []plan.Boundary {
 	var ends []plan.Boundary
 	add := func(values []*ir.Value, t tensor.DType) {
 		for _, v := range values {
 			if t != tensor.Undefined && v.Type.Elem == tensor.Float32 && !v.IsConst() {
 				symmetric := r.Default.Activations.Symmetric
-				scheme := quant.NewScheme(t, symmetric != nil && *symmetric)
-				ends = append(ends, plan.Boundary{Name: v.Name, Activation: activation(scheme, backend.Choice{Settings: r.Default})})
+				scheme := quant.NewFormat(t, symmetric != nil && *symmetric)
+				ends = append(ends, plan.Boundary{Name: v.Name, Activation: activation(scheme, recipe.Choice{Settings: r.Default})})
 			}
 		}
 	}

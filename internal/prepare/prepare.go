@@ -15,6 +15,7 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
+	"qtool/internal/recipe"
 	"qtool/internal/rewrite"
 	"qtool/internal/text"
 )
@@ -22,7 +23,7 @@ import (
 // Options say what to prepare a model for.
 type Options struct {
 	Backend *backend.Backend
-	Recipe  *backend.Recipe
+	Recipe  *recipe.Recipe
 	// Data is nil when there are no samples.
 	Data *dataset.Set
 	Jobs int
@@ -37,7 +38,7 @@ type preparer struct {
 	*rewrite.Context
 	Options
 	ctx      context.Context
-	selector *backend.Selector
+	selector *recipe.Selector
 }
 
 type pass struct {
@@ -83,9 +84,9 @@ func foldsBatchNorm(o Options) bool {
 	return quantizesActivations(o) && o.Backend.Fuses(backend.FoldBatchNorm)
 }
 
-func foldsAffine(o Options) bool { return calibrates(o) && backend.On(o.Recipe.Steps.FoldAffine) }
+func foldsAffine(o Options) bool { return calibrates(o) && recipe.On(o.Recipe.Steps.FoldAffine) }
 
-func reforms(o Options) bool { return calibrates(o) && backend.On(o.Recipe.Steps.Reform) }
+func reforms(o Options) bool { return calibrates(o) && recipe.On(o.Recipe.Steps.Reform) }
 
 func expandsHardSwish(o Options) bool {
 	return reforms(o) && slices.Contains(o.Backend.Rewrites, "expand-hardswish")
@@ -203,12 +204,12 @@ func (p *preparer) upgradeOpset() error {
 
 func needsWideTypes(p *plan.Plan) bool {
 	for _, l := range p.Layers {
-		if l.Activation.Scheme.Type.Bits() > 8 || l.Weight != nil && !l.Weight.Packed && (l.Weight.Scheme.Type.Bits() != 8 || l.Weight.Block > 0) {
+		if l.Activation.Format.Type.Bits() > 8 || l.Weight != nil && !l.Weight.Packed && (l.Weight.Format.Type.Bits() != 8 || l.Weight.Block > 0) {
 			return true
 		}
 	}
 	for _, end := range p.Boundary {
-		if end.Activation.Scheme.Type.Bits() > 8 {
+		if end.Activation.Format.Type.Bits() > 8 {
 			return true
 		}
 	}

@@ -8,11 +8,11 @@ import (
 	"runtime"
 	"slices"
 
-	"qtool/internal/backend"
 	"qtool/internal/ir"
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
 	"qtool/internal/quant"
+	"qtool/internal/recipe"
 	"qtool/internal/rewrite"
 	"qtool/internal/rounding"
 	"qtool/internal/tensor"
@@ -153,7 +153,7 @@ func (l *weightLayer) canShare(owner *weightLayer) bool {
 func (r *rounder) compensates(l *weightLayer) bool {
 	wanted := l.Weight.Rounding == plan.GPTQ || l.Weight.Rounding == "" && r.Data != nil
 	return wanted && l.root.Is("Conv", "Gemm", "MatMul") && l.root.Int("transA", 0) == 0 &&
-		l.Weight.Scheme.Type.Bits() <= 8 && !l.root.Input(0).IsConst()
+		l.Weight.Format.Type.Bits() <= 8 && !l.root.Input(0).IsConst()
 }
 
 // roundSite rounds the layers that read one input. It returns the factors by which it scaled their input channels, or nil.
@@ -192,7 +192,7 @@ func (r *rounder) compensate(l *weightLayer, feedback []*rounding.Feedback) (*ro
 	if params == nil {
 		return nil, rounding.ErrNotFinite
 	}
-	channels := rounding.Channels{Scheme: w.Scheme, Params: params, PairSum: w.PairSum, AnyStart: layout.PairsStartAnywhere()}
+	channels := rounding.Channels{Format: w.Format, Params: params, PairSum: w.PairSum, AnyStart: layout.PairsStartAnywhere()}
 	return rounding.CompensateChannels(view, channels, feedback, r.threads)
 }
 
@@ -225,7 +225,7 @@ func (r *rounder) balance(s *site, feedback *rounding.Feedback) ([]float32, erro
 func (r *rounder) scalingOf(s *site) (scaling *rewrite.InputScaling, source *weightLayer) {
 	fixed := func(l *weightLayer) bool { return l.Weight.Block == 0 || l.tied != nil }
 	// Scaling renames values, and observers go by name.
-	if !backend.On(r.Recipe.Steps.AWQ) || len(r.plan.Observed) > 0 || slices.ContainsFunc(s.layers, fixed) {
+	if !recipe.On(r.Recipe.Steps.AWQ) || len(r.plan.Observed) > 0 || slices.ContainsFunc(s.layers, fixed) {
 		return nil, nil
 	}
 	if scaling = rewrite.InputScalingOf(r.Context, s.roots()); scaling == nil {

@@ -5,6 +5,7 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/plan"
+	"qtool/internal/qdq"
 )
 
 // settle sends optional units back to float until each one left saves more conversions than it adds:
@@ -58,7 +59,7 @@ func (s settler) waste(u *unit) string {
 
 func (s settler) arrivesQuantized(v *ir.Value, u *unit) bool {
 	producer := s.unitOf[v.Producer()]
-	return s.alwaysQuantized[v] || plan.Dequantizer(v) != nil ||
+	return s.alwaysQuantized[v] || qdq.Dequantizer(v) != nil ||
 		producer != nil && producer.layer.Output.Required() && sameIntegers(producer, u)
 }
 
@@ -70,7 +71,7 @@ func (s settler) wanted(v *ir.Value, u *unit) bool {
 }
 
 func sameIntegers(a, b *unit) bool {
-	return a.layer.Mode == plan.Static && a.layer.Activation.Scheme.Type == b.layer.Activation.Scheme.Type
+	return a.layer.Mode == plan.Static && a.layer.Activation.Format.Type == b.layer.Activation.Format.Type
 }
 
 func (s settler) neighbours(u *unit) []*unit {

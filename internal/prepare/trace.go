@@ -1,11 +1,11 @@
 package prepare
 
 import (
-	"qtool/internal/backend"
 	"qtool/internal/calibrate"
 	"qtool/internal/infer"
 	"qtool/internal/ir"
 	"qtool/internal/observe"
+	"qtool/internal/recipe"
 	"qtool/internal/rewrite"
 	"qtool/internal/tensor"
 )
@@ -22,7 +22,7 @@ func (p *preparer) trace(targets []observe.Target) (*observe.Stats, error) {
 
 // balance evens out channel ranges, by their extremes on a few samples or else by the weights alone.
 func (p *preparer) balance() error {
-	equalize, smooth := backend.On(p.Recipe.Steps.Equalize), backend.On(p.Recipe.Steps.Smooth)
+	equalize, smooth := recipe.On(p.Recipe.Steps.Equalize), recipe.On(p.Recipe.Steps.Smooth)
 	p.findGrains()
 	if p.Data == nil && equalize {
 		return rewrite.Equalize(p.Context, nil)
@@ -56,9 +56,9 @@ func (p *preparer) findGrains() {
 	for _, l := range first.Layers {
 		switch {
 		case l.Weight == nil:
-		case !l.Weight.PerChannel && l.Weight.Scheme.Type.Bits() <= 8:
+		case !l.Weight.PerChannel && l.Weight.Format.Type.Bits() <= 8:
 			p.Grains[nodes[l.Root]] = rewrite.ByTensor
-		case l.Activation.Scheme.Type.Bits() > 8:
+		case l.Activation.Format.Type.Bits() > 8:
 			p.Grains[nodes[l.Root]] = rewrite.Wide
 		}
 	}

@@ -6,7 +6,7 @@ import (
 
 	"qtool/internal/engine"
 	"qtool/internal/ir"
-	"qtool/internal/plan"
+	"qtool/internal/qdq"
 	"qtool/internal/tensor"
 )
 
@@ -39,8 +39,8 @@ func allConstant(values []*ir.Value) bool {
 
 // quantizedWeight returns the DQ that computes v from constants, per tensor or per axis, for one reader.
 func quantizedWeight(v *ir.Value) *ir.Node {
-	dq := plan.Dequantizer(v)
-	if dq == nil || v.SoleReader() == nil || plan.Stored(v) == nil || !allConstant(dq.Inputs()) || dq.Int("block_size", 0) != 0 {
+	dq := qdq.Dequantizer(v)
+	if dq == nil || v.SoleReader() == nil || qdq.Stored(v) == nil || !allConstant(dq.Inputs()) || dq.Int("block_size", 0) != 0 {
 		return nil
 	}
 	shape, scale, axis := dq.Input(0).Const.Shape, dq.Input(1).Const, dq.Int("axis", 1)

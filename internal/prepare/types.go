@@ -9,11 +9,13 @@ import (
 	"qtool/internal/backend"
 	"qtool/internal/ir"
 	"qtool/internal/plan"
+	"qtool/internal/qdq"
 	"qtool/internal/quant"
+	"qtool/internal/recipe"
 )
 
 // chooseTypes returns the pattern's first combination that honours the settings, or why there is none.
-func chooseTypes(u *unit, s backend.Settings) (*backend.Types, string) {
+func chooseTypes(u *unit, s recipe.Settings) (*backend.Types, string) {
 	mode := cmp.Or(s.Mode, plan.Static)
 	if mode != plan.Static && u.weight == nil {
 		return nil, fmt.Sprintf("%s quantization covers only layers with weights", mode)
@@ -45,17 +47,17 @@ func isFloatMatrix(u *unit) bool {
 	return u.weight.Node == u.root && v.IsConst() && v.Const.Rank() == 2 && plan.LayoutOf(u.root, v.Const.Shape).Axis >= 0
 }
 
-func allows(n backend.Integers, c backend.IntegerChoice) bool {
+func allows(n backend.Integers, c recipe.IntegerChoice) bool {
 	return (c.Type == 0 || c.Type == n.Type) && (c.Bits == 0 || c.Bits == n.Type.Bits()) &&
 		(c.Symmetric == nil || slices.Contains(n.Symmetric, *c.Symmetric))
 }
 
-func allowsWeights(w backend.Weights, c backend.WeightChoice) bool {
+func allowsWeights(w backend.Weights, c recipe.WeightChoice) bool {
 	return allows(w.Integers, c.IntegerChoice) && (c.Granularity == "" || slices.Contains(w.Granularity, c.Granularity)) &&
 		(c.BlockSize == 0 || slices.Contains(w.BlockSizes, c.BlockSize))
 }
 
-func integerWords(c backend.IntegerChoice) []string {
+func integerWords(c recipe.IntegerChoice) []string {
 	var words []string
 	if c.Symmetric != nil {
 		words = append(words, map[bool]string{true: "symmetric", false: "asymmetric"}[*c.Symmetric])
@@ -69,7 +71,7 @@ func integerWords(c backend.IntegerChoice) []string {
 	return words
 }
 
-func weightWords(c backend.WeightChoice) []string {
+func weightWords(c recipe.WeightChoice) []string {
 	words := integerWords(c.IntegerChoice)
 	if c.Granularity != "" {
 		words = append(words, "per-"+string(c.Granularity))
@@ -80,21 +82,21 @@ func weightWords(c backend.WeightChoice) []string {
 	return words
 }
 
-func scheme(n backend.Integers, c backend.IntegerChoice) quant.Scheme {
+func scheme(n backend.Integers, c recipe.IntegerChoice) quant.Format {
 	if c.Symmetric != nil {
-		return n.Scheme(*c.Symmetric)
+		return n.Format(*c.Symmetric)
 	}
-	return n.Scheme(n.Symmetric[0])
+	return n.Format(n.Symmetric[0])
 }
 
-func activation(s quant.Scheme, c backend.Choice) plan.Activation {
-	return plan.Activation{Scheme: s, Observer: c.Observer, Percentile: c.Percentile, Precedence: c.Precedence}
+func activation(s quant.Format, c recipe.Choice) plan.Activation {
+	return plan.Activation{Format: s, Observer: c.Observer, Percentile: c.Percentile, Precedence: c.Precedence}
 }
 
 func operand(use ir.Use) plan.Operand { return plan.Operand{Node: use.Node.Name, Index: use.Index} }
 
 // describe fills in the layer of a unit that is to be quantized with the given types.
-func describe(u *unit, types *backend.Types, choice backend.Choice) {
+func describe(u *unit, types *backend.Types, choice recipe.Choice) {
 	l, p := &u.layer, u.pattern
 	l.Mode, l.Lower, l.Reason = types.Mode, p.Lower, fmt.Sprintf("matches the backend's %s pattern", p.Name)
 	if types.Emulated && p.Lower != plan.IntegerGather {
@@ -115,8 +117,8 @@ func describe(u *unit, types *backend.Types, choice backend.Choice) {
 	if l.Mode == plan.Dynamic {
 		return
 	}
-	if u.bias != nil && len(l.Inputs) > 0 && plan.Dequantizer(read(*u.bias)) == nil {
-		l.Bias = &plan.Bias{Operand: operand(*u.bias), Integer: types.Bias.IsInteger(), Correct: backend.On(choice.BiasCorrection)}
+	if u.bias != nil && len(l.Inputs) > 0 && qdq.Dequantizer(read(*u.bias)) == nil {
+		l.Bias = &plan.Bias{Operand: operand(*u.bias), Integer: types.Bias.IsInteger(), Correct: recipe.On(choice.BiasCorrection)}
 	}
 	l.Output = cmp.Or(p.OutputByTensors[tensors], p.Output)
 	if l.Output == plan.Fixed {
@@ -135,9 +137,9 @@ func describeInputs(u *unit, types *backend.Types) (tensors int) {
 		case u.pattern.Constants == "float":
 			continue
 		case u.pattern.Constants == "weight":
-			l.Constants = scheme(types.Weight.Integers, backend.IntegerChoice{})
+			l.Constants = scheme(types.Weight.Integers, recipe.IntegerChoice{})
 		default:
-			l.Constants = l.Activation.Scheme
+			l.Constants = l.Activation.Format
 		}
 		// The root's first operand leads, since the bias's scale comes from it.
 		if use.Node == u.root && use.Index == 0 {
@@ -149,17 +151,17 @@ func describeInputs(u *unit, types *backend.Types) (tensors int) {
 	return tensors
 }
 
-func describeWeight(u *unit, types *backend.Types, choice backend.Choice) *plan.Weight {
+func describeWeight(u *unit, types *backend.Types, choice recipe.Choice) *plan.Weight {
 	allowed := types.Weight
-	w := &plan.Weight{Operand: operand(*u.weight), Scheme: scheme(allowed.Integers, choice.Weights.IntegerChoice)}
-	layout := plan.LayoutOf(u.root, plan.Stored(read(*u.weight)).Shape)
+	w := &plan.Weight{Operand: operand(*u.weight), Format: scheme(allowed.Integers, choice.Weights.IntegerChoice)}
+	layout := plan.LayoutOf(u.root, qdq.Stored(read(*u.weight)).Shape)
 	granularity := cmp.Or(choice.Weights.Granularity, allowed.Granularity[0])
-	w.PerChannel = granularity != backend.PerTensor && layout.Axis >= 0
-	if granularity == backend.PerBlock && len(allowed.BlockSizes) > 0 {
+	w.PerChannel = granularity != quant.PerTensor && layout.Axis >= 0
+	if granularity == quant.PerBlock && len(allowed.BlockSizes) > 0 {
 		w.Block = cmp.Or(choice.Weights.BlockSize, allowed.BlockSizes[0])
 	}
 	// Depthwise kernels widen their operands first, and a lookup adds nothing.
-	if w.Scheme.Symmetric && !layout.Depthwise() && len(u.inputs) > 0 {
+	if w.Format.Symmetric && !layout.Depthwise() && len(u.inputs) > 0 {
 		w.PairSum = allowed.PairSum
 	}
 	if w.Block > 0 {
@@ -177,5 +179,5 @@ func describeWeight(u *unit, types *backend.Types, choice backend.Choice) *plan.
 func diffuses(n *ir.Node, layout plan.Layout, w *plan.Weight) bool {
 	const leastPairSum = 16
 	return n.Is("Conv") && layout.Taps > 1 && !slices.ContainsFunc(n.Ints("dilations"), func(d int) bool { return d != 1 }) &&
-		w.Scheme.Type.Bits() == 8 && (w.PairSum == 0 || w.PairSum >= leastPairSum)
+		w.Format.Type.Bits() == 8 && (w.PairSum == 0 || w.PairSum >= leastPairSum)
 }

@@ -46,8 +46,8 @@ func NewDiffuser(window []int, columns int) *Diffuser {
 	return d
 }
 
-// QuantizeRow is Scheme.QuantizeRow for a type of 8 bits.
-func (d *Diffuser) QuantizeRow(s Scheme, integers *tensor.Tensor, rounded, row []float32, p Params) {
+// QuantizeRow is Format.QuantizeRow for a type of 8 bits.
+func (d *Diffuser) QuantizeRow(f Format, integers *tensor.Tensor, rounded, row []float32, p Params) {
 	clear(d.owed)
 	// Under half a step, so that a weight that was pruned to zero stays zero.
 	width, most := len(d.scratch), 0.499*p.Scale
@@ -55,8 +55,8 @@ func (d *Diffuser) QuantizeRow(s Scheme, integers *tensor.Tensor, rounded, row [
 		wanted, got, codes := d.owed[tap*width:][:width], rounded[tap*width:][:width], integers.Bytes[tap*width:][:width]
 		kernels.Clamp(wanted, wanted, -most, most)
 		kernels.Add(wanted, wanted, row[tap*width:][:width])
-		kernels.Quantize(codes, wanted, p.Scale, p.Zero, s.Min, s.Max)
-		kernels.Dequantize(got, codes, s.Type.IsSigned(), p.Scale, p.Zero)
+		kernels.Quantize(codes, wanted, p.Scale, p.Zero, f.Min, f.Max)
+		kernels.Dequantize(got, codes, f.Type.IsSigned(), p.Scale, p.Zero)
 		kernels.Sub(wanted, wanted, got)
 		for _, h := range heirs {
 			owed := d.owed[h.tap*width:][:width]

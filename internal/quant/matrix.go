@@ -111,9 +111,9 @@ func ExtentOf(values []float32) Extent {
 	return e
 }
 
-// PairExtent returns the range that a symmetric scheme must cover for no two neighbours of one sign in
+// PairExtent returns the range that a symmetric format must cover for no two neighbours of one sign in
 // row to add up to more than limit steps. Neighbours start at even columns unless anyStart is set.
-func (s Scheme) PairExtent(row []float32, limit int32, anyStart bool) Extent {
+func (f Format) PairExtent(row []float32, limit int32, anyStart bool) Extent {
 	step := 2
 	if anyStart {
 		step = 1
@@ -125,7 +125,7 @@ func (s Scheme) PairExtent(row []float32, limit int32, anyStart bool) Extent {
 		}
 	}
 	// Rounding can add half a step to each of the two.
-	bound := largest * float32(s.Max-s.middle()) / float32(limit-1)
+	bound := largest * float32(f.Max-f.middle()) / float32(limit-1)
 	return Extent{-bound, bound}
 }
 
@@ -144,7 +144,7 @@ func QuantizeBias(bias float64, scale float32) int32 {
 	return int32(max(min(math.RoundToEven(bias/float64(scale)), math.MaxInt32), math.MinInt32))
 }
 
-// Tensor stores integers in the scheme's type.
-func (s Scheme) Tensor(values []int32, shape ...int) *tensor.Tensor {
-	return tensor.Cast(tensor.Of(values, shape...), s.Type)
+// Tensor stores integers in the format's type.
+func (f Format) Tensor(values []int32, shape ...int) *tensor.Tensor {
+	return tensor.Cast(tensor.Of(values, shape...), f.Type)
 }

@@ -18,16 +18,16 @@ var (
 
 func TestFit(t *testing.T) {
 	for _, c := range []struct {
-		scheme Scheme
+		scheme Format
 		lo, hi float32
 		want   Params
 	}{
-		{NewScheme(tensor.Uint8, false), -10, 245, Params{1, 10}},
-		{NewScheme(tensor.Uint8, false), 100, 510, Params{2, 0}},
-		{NewScheme(tensor.Int8, false), -255, -3, Params{1, 127}},
-		{NewScheme(tensor.Int8, true), -254, 3, Params{2, 0}},
-		{NewScheme(tensor.Uint8, true), 0, 127, Params{1, 128}},
-		{Scheme{Type: tensor.Uint8, Max: 255, MinScale: 0.5}, 0, 0, Params{0.5, 0}},
+		{NewFormat(tensor.Uint8, false), -10, 245, Params{1, 10}},
+		{NewFormat(tensor.Uint8, false), 100, 510, Params{2, 0}},
+		{NewFormat(tensor.Int8, false), -255, -3, Params{1, 127}},
+		{NewFormat(tensor.Int8, true), -254, 3, Params{2, 0}},
+		{NewFormat(tensor.Uint8, true), 0, 127, Params{1, 128}},
+		{Format{Type: tensor.Uint8, Max: 255, MinScale: 0.5}, 0, 0, Params{0.5, 0}},
 	} {
 		if got := c.scheme.Fit(c.lo, c.hi); got != c.want {
 			t.Errorf("%+v on [%v, %v]: got %v, want %v", c.scheme, c.lo, c.hi, got, c.want)
@@ -36,7 +36,7 @@ func TestFit(t *testing.T) {
 }
 
 func TestQuantizeRoundsTiesToEvenAndSaturates(t *testing.T) {
-	s := NewScheme(tensor.Int8, false)
+	s := NewFormat(tensor.Int8, false)
 	for x, want := range map[float32]int32{1: 1, 3: 3, 5: 3, -3: -1, 1e9: 127, -1e9: -128, float32(math.NaN()): -128} {
 		if got := s.Quantize(x, Params{2, 1}); got != want {
 			t.Errorf("%v: got %d, want %d", x, got, want)
@@ -46,7 +46,7 @@ func TestQuantizeRoundsTiesToEvenAndSaturates(t *testing.T) {
 
 func TestRowsRoundAsSingleValuesDo(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		s, row := NewScheme(types.Draw(t, "type"), rapid.Bool().Draw(t, "symmetric")), weights.Draw(t, "row")
+		s, row := NewFormat(types.Draw(t, "type"), rapid.Bool().Draw(t, "symmetric")), weights.Draw(t, "row")
 		e := ExtentOf(row)
 		p := s.Fit(e.Lo/2, e.Hi)
 		integers, rounded := tensor.New(s.Type, len(row)), make([]float32, len(row))
@@ -60,7 +60,7 @@ func TestRowsRoundAsSingleValuesDo(t *testing.T) {
 }
 
 func TestNoPairExceedsItsLimit(t *testing.T) {
-	s := Scheme{Type: tensor.Int8, Min: -127, Max: 127, Symmetric: true}
+	s := Format{Type: tensor.Int8, Min: -127, Max: 127, Symmetric: true}
 	rapid.Check(t, func(t *rapid.T) {
 		row := weights.Draw(t, "row")
 		e := ExtentOf(row).Union(s.PairExtent(row, 128, true))
@@ -110,7 +110,7 @@ func TestBiasFitsBesideTheAccumulator(t *testing.T) {
 }
 
 func TestDiffusionKeepsPairsAndZeros(t *testing.T) {
-	s := Scheme{Type: tensor.Int8, Min: -127, Max: 127, Symmetric: true}
+	s := Format{Type: tensor.Int8, Min: -127, Max: 127, Symmetric: true}
 	rapid.Check(t, func(t *rapid.T) {
 		window := rapid.SliceOfN(rapid.IntRange(1, 4), 1, 3).Draw(t, "window")
 		n := 3 * tensor.Count(window)
@@ -128,7 +128,7 @@ func TestDiffusionKeepsPairsAndZeros(t *testing.T) {
 
 func TestDiffusedErrorsCancelOnAnEvenInput(t *testing.T) {
 	const width, taps = 500, 9
-	s, p, random := NewScheme(tensor.Int8, true), Params{Scale: 1}, rand.New(rand.NewPCG(1, 2))
+	s, p, random := NewFormat(tensor.Int8, true), Params{Scale: 1}, rand.New(rand.NewPCG(1, 2))
 	row, nearest, diffused := make([]float32, width*taps), make([]float32, width*taps), make([]float32, width*taps)
 	for k := range row {
 		row[k] = 20 * float32(random.NormFloat64())

@@ -21,10 +21,10 @@ type Blocks struct {
 func newBlocks(w Weight, g Grid) *Blocks {
 	blocks := roundUp(w.Inputs(), g.Block) / g.Block
 	return &Blocks{
-		Codes:  tensor.New(tensor.Uint8, w.Outputs(), blocks, g.Block*g.Scheme.Type.Bits()/8),
+		Codes:  tensor.New(tensor.Uint8, w.Outputs(), blocks, g.Block*g.Format.Type.Bits()/8),
 		Scales: tensor.New(tensor.Float32, w.Outputs(), blocks),
 		Zeros:  tensor.New(tensor.Uint8, w.Outputs(), blocks),
-		Type:   g.Scheme.Type,
+		Type:   g.Format.Type,
 	}
 }
 

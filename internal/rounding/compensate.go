@@ -15,17 +15,17 @@ func Compensate(w Weight, g Grid, feedback *Feedback, threads int) (*Blocks, err
 
 // Channels describes a weight whose scales are already chosen.
 type Channels struct {
-	Scheme quant.Scheme
+	Format quant.Format
 	// Params has one entry, or one for each output channel.
 	Params []quant.Params
-	// PairSum, unless 0, bounds the sum of two neighbours of one sign: see quant.Scheme.PairExtent.
+	// PairSum, unless 0, bounds the sum of two neighbours of one sign: see quant.Format.PairExtent.
 	PairSum  int32
 	AnyStart bool
 }
 
 // CompensateChannels is Compensate on given scales, with the feedback of each group. A row of the result is one block.
 func CompensateChannels(w Weight, c Channels, feedback []*Feedback, threads int) (*Blocks, error) {
-	g := Grid{Scheme: c.Scheme, Block: roundUp(w.Inputs(), 8)}
+	g := Grid{Format: c.Format, Block: roundUp(w.Inputs(), 8)}
 	return compensation{Weight: w, Grid: g, Channels: c, feedback: feedback}.run(threads)
 }
 
@@ -92,7 +92,7 @@ func (r *stripRounder) round(out *Blocks, s strip, f *Feedback) error {
 func (r *stripRounder) adopt(grids *kernels.Grids, s strip) {
 	for c := range grids.Scale {
 		p := r.Channels.Params[(s.first+c)%len(r.Channels.Params)]
-		grids.Scale[c], grids.Zero[c] = p.Scale, float32(p.Zero-least(r.Grid.Scheme.Type))
+		grids.Scale[c], grids.Zero[c] = p.Scale, float32(p.Zero-least(r.Grid.Format.Type))
 	}
 }
 

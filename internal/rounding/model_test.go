@@ -15,6 +15,7 @@ import (
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
 	"qtool/internal/prepare"
+	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
 
@@ -54,11 +55,11 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func options(t *testing.T, recipe string, data *dataset.Set) (opts prepare.Options) {
+func options(t *testing.T, recipeName string, data *dataset.Set) (opts prepare.Options) {
 	var err error
 	opts.Backend, err = backend.Load(backend.Default)
 	check(t, err)
-	opts.Recipe, err = backend.LoadRecipe(recipe)
+	opts.Recipe, err = recipe.Load(recipeName)
 	check(t, err)
 	opts.Data = data
 	return opts
@@ -121,11 +122,11 @@ func TestTheBudgetGoesToTheSensitiveLayers(t *testing.T) {
 		opts := options(t, "int4-weights", data)
 		// Each square weight at 8 bits adds 0.265 to the mean. The rule keeps the head out of the choice.
 		opts.Recipe.BitsPerWeight = 5.125 + 0.6
-		opts.Recipe.Rules = []backend.Rule{{Op: "Gather", Settings: opts.Recipe.Default}}
+		opts.Recipe.Rules = []recipe.Rule{{Op: "Gather", Settings: opts.Recipe.Default}}
 		_, p := prepared(t, float, opts)
 		var lifted []string
 		for _, l := range p.Layers {
-			if l.Weight != nil && l.Weight.Scheme.Type == tensor.Uint8 {
+			if l.Weight != nil && l.Weight.Format.Type == tensor.Uint8 {
 				lifted = append(lifted, l.Name)
 			}
 		}

@@ -17,8 +17,8 @@ var ErrNotFinite = errors.New("holds NaN or infinity")
 
 // Grid says which values a weight may take.
 type Grid struct {
-	// Scheme has a type of 4 or 8 bits.
-	Scheme quant.Scheme
+	// Format has a type of 4 or 8 bits.
+	Format quant.Format
 	// Block is how many successive inputs share a scale and a zero point: a multiple of 8.
 	Block int
 	// NegativeScales lets a symmetric block turn its longer side towards its largest weight.

@@ -18,7 +18,7 @@ import (
 // The sizes leave a short block, a short strip and a short band.
 const inputs, outputs, samples = 150, 200, 400
 
-var asymmetric4 = rounding.Grid{Scheme: quant.NewScheme(tensor.Uint4, false), Block: 32}
+var asymmetric4 = rounding.Grid{Format: quant.NewFormat(tensor.Uint4, false), Block: 32}
 
 func must(b *rounding.Blocks, err error) *rounding.Blocks {
 	if err != nil {
@@ -73,8 +73,8 @@ func outputNoise(x []float32, w rounding.Weight, rounded *tensor.Tensor) float64
 
 func TestNearestIsQuantizeLinearOnEachBlocksRange(t *testing.T) {
 	w := randomWeight()
-	for _, s := range []quant.Scheme{asymmetric4.Scheme, quant.NewScheme(tensor.Int4, true), quant.NewScheme(tensor.Int8, false), {Type: tensor.Int8, Min: -127, Max: 127, Symmetric: true}} {
-		b := must(rounding.Nearest(w, rounding.Grid{Scheme: s, Block: 32}, 2))
+	for _, s := range []quant.Format{asymmetric4.Format, quant.NewFormat(tensor.Int4, true), quant.NewFormat(tensor.Int8, false), {Type: tensor.Int8, Min: -127, Max: 127, Symmetric: true}} {
+		b := must(rounding.Nearest(w, rounding.Grid{Format: s, Block: 32}, 2))
 		quant.NewMatrix(w.Shape, 1, 1).EachRow(w.Floats(), func(output int, row []float32) {
 			for block, values := range slices.Collect(slices.Chunk(row, 32)) {
 				extent := quant.ExtentOf(values)
@@ -93,9 +93,9 @@ func TestSearchBeatsNearest(t *testing.T) {
 	w := randomWeight()
 	for _, g := range []rounding.Grid{
 		asymmetric4,
-		{Scheme: quant.NewScheme(tensor.Uint4, true), Block: 64, NegativeScales: true},
-		{Scheme: quant.NewScheme(tensor.Int4, true), Block: 32},
-		{Scheme: quant.NewScheme(tensor.Uint8, false), Block: 16},
+		{Format: quant.NewFormat(tensor.Uint4, true), Block: 64, NegativeScales: true},
+		{Format: quant.NewFormat(tensor.Int4, true), Block: 32},
+		{Format: quant.NewFormat(tensor.Uint8, false), Block: 16},
 	} {
 		searched := must(rounding.Search(w, g, 1))
 		plain, better := noise(w.Floats(), must(rounding.Nearest(w, g, 1)).Dequantize(w, nil).Floats()), noise(w.Floats(), searched.Dequantize(w, nil).Floats())
@@ -202,7 +202,7 @@ func TestChannelsKeepPairsWithinTheLimit(t *testing.T) {
 	w := randomWeight()
 	seen, _ := correlated()
 	// The scale is far too small, so that many pairs want to pass the limit.
-	c := rounding.Channels{Scheme: quant.Scheme{Type: tensor.Int8, Min: -127, Max: 127, Symmetric: true}, Params: []quant.Params{{Scale: 0.02}}}
+	c := rounding.Channels{Format: quant.Format{Type: tensor.Int8, Min: -127, Max: 127, Symmetric: true}, Params: []quant.Params{{Scale: 0.02}}}
 	largest := func(step int) (sum int32) {
 		b := must(rounding.CompensateChannels(w, c, []*rounding.Feedback{feedbackOf(seen, 1)}, 1))
 		for output := range outputs {

@@ -66,9 +66,9 @@ func newFitter(g Grid, scaleType tensor.DType) *fitter {
 
 // newGrids lays grids over storage, which holds two values for each column.
 func (f *fitter) newGrids(storage []float32, width int) *kernels.Grids {
-	offset := least(f.Scheme.Type)
+	offset := least(f.Format.Type)
 	return &kernels.Grids{Scale: storage[:width], Zero: storage[width : 2*width], Loss: f.loss[:width],
-		Lo: float32(f.Scheme.Min - offset), Hi: float32(f.Scheme.Max - offset)}
+		Lo: float32(f.Format.Min - offset), Hi: float32(f.Format.Max - offset)}
 }
 
 // fit chooses the grid of each column of a block. Without an importance for each row, it spans the extremes.
@@ -84,7 +84,7 @@ func (f *fitter) fit(grids *kernels.Grids, x, importance []float32) error {
 }
 
 func (f *fitter) span(grids *kernels.Grids, x []float32) error {
-	width, offset := len(grids.Scale), least(f.Scheme.Type)
+	width, offset := len(grids.Scale), least(f.Format.Type)
 	lo, hi, sum := f.lo[:width], f.hi[:width], f.sum[:width]
 	clear(lo)
 	clear(hi)
@@ -94,9 +94,9 @@ func (f *fitter) span(grids *kernels.Grids, x []float32) error {
 		return ErrNotFinite
 	}
 	for c := range width {
-		p := f.Scheme.Fit(lo[c], hi[c])
-		if f.Scheme.Symmetric && f.NegativeScales {
-			p = f.Scheme.Turned(p, lo[c], hi[c])
+		p := f.Format.Fit(lo[c], hi[c])
+		if f.Format.Symmetric && f.NegativeScales {
+			p = f.Format.FullRange(p, lo[c], hi[c])
 		}
 		grids.Scale[c], grids.Zero[c] = p.Scale, float32(p.Zero-offset)
 	}
@@ -111,7 +111,7 @@ func (f *fitter) search(grids *kernels.Grids, x, importance []float32) {
 	copy(f.step[:], grids.Scale)
 	levels := grids.Hi - grids.Lo
 	centres := []float32{grids.Zero[0]}
-	if !f.Scheme.Symmetric {
+	if !f.Format.Symmetric {
 		// The zero points on both sides of the one that would centre the block.
 		centres = []float32{grids.Lo + levels/2 - 0.5, grids.Lo + levels/2 + 0.5}
 		for c := range grids.Scale {

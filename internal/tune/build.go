@@ -4,18 +4,18 @@ import (
 	"context"
 	"slices"
 
-	"qtool/internal/backend"
 	"qtool/internal/calibrate"
 	"qtool/internal/convert"
 	"qtool/internal/ir"
 	"qtool/internal/observe"
 	"qtool/internal/plan"
 	"qtool/internal/prepare"
+	"qtool/internal/recipe"
 )
 
 // Build is a model quantized by one recipe.
 type Build struct {
-	Recipe  *backend.Recipe
+	Recipe  *recipe.Recipe
 	Model   *ir.Model
 	Summary *convert.Summary
 }
@@ -85,9 +85,9 @@ func (r *rewriting) observe(ctx context.Context, wanted []observe.Target, opts p
 
 // build quantizes the model by a recipe. If edit is set, it may take parts out of each layer of the plan, and
 // the model is in QDQ form.
-func (b *builder) build(ctx context.Context, recipe *backend.Recipe, edit func(*plan.Layer)) (*Build, error) {
+func (b *builder) build(ctx context.Context, wanted *recipe.Recipe, edit func(*plan.Layer)) (*Build, error) {
 	opts := b.opts
-	opts.Recipe = recipe
+	opts.Recipe = wanted
 	r, err := b.rewritten(ctx, opts)
 	if err != nil {
 		return nil, err
@@ -105,12 +105,12 @@ func (b *builder) build(ctx context.Context, recipe *backend.Recipe, edit func(*
 		for i := range p.Layers {
 			edit(&p.Layers[i])
 		}
-		p.Formats, p.Boundary = []plan.Format{plan.QDQ}, nil
+		p.Formats, p.Boundary = []plan.Form{plan.QDQ}, nil
 	}
 	summary, err := convert.Apply(ctx, m, p, r.stats, convert.Options{Jobs: opts.Jobs})
 	if err != nil {
 		return nil, err
 	}
 	summary.Warnings = append(slices.Clone(p.Warnings), summary.Warnings...)
-	return &Build{recipe, m, summary}, nil
+	return &Build{wanted, m, summary}, nil
 }

@@ -4,51 +4,52 @@ import (
 	"cmp"
 	"reflect"
 
-	"qtool/internal/backend"
 	"qtool/internal/convert"
 	"qtool/internal/ir"
 	"qtool/internal/plan"
+	"qtool/internal/quant"
+	"qtool/internal/recipe"
 )
 
 // choices returns the settings that each layer ended up with, the open ones filled in.
-func (b *Build) choices() map[string]backend.Settings {
-	selector, choices := b.Recipe.Selector(), map[string]backend.Settings{}
+func (b *Build) choices() map[string]recipe.Settings {
+	selector, choices := b.Recipe.Selector(), map[string]recipe.Settings{}
 	for _, l := range b.Summary.Layers {
 		if _, seen := choices[l.Name]; seen && l.Mode == plan.Float {
 			continue
 		}
 		asked := selector.Choose(&ir.Node{Op: l.Op, Sources: []ir.Source{{Name: l.Name, Op: l.Op}}})
-		s := backend.Settings{Float: new(l.Mode == plan.Float)}
+		s := recipe.Settings{Float: new(l.Mode == plan.Float)}
 		if l.Mode == plan.Static {
 			a := l.Activation
-			s.Activations = backend.IntegerChoice{Type: a.Scheme.Type, Symmetric: &a.Scheme.Symmetric}
+			s.Activations = recipe.IntegerChoice{Type: a.Format.Type, Symmetric: &a.Format.Symmetric}
 			if s.Observer = cmp.Or(a.Observer, convert.DefaultObserver); s.Observer == "percentile" {
 				s.Percentile = a.Percentile
 			}
 		}
 		if w := l.Weight; w != nil {
 			s.Mode, s.Weights, s.Rounding = cmp.Or(asked.Mode, plan.Static), weightChoice(w), cmp.Or(w.Rounding, plan.Nearest)
-			s.BiasCorrection, s.Smoothing = new(backend.On(asked.BiasCorrection)), asked.Smoothing
+			s.BiasCorrection, s.Smoothing = new(recipe.On(asked.BiasCorrection)), asked.Smoothing
 		}
 		choices[l.Name] = s
 	}
 	return choices
 }
 
-func weightChoice(w *plan.Weight) backend.WeightChoice {
-	c := backend.WeightChoice{Granularity: backend.PerTensor, BlockSize: w.Block}
-	c.Type, c.Symmetric = w.Scheme.Type, &w.Scheme.Symmetric
+func weightChoice(w *plan.Weight) recipe.WeightChoice {
+	c := recipe.WeightChoice{Granularity: quant.PerTensor, BlockSize: w.Block}
+	c.Type, c.Symmetric = w.Format.Type, &w.Format.Symmetric
 	if w.Block > 0 {
-		c.Granularity = backend.PerBlock
+		c.Granularity = quant.PerBlock
 	} else if w.PerChannel {
-		c.Granularity = backend.PerChannel
+		c.Granularity = quant.PerChannel
 	}
 	return c
 }
 
 // changes returns the settings of to that are not those of from.
-func changes(from, to backend.Settings) backend.Settings {
-	return backend.Settings{
+func changes(from, to recipe.Settings) recipe.Settings {
+	return recipe.Settings{
 		Float: changed(from.Float, to.Float), Mode: changed(from.Mode, to.Mode),
 		Activations: changed(from.Activations, to.Activations), Weights: changed(from.Weights, to.Weights),
 		Observer: changed(from.Observer, to.Observer), Percentile: changed(from.Percentile, to.Percentile),

@@ -7,6 +7,7 @@ import (
 	"qtool/internal/engine"
 	"qtool/internal/ir"
 	"qtool/internal/plan"
+	"qtool/internal/qdq"
 	"qtool/internal/tensor"
 )
 
@@ -27,7 +28,7 @@ func (t *tuner) costs(ctx context.Context, m *ir.Model, layers []plan.Layer) (ma
 	for i, l := range layers {
 		if work[i] = results[i]; l.Weight != nil {
 			root := nodes[l.Root]
-			w := plan.Stored(nodes[l.Weight.Node].Input(l.Weight.Index))
+			w := qdq.Stored(nodes[l.Weight.Node].Input(l.Weight.Index))
 			size[i] = float64(w.Len())
 			if axis := plan.LayoutOf(root, w.Shape).Axis; axis >= 0 && !root.Is("Gather") {
 				work[i] *= size[i] / float64(w.Shape[axis])
@@ -41,7 +42,7 @@ func (t *tuner) costs(ctx context.Context, m *ir.Model, layers []plan.Layer) (ma
 		lift := lifts[l.Name]
 		lifts[l.Name] = Lift{
 			Name: l.Name, Op: l.Op, Cost: lift.Cost + (work[i]/allWork+size[i]/allSize)/2,
-			weighted: lift.weighted || l.Weight != nil, narrow: lift.narrow || isStatic(l) && l.Activation.Scheme.Type.Bits() < 16,
+			weighted: lift.weighted || l.Weight != nil, narrow: lift.narrow || isStatic(l) && l.Activation.Format.Type.Bits() < 16,
 		}
 	}
 	return lifts, nil

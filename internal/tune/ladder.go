@@ -7,6 +7,7 @@ import (
 	"qtool/internal/backend"
 	"qtool/internal/numsuite"
 	"qtool/internal/plan"
+	"qtool/internal/recipe"
 )
 
 // Lift takes one layer out of 8 bits.
@@ -27,11 +28,11 @@ const (
 	toFloat = "float"
 )
 
-func (l Lift) rule() backend.Rule {
+func (l Lift) rule() recipe.Rule {
 	if l.To == toFloat {
-		return backend.Rule{Name: l.Name, Settings: backend.Settings{Float: new(true)}}
+		return recipe.Rule{Name: l.Name, Settings: recipe.Settings{Float: new(true)}}
 	}
-	return backend.Rule{Name: l.Name, Settings: backend.Settings{Activations: backend.IntegerChoice{Bits: 16}}}
+	return recipe.Rule{Name: l.Name, Settings: recipe.Settings{Activations: recipe.IntegerChoice{Bits: 16}}}
 }
 
 // computesWide reports whether a target has integer kernels for 16-bit activations. Where it only emulates

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"qtool/internal/backend"
+	"qtool/internal/recipe"
 	"qtool/internal/text"
 )
 
@@ -74,7 +74,7 @@ func (t *tuner) considerLifts(ctx context.Context, lifts []Lift, change string) 
 	lifts = slices.DeleteFunc(slices.Clone(lifts), func(l Lift) bool {
 		return l.To == toWide && slices.ContainsFunc(lifts, func(o Lift) bool { return o.Name == l.Name && o.To == toFloat })
 	})
-	rules := make([]backend.Rule, len(lifts))
+	rules := make([]recipe.Rule, len(lifts))
 	for i, l := range lifts {
 		rules[i] = l.rule()
 	}

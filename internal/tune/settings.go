@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"qtool/internal/backend"
 	"qtool/internal/numsuite"
 	"qtool/internal/plan"
+	"qtool/internal/recipe"
 	"qtool/internal/text"
 )
 
@@ -41,13 +41,13 @@ func isStatic(l plan.Layer) bool { return l.Mode == plan.Static }
 // smoothings returns variants of the best recipe with other strengths, if the model has anything to smooth.
 func (t *tuner) smoothings() []Variant {
 	base := t.best.Recipe
-	if !backend.On(base.Steps.Smooth) || !t.has(func(l plan.Layer) bool { return isStatic(l) && l.Weight != nil && l.Op == "MatMul" }) {
+	if !recipe.On(base.Steps.Smooth) || !t.has(func(l plan.Layer) bool { return isStatic(l) && l.Weight != nil && l.Op == "MatMul" }) {
 		return nil
 	}
 	var variants []Variant
 	for _, strength := range []float64{0.65, 0.8, 0.35} {
 		if now := base.Default.Smoothing; now == nil || *now != strength {
-			variants = append(variants, Vary(base, fmt.Sprintf("smoothing: %g", strength), backend.Settings{Smoothing: &strength}))
+			variants = append(variants, Vary(base, fmt.Sprintf("smoothing: %g", strength), recipe.Settings{Smoothing: &strength}))
 		}
 	}
 	return variants
@@ -86,12 +86,12 @@ func (t *tuner) search(ctx context.Context, variants []Variant, setting string) 
 	if t.done() || len(builds) == 1 {
 		return nil
 	}
-	layers, recipe, err := t.builder.sweep(ctx, builds, t.fit.Spread(searchedSamples), DefaultChoosing, nil)
+	layers, wanted, err := t.builder.sweep(ctx, builds, t.fit.Spread(searchedSamples), DefaultChoosing, nil)
 	if err != nil {
 		return err
 	}
 	if changed := slices.DeleteFunc(layers, func(l numsuite.SweptLayer) bool { return l.Best == 0 }); len(changed) > 0 {
-		_, err = t.consider(ctx, Variant{fmt.Sprintf("%s of their own for %s", setting, text.Count(len(changed), "layer")), recipe})
+		_, err = t.consider(ctx, Variant{fmt.Sprintf("%s of their own for %s", setting, text.Count(len(changed), "layer")), wanted})
 	}
 	return err
 }
@@ -101,7 +101,7 @@ func (t *tuner) tryRounding(ctx context.Context) error {
 		return nil
 	}
 	start := time.Now()
-	c, err := t.consider(ctx, Vary(t.best.Recipe, "rounding: gptq", backend.Settings{Rounding: plan.GPTQ}))
+	c, err := t.consider(ctx, Vary(t.best.Recipe, "rounding: gptq", recipe.Settings{Rounding: plan.GPTQ}))
 	if c == t.best {
 		t.clock.reserve(time.Since(start))
 	}

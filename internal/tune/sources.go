@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"qtool/internal/backend"
 	"qtool/internal/ir"
 	"qtool/internal/numsuite"
 	"qtool/internal/plan"
+	"qtool/internal/recipe"
 )
 
 // source is one origin of error: the quantizer of a layer's result, or all else that is quantized in the layer.
@@ -99,8 +99,8 @@ func (w wiring) sources(layers []plan.Layer) (sources []source) {
 }
 
 // isolate returns the model with one source of error.
-func (t *tuner) isolate(ctx context.Context, recipe *backend.Recipe, w wiring, s source) (*ir.Model, error) {
-	build, err := t.builder.build(ctx, recipe, func(l *plan.Layer) {
+func (t *tuner) isolate(ctx context.Context, wanted *recipe.Recipe, w wiring, s source) (*ir.Model, error) {
+	build, err := t.builder.build(ctx, wanted, func(l *plan.Layer) {
 		switch {
 		case l.Root != s.layer.Root:
 			*l = l.Floated("not measured")
@@ -130,13 +130,13 @@ const measuredSamples = 6
 // their own are measured first, for at most half the time that is left; the rest are estimated from those errors.
 func (t *tuner) measure(ctx context.Context, w wiring, sources []source) error {
 	deadline, _ := ctx.Deadline()
-	stop, samples, recipe := time.Now().Add(time.Until(deadline)/2), t.fit.Spread(measuredSamples), t.best.Recipe
+	stop, samples, wanted := time.Now().Add(time.Until(deadline)/2), t.fit.Spread(measuredSamples), t.best.Recipe
 	if err := t.sortByOwnError(ctx, sources); err != nil {
 		return err
 	}
 	// The builder remembers all rounded weights but those in blocks, which nearest rounding ranks nearly alike.
 	if t.has(func(l plan.Layer) bool { return l.Weight != nil && l.Weight.Block > 0 }) {
-		recipe = withDefault(recipe, backend.Settings{Rounding: plan.Nearest})
+		wanted = withDefault(wanted, recipe.Settings{Rounding: plan.Nearest})
 	}
 	judge := numsuite.NewJudge(t.builder.model, samples, numsuite.Options{Jobs: t.Jobs})
 	var reach []float64
@@ -147,7 +147,7 @@ func (t *tuner) measure(ctx context.Context, w wiring, sources []source) error {
 			s.sqnr, t.result.TimedOut = s.sqnr+reach[len(reach)/2], true
 			continue
 		}
-		alone, err := t.isolate(ctx, recipe, w, *s)
+		alone, err := t.isolate(ctx, wanted, w, *s)
 		if err != nil {
 			return err
 		}

@@ -7,11 +7,11 @@ import (
 	"maps"
 	"slices"
 
-	"qtool/internal/backend"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/numsuite"
 	"qtool/internal/prepare"
+	"qtool/internal/recipe"
 )
 
 // Choosing says which recipe a layer gets: the first whose SQNR is within Tolerance of the best, or reaches Enough.
@@ -46,7 +46,7 @@ const heldForSweep = 32
 
 // Sweep calibrates each variant, shadows every layer with all of them in one pass, and returns the recipe that
 // gives each layer its best. The variants and that recipe are then scored on samples that none of this has seen.
-func Sweep(ctx context.Context, m *ir.Model, opts SweepOptions) (*numsuite.SweepReport, *backend.Recipe, error) {
+func Sweep(ctx context.Context, m *ir.Model, opts SweepOptions) (*numsuite.SweepReport, *recipe.Recipe, error) {
 	fit, held, _, err := split(opts.Data, heldForSweep)
 	if err != nil {
 		return nil, nil, err
@@ -61,11 +61,11 @@ func Sweep(ctx context.Context, m *ir.Model, opts SweepOptions) (*numsuite.Sweep
 	if opts.Progress != nil {
 		step, done = opts.Progress(fit.Len())
 	}
-	layers, recipe, err := b.sweep(ctx, builds, fit, opts.Choosing, step)
+	layers, wanted, err := b.sweep(ctx, builds, fit, opts.Choosing, step)
 	if done(); err != nil {
 		return nil, nil, err
 	}
-	mixed, err := b.build(ctx, recipe, nil)
+	mixed, err := b.build(ctx, wanted, nil)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -82,7 +82,7 @@ func Sweep(ctx context.Context, m *ir.Model, opts SweepOptions) (*numsuite.Sweep
 		}
 		r.Recipes = append(r.Recipes, numsuite.SweptRecipe{Name: opts.Variants[i].Name, Outputs: scored.Outputs, Warnings: build.Summary.Warnings})
 	}
-	return r, recipe, nil
+	return r, wanted, nil
 }
 
 func (b *builder) buildAll(ctx context.Context, variants []Variant) ([]*Build, error) {
@@ -97,8 +97,8 @@ func (b *builder) buildAll(ctx context.Context, variants []Variant) ([]*Build, e
 }
 
 // sweep returns the layers' figures, and the first build's recipe with a rule for each layer that another serves better.
-func (b *builder) sweep(ctx context.Context, builds []*Build, data *dataset.Set, c Choosing, progress func()) ([]numsuite.SweptLayer, *backend.Recipe, error) {
-	models, choices := make([]*ir.Model, len(builds)), make([]map[string]backend.Settings, len(builds))
+func (b *builder) sweep(ctx context.Context, builds []*Build, data *dataset.Set, c Choosing, progress func()) ([]numsuite.SweptLayer, *recipe.Recipe, error) {
+	models, choices := make([]*ir.Model, len(builds)), make([]map[string]recipe.Settings, len(builds))
 	for i, build := range builds {
 		models[i], choices[i] = build.Model, build.choices()
 	}
@@ -106,13 +106,13 @@ func (b *builder) sweep(ctx context.Context, builds []*Build, data *dataset.Set,
 	if err != nil {
 		return nil, nil, err
 	}
-	var rules []backend.Rule
+	var rules []recipe.Rule
 	for i := range layers {
 		l := &layers[i]
 		best := c.pick(l.LocalSQNR)
 		// A layer whose settings are the same owes the difference to its neighbours.
-		if change := changes(choices[0][l.Name], choices[best][l.Name]); change != (backend.Settings{}) {
-			l.Best, rules = best, append(rules, backend.Rule{Name: l.Name, Settings: change})
+		if change := changes(choices[0][l.Name], choices[best][l.Name]); change != (recipe.Settings{}) {
+			l.Best, rules = best, append(rules, recipe.Rule{Name: l.Name, Settings: change})
 		}
 	}
 	return layers, with(builds[0].Recipe, pinProducers(rules, layers, choices[0])...), nil
@@ -120,7 +120,7 @@ func (b *builder) sweep(ctx context.Context, builds []*Build, data *dataset.Set,
 
 // pinProducers adds rules that keep a layer's new observer off its inputs. A rule's observer holds for those too,
 // unless their producers have rules, and their ranges were no part of the error that it was chosen by.
-func pinProducers(rules []backend.Rule, layers []numsuite.SweptLayer, base map[string]backend.Settings) []backend.Rule {
+func pinProducers(rules []recipe.Rule, layers []numsuite.SweptLayer, base map[string]recipe.Settings) []recipe.Rule {
 	observes := map[string]bool{}
 	for _, r := range rules {
 		observes[r.Name] = r.Observer != "" || r.Percentile != 0
@@ -130,7 +130,7 @@ func pinProducers(rules []backend.Rule, layers []numsuite.SweptLayer, base map[s
 		for _, name := range l.Producers {
 			if s := base[name]; observes[l.Name] && !pinned[name] && s.Observer != "" {
 				pinned[name] = true
-				rules = append(rules, backend.Rule{Name: name, Settings: backend.Settings{Observer: s.Observer, Percentile: s.Percentile}})
+				rules = append(rules, recipe.Rule{Name: name, Settings: recipe.Settings{Observer: s.Observer, Percentile: s.Percentile}})
 			}
 		}
 	}

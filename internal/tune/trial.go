@@ -4,8 +4,8 @@ import (
 	"context"
 	"math"
 
-	"qtool/internal/backend"
 	"qtool/internal/numsuite"
+	"qtool/internal/recipe"
 )
 
 // leastGain is the gain in decibels under which a change is not worth its line in the recipe.
@@ -22,12 +22,12 @@ type trial struct {
 
 func (t *trial) sqnr() float64 { return numsuite.Worst(t.Outputs).Quality() }
 
-func (t *tuner) try(ctx context.Context, recipe *backend.Recipe) (*trial, error) {
-	return t.tryWith(ctx, t.builder, recipe)
+func (t *tuner) try(ctx context.Context, wanted *recipe.Recipe) (*trial, error) {
+	return t.tryWith(ctx, t.builder, wanted)
 }
 
-func (t *tuner) tryWith(ctx context.Context, b *builder, recipe *backend.Recipe) (*trial, error) {
-	build, err := b.build(ctx, recipe, nil)
+func (t *tuner) tryWith(ctx context.Context, b *builder, wanted *recipe.Recipe) (*trial, error) {
+	build, err := b.build(ctx, wanted, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -6,11 +6,11 @@ import (
 	"context"
 	"time"
 
-	"qtool/internal/backend"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/numsuite"
 	"qtool/internal/prepare"
+	"qtool/internal/recipe"
 )
 
 // Options say what to start from and what to reach.
@@ -72,7 +72,7 @@ type tuner struct {
 	result Result
 	// spare are the rungs that are still open, the most useful first, and base the recipe that lifts add to.
 	spare []rung
-	base  *backend.Recipe
+	base  *recipe.Recipe
 }
 
 // Run tunes the quantization of m, which it does not change. Missing the goal is no error: see Result.Misses.

@@ -14,6 +14,7 @@ import (
 	"qtool/internal/numsuite"
 	"qtool/internal/onnxio"
 	"qtool/internal/prepare"
+	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
 
@@ -42,9 +43,9 @@ func fragile(target string) (*ir.Model, prepare.Options) {
 	for i := range feeds {
 		feeds[i] = []*tensor.Tensor{b.Random(1, 8, 16)}
 	}
-	recipe := &backend.Recipe{Format: 1, Steps: backend.Steps{Smooth: new(false), Equalize: new(false)}}
-	recipe.Default.Activations.Bits = 8
-	return b.Model(v), prepare.Options{Backend: must(backend.Load(target)), Recipe: recipe, Data: dataset.FromTensors(feeds)}
+	wanted := &recipe.Recipe{Format: 1, Steps: recipe.Steps{Smooth: new(false), Equalize: new(false)}}
+	wanted.Default.Activations.Bits = 8
+	return b.Model(v), prepare.Options{Backend: must(backend.Load(target)), Recipe: wanted, Data: dataset.FromTensors(feeds)}
 }
 
 func tune(t *testing.T, target string, change func(*Options)) *Result {
@@ -129,14 +130,14 @@ func TestSplitKeepsItsPartsApart(t *testing.T) {
 func TestSweepGivesEachLayerTheFirstRecipeThatIsEnough(t *testing.T) {
 	m, prepared := fragile("onnxruntime")
 	base := prepared.Recipe
-	wide := Vary(base, "wide", backend.Settings{Activations: backend.IntegerChoice{Bits: 16}})
+	wide := Vary(base, "wide", recipe.Settings{Activations: recipe.IntegerChoice{Bits: 16}})
 	opts := SweepOptions{Options: prepared, Variants: []Variant{{"base", base}, wide}, Choosing: Choosing{Enough: 28}}
-	r, recipe, err := Sweep(t.Context(), m, opts)
+	r, wanted, err := Sweep(t.Context(), m, opts)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if len(r.Layers) != 5 || r.Layers[2].Best != 1 || len(recipe.Rules) != 1 || recipe.Rules[0].Name != "MatMul_2" || recipe.Rules[0].Activations.Type != tensor.Uint16 {
-		t.Fatalf("layers %+v, rules %+v", r.Layers, recipe.Rules)
+	if len(r.Layers) != 5 || r.Layers[2].Best != 1 || len(wanted.Rules) != 1 || wanted.Rules[0].Name != "MatMul_2" || wanted.Rules[0].Activations.Type != tensor.Uint16 {
+		t.Fatalf("layers %+v, rules %+v", r.Layers, wanted.Rules)
 	}
 	if before, mixed := r.Recipes[0].Outputs[0].SQNR, r.Mixed.Outputs[0].SQNR; mixed < before+15 {
 		t.Errorf("the mixed recipe gives %.1f dB, from %.1f", mixed, before)

@@ -1,4 +1,4 @@
-package backend
+package recipe
 
 import (
 	"fmt"

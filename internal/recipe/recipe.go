@@ -1,4 +1,5 @@
-package backend
+// Package recipe describes what the user wants of a model.
+package recipe
 
 import (
 	"bytes"
@@ -9,14 +10,15 @@ import (
 	"qtool/internal/config"
 	"qtool/internal/dataset"
 	"qtool/internal/plan"
+	"qtool/internal/quant"
 	"qtool/internal/tensor"
 )
 
 // Recipes is the kind of file that says what the user wants.
 var Recipes = config.Kind{Noun: "recipe", Format: 1}
 
-// DefaultRecipe names the recipe used when none is given.
-const DefaultRecipe = "int8"
+// Default names the recipe used when none is given.
+const Default = "int8"
 
 // Recipe is what the user wants. Whatever it leaves open, the backend's first choice settles.
 type Recipe struct {
@@ -76,8 +78,8 @@ type IntegerChoice struct {
 // WeightChoice picks among a backend's weight types.
 type WeightChoice struct {
 	IntegerChoice `yaml:",inline"`
-	Granularity   Granularity `yaml:"granularity,omitempty" enum:"tensor,channel,block"`
-	BlockSize     int         `yaml:"block_size,omitempty"`
+	Granularity   quant.Granularity `yaml:"granularity,omitempty" enum:"tensor,channel,block"`
+	BlockSize     int               `yaml:"block_size,omitempty"`
 }
 
 // Rule gives settings to the layers that its one selector picks.
@@ -89,8 +91,8 @@ type Rule struct {
 	Settings `yaml:",inline"`
 }
 
-// LoadRecipe reads a shipped recipe or a file.
-func LoadRecipe(nameOrFile string) (*Recipe, error) {
+// Load reads a shipped recipe or a file.
+func Load(nameOrFile string) (*Recipe, error) {
 	r := &Recipe{}
 	if err := Recipes.Load(nameOrFile, r); err != nil {
 		return nil, err
@@ -149,7 +151,7 @@ func (r *Recipe) ForRewrites() *Recipe {
 	return part
 }
 
-// YAML writes the recipe as a file that LoadRecipe reads.
+// YAML writes the recipe as a file that Load reads.
 func (r *Recipe) YAML() ([]byte, error) {
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
