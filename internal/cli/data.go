@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"qtool/internal/atomicfile"
-	"qtool/internal/calibrate"
+	"qtool/internal/collect"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/observe"
@@ -97,13 +97,8 @@ func protectInputs(cmd *cobra.Command, files []string) error {
 
 // calibrate gathers statistics, with a progress bar and warnings about the data.
 func (d *dataFlags) calibrate(cmd *cobra.Command, m *ir.Model, targets []observe.Target, data *dataset.Set) (*observe.Stats, error) {
-	step, done := newProgress(cmd, "calibrating", data.Len())
-	defer done()
-	warn := func(message string) {
-		done()
-		warnf(cmd, "%s", message)
-	}
-	return calibrate.Run(cmd.Context(), m, targets, data, calibrate.Options{Jobs: d.jobs, Progress: step, Warn: warn})
+	warn := func(message string) { warnf(cmd, "%s", message) }
+	return collect.Statistics(cmd.Context(), m, targets, data, collect.Options{Jobs: d.jobs, Progress: progressOf(cmd), Warn: warn})
 }
 
 func (d *dataFlags) options(cmd *cobra.Command) (dataset.Options, error) {

@@ -14,8 +14,21 @@ import (
 // called after each sample, never concurrently. The error returned is that of the earliest sample that failed.
 // Samples that cannot be read are left out if the set was opened with SkipUnreadable.
 func (s *Set) Each(ctx context.Context, jobs int, progress func(), newWorker func() func(i int, feed []*tensor.Tensor) error) error {
+	return s.EachInOrder(ctx, jobs, progress, func() Worker { return Worker{Run: newWorker()} })
+}
+
+// Worker is one goroutine's part in EachInOrder.
+type Worker struct {
+	Run func(i int, feed []*tensor.Tensor) error
+	// Commit follows each Run that succeeds, once every earlier sample is done. All workers have one, or none.
+	Commit func()
+}
+
+// EachInOrder is Each for work that runs side by side, but whose results must be taken in the order of the samples.
+func (s *Set) EachInOrder(ctx context.Context, jobs int, progress func(), newWorker func() Worker) error {
 	l := &loop{set: s, progress: progress, end: s.Len()}
-	workers := make([]func(int, []*tensor.Tensor) error, min(cores(jobs), s.Len()))
+	l.advanced = sync.NewCond(&l.mu)
+	workers := make([]Worker, min(cores(jobs), s.Len()))
 	for i := range workers {
 		workers[i] = newWorker()
 	}
@@ -55,22 +68,41 @@ type loop struct {
 	next, end int
 	skipped   int
 	err       error
+	// finished counts the samples that are done, and advanced signals each.
+	finished int
+	advanced *sync.Cond
 }
 
-func (l *loop) run(ctx context.Context, work func(int, []*tensor.Tensor) error) {
+func (l *loop) run(ctx context.Context, work Worker) {
 	var b buffers
 	for ctx.Err() == nil {
 		i, feed, err := l.take(&b)
+		readable := err == nil
 		switch {
 		case i < 0:
 			return
-		case err == nil:
-			err = l.call(work, i, feed)
+		case readable:
+			err = l.call(i, func() error { return work.Run(i, feed) })
 		case l.set.source.skip != nil:
 			l.skip(i, err)
 			err = nil
 		}
+		if work.Commit != nil {
+			l.await(i)
+			if readable && err == nil {
+				err = l.call(i, func() error { work.Commit(); return nil })
+			}
+		}
 		l.finish(i, err)
+	}
+}
+
+// await returns when every sample before i is done. They were all taken before it, and none waits for a later one.
+func (l *loop) await(i int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.finished < i {
+		l.advanced.Wait()
 	}
 }
 
@@ -91,7 +123,7 @@ func (l *loop) take(b *buffers) (int, []*tensor.Tensor, error) {
 	return i, feed, err
 }
 
-func (l *loop) call(work func(int, []*tensor.Tensor) error, i int, feed []*tensor.Tensor) (err error) {
+func (l *loop) call(i int, work func() error) (err error) {
 	defer func() {
 		if r := recover(); r != nil {
 			err = fmt.Errorf("internal error: %v", r)
@@ -100,7 +132,7 @@ func (l *loop) call(work func(int, []*tensor.Tensor) error, i int, feed []*tenso
 			err = fmt.Errorf("%s: %w", l.set.Name(i), err)
 		}
 	}()
-	return work(i, feed)
+	return work()
 }
 
 func (l *loop) skip(i int, err error) {
@@ -118,6 +150,8 @@ func (l *loop) finish(i int, err error) {
 	if err != nil && i < l.end {
 		l.end, l.err = i, err
 	}
+	l.finished++
+	l.advanced.Broadcast()
 	if l.progress != nil {
 		l.progress()
 	}

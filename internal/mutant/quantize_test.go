@@ -12,7 +12,7 @@ import (
 
 	"qtool/configs"
 	"qtool/internal/backend"
-	"qtool/internal/calibrate"
+	"qtool/internal/collect"
 	"qtool/internal/convert"
 	"qtool/internal/dataset"
 	"qtool/internal/engine"
@@ -82,7 +82,7 @@ func finish(t *testing.T, m *ir.Model, data *dataset.Set, format plan.Form) *ir.
 	if refused(t, err) {
 		return nil
 	}
-	stats, err := calibrate.Run(t.Context(), m, p.Observed, data, calibrate.Options{Jobs: 1})
+	stats, err := collect.Statistics(t.Context(), m, p.Observed, data, collect.Options{Jobs: 1})
 	if err != nil {
 		return nil
 	}

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"qtool/internal/backend"
-	"qtool/internal/calibrate"
+	"qtool/internal/collect"
 	"qtool/internal/convert"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
@@ -72,7 +72,7 @@ func quantize(t *testing.T, m *ir.Model, data *dataset.Set, format plan.Form, re
 	t.Helper()
 	m = m.Clone()
 	p := must(prepare.Run(t.Context(), m, prepare.Options{Backend: must(backend.Load("onnxruntime-vnni")), Recipe: &recipe, Data: data}))
-	must(convert.Apply(t.Context(), m, p, must(calibrate.Run(t.Context(), m, p.Observed, data, calibrate.Options{})), convert.Options{Format: format}))
+	must(convert.Apply(t.Context(), m, p, must(collect.Statistics(t.Context(), m, p.Observed, data, collect.Options{})), convert.Options{Format: format}))
 	return m
 }
 

@@ -48,6 +48,19 @@ func (s *Spill) Keep(t *tensor.Tensor) (*tensor.Tensor, error) {
 	return &tensor.Tensor{Type: t.Type, Shape: t.Shape, Bytes: data}, nil
 }
 
+// KeepCopies is Keep for tensors whose storage is about to be used again.
+func (s *Spill) KeepCopies(tensors []*tensor.Tensor) ([]*tensor.Tensor, error) {
+	copies := make([]*tensor.Tensor, len(tensors))
+	for i, t := range tensors {
+		kept, err := s.Keep(t.Clone())
+		if err != nil {
+			return nil, err
+		}
+		copies[i] = kept
+	}
+	return copies, nil
+}
+
 func (s *Spill) store(b []byte) (data mmap.MMap, err error) {
 	if s.file == nil {
 		if s.file, err = os.CreateTemp(s.Folder, ".qtool-*.tmp"); err != nil {

@@ -1,7 +1,7 @@
 package prepare
 
 import (
-	"qtool/internal/calibrate"
+	"qtool/internal/collect"
 	"qtool/internal/infer"
 	"qtool/internal/ir"
 	"qtool/internal/observe"
@@ -17,7 +17,7 @@ func (p *preparer) trace(targets []observe.Target) (*observe.Stats, error) {
 	if len(targets) == 0 || p.Data == nil {
 		return &observe.Stats{}, nil
 	}
-	return calibrate.Run(p.ctx, p.Model, targets, p.Data.Spread(tracedSamples), calibrate.Options{Jobs: p.Jobs})
+	return collect.Statistics(p.ctx, p.Model, targets, p.Data.Spread(tracedSamples), collect.Options{Jobs: p.Jobs})
 }
 
 // balance evens out channel ranges, by their extremes on a few samples or else by the weights alone.

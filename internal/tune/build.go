@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"qtool/internal/calibrate"
+	"qtool/internal/collect"
 	"qtool/internal/convert"
 	"qtool/internal/ir"
 	"qtool/internal/observe"
@@ -76,7 +76,7 @@ func (r *rewriting) observe(ctx context.Context, wanted []observe.Target, opts p
 	if !lacking {
 		return nil
 	}
-	stats, err := calibrate.Run(ctx, r.model, targets, opts.Data, calibrate.Options{Jobs: opts.Jobs})
+	stats, err := collect.Statistics(ctx, r.model, targets, opts.Data, collect.Options{Jobs: opts.Jobs})
 	if err == nil {
 		r.targets, r.stats = targets, stats
 	}

@@ -1,4 +1,4 @@
-package calibrate
+package collect
 
 import (
 	"fmt"
@@ -15,7 +15,8 @@ import (
 // fewRows is the number of examples below which no range can be trusted.
 const fewRows = 8
 
-// Ranges are still growing when at least half of them end this much wider than at each checkpoint.
+// Ranges are still growing when at least half of them end this much wider than at each checkpoint. The
+// extremes of data from one distribution grow by far less over its second half, and seldom at all in its last tenth.
 var checkpoints = [...]struct{ share, growth float64 }{{0.5, 1.5}, {0.9, 1.05}, {1, 1}}
 
 // notes are what one worker saw of the data. They depend on order, so they never reach the statistics.
@@ -53,7 +54,8 @@ func (n *notes) look(i int, feed []*tensor.Tensor, hash uint64, padding *dataset
 	}
 	n.samples++
 	n.differ = n.differ || hash != n.firstHash
-	if n.rows++; len(feed) > 0 && feed[0].Rank() > 0 {
+	n.rows++
+	if len(feed) > 0 && feed[0].Rank() > 0 {
 		n.rows += max(feed[0].Shape[0]-1, 0)
 	}
 	before := n.nonFinite

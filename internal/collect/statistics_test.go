@@ -1,4 +1,4 @@
-package calibrate
+package collect
 
 import (
 	"bytes"
@@ -40,7 +40,7 @@ func steady(int) float32 { return 1 }
 func run(t *testing.T, data *dataset.Set, opts Options) *observe.Stats {
 	t.Helper()
 	m, targets := twoSteps()
-	stats, err := Run(t.Context(), m, targets, data, opts)
+	stats, err := Statistics(t.Context(), m, targets, data, opts)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -111,7 +111,7 @@ func TestWarningOfInfinitiesThatTheModelComputes(t *testing.T) {
 	data := dataset.FromTensors([][]*tensor.Tensor{{tensor.Vector[float32](1, 0, 2, 0, 3, 0, 4, 5)}})
 	var got []string
 	opts := Options{Warn: func(message string) { got = append(got, message) }}
-	_, err := Run(t.Context(), b.Model(y), []observe.Target{{Name: "x"}, {Name: y.Name}}, data, opts)
+	_, err := Statistics(t.Context(), b.Model(y), []observe.Target{{Name: "x"}, {Name: y.Name}}, data, opts)
 	if err != nil || len(got) != 1 || !strings.Contains(got[0], `in 3 values of 1 tensor, first in "Reciprocal:0"`) {
 		t.Errorf("got %q, %v", got, err)
 	}
@@ -136,7 +136,7 @@ func TestPaddedPositionsAreLeftOut(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		stats, err := Run(t.Context(), m, []observe.Target{{Name: "x"}}, data, Options{})
+		stats, err := Statistics(t.Context(), m, []observe.Target{{Name: "x"}}, data, Options{})
 		if err := errors.Join(err, data.Close()); err != nil {
 			t.Fatal(err)
 		}
@@ -157,7 +157,7 @@ func TestABranchNeverTakenHasNoStatistics(t *testing.T) {
 	}
 	m := b.Model(b.Op("If", condition, b.Subgraph("then_branch", branch), b.Subgraph("else_branch", branch)))
 	data := dataset.FromTensors([][]*tensor.Tensor{{tensor.Vector[float32](1, -2), tensor.Scalar(true)}})
-	stats, err := Run(t.Context(), m, targets, data, Options{})
+	stats, err := Statistics(t.Context(), m, targets, data, Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -171,7 +171,8 @@ func TestCancellingStopsTheRun(t *testing.T) {
 	defer cancel()
 	m, targets := twoSteps()
 	done := 0
-	_, err := Run(ctx, m, targets, dataset.FromTensors(samples(50, 5, steady)), Options{Jobs: 1, Progress: func() { done++; cancel() }})
+	progress := func(string, int) (step, end func()) { return func() { done++; cancel() }, func() {} }
+	_, err := Statistics(ctx, m, targets, dataset.FromTensors(samples(50, 5, steady)), Options{Jobs: 1, Progress: progress})
 	if !errors.Is(err, context.Canceled) || done != 1 {
 		t.Errorf("%d samples ran, and the error is %v", done, err)
 	}
