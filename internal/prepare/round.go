@@ -211,27 +211,28 @@ func (r *rounder) balance(s *site, feedback *rounding.Feedback) ([]float32, erro
 	for i, f := range factors {
 		inverses[i] = 1 / f
 	}
-	if factors == nil || !scaling.Apply(inverses) {
+	if factors == nil || !scaling.Scale(inverses) {
 		return nil, nil
 	}
 	feedback.Rescale(factors)
 	if source != nil && source.blocks != nil {
 		source.blocks.ScaleOutputs(inverses)
 	}
-	return factors, r.spillWeights(append(s.roots(), scaling.Source))
+	return factors, r.spillWeights(append(s.roots(), scaling.Source()))
 }
 
 // scalingOf returns the way to scale a site's input, if there is one, and the layer that would take the inverse, if it is one.
-func (r *rounder) scalingOf(s *site) (scaling *rewrite.InputScaling, source *weightLayer) {
+func (r *rounder) scalingOf(s *site) (scaling *rewrite.LinearInput, source *weightLayer) {
 	fixed := func(l *weightLayer) bool { return l.Weight.Block == 0 || l.tied != nil }
 	// Scaling renames values, and observers go by name.
 	if !recipe.On(r.Recipe.Steps.AWQ) || len(r.plan.Observed) > 0 || slices.ContainsFunc(s.layers, fixed) {
 		return nil, nil
 	}
-	if scaling = rewrite.InputScalingOf(r.Context, s.roots()); scaling == nil {
+	scaling = r.LinearInputAt(s.layers[0].root.Input(0), rewrite.Eligible{Reader: func(n *ir.Node) bool { return slices.Contains(s.roots(), n) }})
+	if scaling == nil || scaling.Source() == nil {
 		return nil, nil
 	}
-	is := func(l *weightLayer) bool { return l.root == scaling.Source }
+	is := func(l *weightLayer) bool { return l.root == scaling.Source() }
 	for _, l := range r.layers {
 		if is(l) && fixed(l) || slices.ContainsFunc(l.tied, is) {
 			return nil, nil

@@ -1,12 +1,17 @@
 package prepare
 
 import (
+	"slices"
+
+	"qtool/internal/algo/balance"
+	"qtool/internal/algo/equalize"
+	"qtool/internal/algo/smooth"
 	"qtool/internal/collect"
 	"qtool/internal/infer"
 	"qtool/internal/ir"
 	"qtool/internal/observe"
+	"qtool/internal/quant"
 	"qtool/internal/recipe"
-	"qtool/internal/rewrite"
 	"qtool/internal/tensor"
 )
 
@@ -22,76 +27,63 @@ func (p *preparer) trace(targets []observe.Target) (*observe.Stats, error) {
 
 // balance evens out channel ranges, by their extremes on a few samples or else by the weights alone.
 func (p *preparer) balance() error {
-	equalize, smooth := recipe.On(p.Recipe.Steps.Equalize), recipe.On(p.Recipe.Steps.Smooth)
-	p.findGrains()
-	if p.Data == nil && equalize {
-		return rewrite.Equalize(p.Context, nil)
+	equalizes, smooths := recipe.On(p.Recipe.Steps.Equalize), recipe.On(p.Recipe.Steps.Smooth)
+	schemes := p.schemes()
+	if p.Data == nil {
+		if equalizes {
+			equalize.Apply(p.Context, schemes, nil)
+		}
+		return nil
 	}
-	var probes []rewrite.Probe
-	if equalize {
-		probes = rewrite.EqualizeProbes(p.Context)
+	var targets []observe.Target
+	if equalizes {
+		targets = equalize.Targets(p.Context)
 	}
-	if smooth {
-		probes = append(probes, rewrite.SmoothProbes(p.Context)...)
+	if smooths {
+		targets = append(targets, smooth.Targets(p.Context, schemes)...)
 	}
-	extremes, err := p.measure(probes)
-	if err == nil && equalize {
-		err = rewrite.Equalize(p.Context, extremes)
+	stats, err := p.trace(firstOfEach(targets))
+	if err != nil {
+		return err
 	}
-	if err == nil && smooth {
-		err = rewrite.Smooth(p.Context, extremes, rewrite.SmoothOptions{Override: p.smoothing})
+	if equalizes {
+		equalize.Apply(p.Context, schemes, stats)
 	}
-	return err
+	if smooths {
+		smooth.Apply(p.Context, schemes, stats, func(n *ir.Node) *float64 { return p.selector.Choose(n).Smoothing })
+	}
+	return nil
 }
 
-// findGrains makes a first plan, to learn the types that the layers will get. What is wrong with it, Plan will say.
-func (p *preparer) findGrains() {
+// firstOfEach drops the targets whose value is listed already.
+func firstOfEach(targets []observe.Target) []observe.Target {
+	listed := map[string]bool{}
+	return slices.DeleteFunc(targets, func(t observe.Target) bool {
+		again := listed[t.Name]
+		listed[t.Name] = true
+		return again
+	})
+}
+
+// schemes makes a first plan, to learn how the layers will be quantized. What is wrong with it, Plan will say.
+func (p *preparer) schemes() balance.Schemes {
 	infer.Types(p.Model)
 	first, err := Place(p.Model, p.Backend, p.Recipe.ForRewrites())
 	if err != nil {
-		return
+		return nil
 	}
-	nodes := p.Model.NodesByName()
-	p.Grains = map[*ir.Node]rewrite.Grain{}
+	nodes, schemes := p.Model.NodesByName(), balance.Schemes{}
 	for _, l := range first.Layers {
-		switch {
-		case l.Weight == nil:
-		case !l.Weight.PerChannel && l.Weight.Format.Type.Bits() <= 8:
-			p.Grains[nodes[l.Root]] = rewrite.ByTensor
-		case l.Activation.Format.Type.Bits() > 8:
-			p.Grains[nodes[l.Root]] = rewrite.Wide
+		if l.Weight == nil {
+			continue
 		}
-	}
-}
-
-func (p *preparer) measure(probes []rewrite.Probe) (rewrite.Extremes, error) {
-	var targets []observe.Target
-	listed := map[*ir.Value]bool{}
-	for _, probe := range probes {
-		if !listed[probe.Value] {
-			listed[probe.Value] = true
-			targets = append(targets, observe.Target{Name: probe.Value.Name, ChannelAxis: &probe.Axis})
+		weight := l.Weight.Format.PerTensor()
+		if l.Weight.PerChannel {
+			weight.Granularity = quant.PerChannel
 		}
+		schemes[nodes[l.Root]] = balance.Scheme{Activation: l.Activation.Format, Weight: weight}
 	}
-	stats, err := p.trace(targets)
-	return func(name string) (lo, hi []float32) {
-		if seen := stats.Tensor(name); seen != nil {
-			return seen.ChannelExtremes()
-		}
-		return nil, nil
-	}, err
-}
-
-// smoothing returns the strength that the recipe sets for a layer, where 0 means to leave it alone.
-func (p *preparer) smoothing(layer *ir.Node) (strength float64, ok bool) {
-	switch chosen := p.selector.Choose(layer).Smoothing; {
-	case chosen == nil:
-		return 0, false
-	case *chosen == 0:
-		return -1, true
-	default:
-		return *chosen, true
-	}
+	return schemes
 }
 
 // findTypes infers element types, and takes from a run those that inference could not find.

@@ -91,7 +91,7 @@ func (c *Context) fuseHardSwish(n *ir.Node) {
 }
 
 // ExpandHardSwish writes HardSigmoid and HardSwish with Add, Clip and Mul, for runtimes that have integer kernels
-// for only those, and folds the constant factors into the layers around them.
+// for only those, and folds the constant factors into the linear nodes around them.
 func ExpandHardSwish(c *Context) error {
 	infer.Types(c.Model)
 	for n := range c.Model.Nodes() {
@@ -113,7 +113,7 @@ func ExpandHardSwish(c *Context) error {
 	return nil
 }
 
-// expandGate writes clip(αx + β, 0, 1), which after a layer leaves only the Clip.
+// expandGate writes clip(αx + β, 0, 1), which after a linear node leaves only the Clip.
 func (c *Context) expandGate(gate *ir.Node) {
 	x, elem := gate.Input(0), gate.Input(0).Type.Elem
 	alpha, beta := slopeAndOffset(gate)
@@ -125,7 +125,7 @@ func (c *Context) expandGate(gate *ir.Node) {
 	}
 }
 
-// expandSelfGate writes x * HardSigmoid(x) as α * x * clip(x + β/α, 0, 1/α). A layer that gives √α * x in
+// expandSelfGate writes x * HardSigmoid(x) as α * x * clip(x + β/α, 0, 1/α). A linear node that gives √α * x in
 // place of x does away with the factor, since it reaches the result through both operands.
 func (c *Context) expandSelfGate(gate, mul *ir.Node) {
 	x, elem := gate.Input(0), gate.Input(0).Type.Elem
@@ -138,7 +138,7 @@ func (c *Context) expandSelfGate(gate, mul *ir.Node) {
 		next = nil
 	}
 	root := scaling(-1, float32(math.Sqrt(float64(factor))))
-	if l := producerOf(x, c.layerOf); l != nil && !x.IsOutput() && len(readers(x)) == 2 && c.mapOutput(l, root) {
+	if l := producerOf(x, c.linearOf); l != nil && !x.IsOutput() && len(readers(x)) == 2 && c.mapOutput(l, root) {
 		c.rescaled(x, root)
 		if gain = root.scale[0]; next != nil {
 			mul.Absorb(next.node)

@@ -28,7 +28,7 @@ func BoundActivations(c *Context) error {
 	}
 	for n := range c.Model.Nodes() {
 		x := n.Output(0)
-		if !n.Is("Conv") || c.layerOf(n) == nil || x.IsOutput() {
+		if !n.Is("Conv") || c.linearOf(n) == nil || x.IsOutput() {
 			continue
 		}
 		if nodes, bounds := activationOf(x, gelus[x]); bounds != nil && !c.kept(nodes...) {
@@ -82,7 +82,7 @@ func gateFloor(x *ir.Value, first, mul *ir.Node) (floor float32, ok bool) {
 	return floor, ok && floor < 0 && !math.IsInf(float64(floor), 0) && mul.Is("Mul") && gate.Output(0).SoleReader() == mul
 }
 
-// clipOutput renames the values that the Clip changes, so that a comparison takes the layer and its activation as one.
+// clipOutput renames the values that the Clip changes, so that a comparison takes the linear node and its activation as one.
 // They keep their scales, by which it compares the weights.
 func (c *Context) clipOutput(n *ir.Node, bounds []float32, inner []*ir.Node) {
 	var operands []*ir.Value

@@ -23,8 +23,6 @@ type Context struct {
 	Keep func(*ir.Node) bool
 	// Opset, if above the model's own, is the one whose operators a fusion may use. The result is then not for saving.
 	Opset int
-	// Grains lists the layers that will not have 8-bit activations and a scale for each channel of their weights.
-	Grains map[*ir.Node]Grain
 	// Aside, which may be nil, takes the large constants that the passes compute.
 	Aside *onnxio.Spill
 

@@ -24,13 +24,13 @@ func (c *Context) foldIntoProducers(op string) error {
 	return nil
 }
 
-// foldIntoProducer folds a, which may be nil, into the layer that feeds it alone, and reports whether it did.
+// foldIntoProducer folds a, which may be nil, into the linear node that feeds it alone, and reports whether it did.
 func (c *Context) foldIntoProducer(a *affine) bool {
 	if a == nil {
 		return false
 	}
-	l := producerOf(a.in, c.layerOf)
-	if l == nil || soleReader(a.in) != a.node || !a.suits(l.outAxis, l.outputs()) || !c.mapOutput(l, a.channelMap) {
+	l := producerOf(a.in, c.linearOf)
+	if l == nil || soleReader(a.in) != a.node || !a.suits(l.outAxis, l.Outputs()) || !c.mapOutput(l, a.channelMap) {
 		return false
 	}
 	l.last().Absorb(a.node)

@@ -10,8 +10,8 @@ import (
 // maxReach bounds the number of values through which a factor is moved.
 const maxReach = 16
 
-// FoldAffine folds arithmetic with scalars and per-channel constants into the layer before it, or else into
-// the layers after it. What remains is merged, and Div becomes Mul. Composites stay whole.
+// FoldAffine folds arithmetic with scalars and per-channel constants into the linear node before it, or else into
+// the linear nodes after it. What remains is merged, and Div becomes Mul. Composites stay whole.
 func FoldAffine(c *Context) error {
 	infer.Types(c.Model)
 	whole := map[*ir.Node]bool{}
@@ -51,7 +51,7 @@ func carries(n *ir.Node, i int, m channelMap) bool {
 	return n.Is("Relu", "LeakyRelu") && m.scale[0] > 0 && !m.shifts()
 }
 
-// foldUpstream moves a scalar map back through nodes that carry it, into a layer.
+// foldUpstream moves a scalar map back through nodes that carry it, into a linear node.
 func (c *Context) foldUpstream(a *affine) {
 	if !a.uniform() || a.scale[0] == 0 {
 		return
@@ -68,13 +68,13 @@ func (c *Context) foldUpstream(a *affine) {
 	dissolve(a.node, a.in)
 }
 
-// upstream returns a layer that can apply m to v, and the values on the way.
-func (c *Context) upstream(v *ir.Value, m channelMap, budget *int) (*layer, []*ir.Value) {
+// upstream returns a linear node that can apply m to v, and the values on the way.
+func (c *Context) upstream(v *ir.Value, m channelMap, budget *int) (*Linear, []*ir.Value) {
 	n := v.Producer()
 	if *budget--; *budget < 0 || n == nil || soleReader(v) == nil || c.kept(n) {
 		return nil, nil
 	}
-	if l := producerOf(v, c.layerOf); l != nil {
+	if l := producerOf(v, c.linearOf); l != nil {
 		return l, values(v)
 	}
 	for i, in := range n.Inputs() {
@@ -111,7 +111,7 @@ func (c *Context) chainFrom(n *ir.Node, whole map[*ir.Node]bool) *chain {
 	return ch
 }
 
-// foldChain folds the chain that starts at n into the layers after it, or else shortens it.
+// foldChain folds the chain that starts at n into the linear nodes after it, or else shortens it.
 func (c *Context) foldChain(n *ir.Node, whole map[*ir.Node]bool) {
 	ch := c.chainFrom(n, whole)
 	if ch == nil || !isFloat(ch.elem) {
@@ -164,38 +164,38 @@ func (c *Context) rewriteChain(ch *chain, m channelMap) {
 	remove(ch.nodes[:len(ch.nodes)-1])
 }
 
-// foldDownstream makes the layers that the chain's output reaches apply m themselves, if nothing else reads it.
+// foldDownstream makes the linear nodes that the chain's output reaches apply m themselves, if nothing else reads it.
 func (c *Context) foldDownstream(ch *chain, m channelMap) bool {
 	if slices.Contains(m.scale, 0) || !m.uniform() && sizeOf(ch.in, m.axis) != len(m.scale) {
 		return false
 	}
-	layers, between := c.downstream(ch.last().Output(0), m)
-	for _, l := range layers {
+	linears, between := c.downstream(ch.last().Output(0), m)
+	for _, l := range linears {
 		l.mapInput(m)
 	}
-	if !c.storeAll(layers) {
+	if !c.storeAll(linears) {
 		return false
 	}
-	for _, l := range layers {
+	for _, l := range linears {
 		l.node.Absorb(ch.nodes...)
 	}
 	for _, v := range between {
 		c.rescaled(v, m.inverse())
 	}
-	return len(layers) > 0
+	return len(linears) > 0
 }
 
-// downstream returns the layers in which all paths from v end, and the values on the way.
-func (c *Context) downstream(v *ir.Value, m channelMap) (layers []*layer, between []*ir.Value) {
+// downstream returns the linear nodes in which all paths from v end, and the values on the way.
+func (c *Context) downstream(v *ir.Value, m channelMap) (linears []*Linear, between []*ir.Value) {
 	reached := values(v)
 	for i := 0; i < len(reached); i++ {
 		if reached[i].IsOutput() || reached[i].NumUses() > maxReach || i == maxReach {
 			return nil, nil
 		}
 		for _, use := range readers(reached[i]) {
-			switch n, l := use.Node, c.layerOf(use.Node); {
-			case l != nil && use.Index == 0 && m.suits(l.inAxis, l.inputs()) && (!m.shifts() || l.takesShift()):
-				layers = append(layers, l)
+			switch n, l := use.Node, c.linearOf(use.Node); {
+			case l != nil && use.Index == 0 && m.suits(l.inAxis, l.Inputs()) && (!m.shifts() || l.takesShift()):
+				linears = append(linears, l)
 			case m.uniform() && carries(n, use.Index, m) && !c.kept(n) && !slices.Contains(reached, n.Output(0)):
 				reached = append(reached, n.Output(0))
 			default:
@@ -203,10 +203,10 @@ func (c *Context) downstream(v *ir.Value, m channelMap) (layers []*layer, betwee
 			}
 		}
 	}
-	if len(layers) == 0 {
+	if len(linears) == 0 {
 		return nil, nil
 	}
-	return layers, reached[1:]
+	return linears, reached[1:]
 }
 
 // sizeOf returns v's size on an axis counted from the end, or -1.

@@ -5,9 +5,12 @@ import (
 	"strconv"
 	"testing"
 
+	"qtool/internal/algo/equalize"
+	"qtool/internal/algo/smooth"
 	"qtool/internal/ir"
 	"qtool/internal/onnxio"
 	"qtool/internal/rewrite"
+	"qtool/internal/rewrite/rewritetest"
 	"qtool/internal/tensor"
 )
 
@@ -55,6 +58,20 @@ func randomModel(seed uint64) *ir.Model {
 	})
 }
 
+func equalizeByWeights(c *rewrite.Context) error {
+	equalize.Apply(c, nil, nil)
+	return nil
+}
+
+// balanceByData works the regions and the linear inputs through the algorithms that use them.
+func balanceByData(t *testing.T) pass {
+	return func(c *rewrite.Context) error {
+		equalize.Apply(c, nil, rewritetest.Observe(t, c.Model, equalize.Targets(c)...))
+		smooth.Apply(c, nil, rewritetest.Observe(t, c.Model, smooth.Targets(c, nil)...), func(*ir.Node) *float64 { return nil })
+		return nil
+	}
+}
+
 var withoutData = []pass{
 	rewrite.InlineFunctions, rewrite.LiftConstants, rewrite.FoldConstants, upgradeTo(21), rewrite.RemoveNoOps, rewrite.NormalizeGemm, rewrite.FoldBatchNorm, rewrite.FoldBias, rewrite.FoldPad,
 	rewrite.DropUnitDilations, rewrite.FuseComposites, rewrite.FuseActivations, rewrite.FoldAffine, rewrite.ExpandHardSwish, equalizeByWeights,
@@ -63,7 +80,7 @@ var withoutData = []pass{
 func TestRandomModelsKeepTheirResult(t *testing.T) {
 	for seed := range uint64(300) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
-			apply(t, randomModel(seed), append(withoutData[seed%2*5:], equalize(t), smooth(t, rewrite.SmoothOptions{}))...)
+			apply(t, randomModel(seed), append(withoutData[seed%2*5:], balanceByData(t))...)
 		})
 	}
 }

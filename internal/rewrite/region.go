@@ -7,30 +7,52 @@ import (
 	"qtool/internal/ir"
 )
 
-// region is a set of values joined by operators that commute with a positive factor for each channel. Only layers
-// write into it and read from it, so its channels can be rescaled by changing their weights.
-type region struct {
-	channels         int
-	values           []*ir.Value
-	spans            map[*ir.Value]span
-	sources, readers []*layer
+// Region is a set of values joined by operators that commute with a positive factor for each channel. Only linear
+// nodes write into it and read from it, so its channels can be rescaled by changing their weights.
+type Region struct {
+	Channels         int
+	Values           []*ir.Value
+	Spans            map[*ir.Value]Span
+	Sources, Readers []*Linear
 }
 
-// span says where a value's channels lie: along which axis from the end, and at which of the region's channels.
-type span struct{ axis, first, count int }
+// Span says where a value's channels lie: along which axis from the end, and at which of the region's channels.
+type Span struct{ Axis, First, Count int }
 
-// regions returns every region of the model. Ranks must be inferred.
-func (c *Context) regions() []*region {
-	var all []*region
+// Rectified reports whether v, one of the region's values, goes only to a node that removes its negative part.
+func (r *Region) Rectified(v *ir.Value) bool { return soleReader(v).Is("Relu", "Clip") }
+
+// ScaleRegion multiplies each channel of a region by a factor, unless the weights' type cannot hold the result.
+func (c *Context) ScaleRegion(r *Region, factors []float32) {
+	mapOf := func(v *ir.Value) channelMap {
+		at := r.Spans[v]
+		return scaling(at.Axis, factors[at.First:][:at.Count]...)
+	}
+	for _, l := range r.Sources {
+		l.mapOutput(mapOf(l.Output()))
+	}
+	for _, l := range r.Readers {
+		l.mapInput(mapOf(l.Input()).inverse())
+	}
+	if c.storeAll(slices.Concat(r.Sources, r.Readers)) {
+		for _, v := range r.Values {
+			c.rescaled(v, mapOf(v))
+		}
+	}
+}
+
+// Regions returns every region of the model. Ranks must be inferred.
+func (c *Context) Regions() []*Region {
+	var all []*Region
 	seen := map[*ir.Value]bool{}
 	for n := range c.Model.Nodes() {
 		l := c.rescalable(n)
-		if l == nil || seen[l.output()] {
+		if l == nil || seen[l.Output()] {
 			continue
 		}
-		g := &grower{Context: c, region: &region{spans: map[*ir.Value]span{}}, seen: seen, layers: map[*ir.Node]*layer{}}
-		if g.grow(l.output(), span{l.outAxis, 0, l.outputs()}) && len(g.readers) > 0 {
-			all = append(all, g.region)
+		g := &grower{Context: c, Region: &Region{Spans: map[*ir.Value]Span{}}, seen: seen, linears: map[*ir.Node]*Linear{}}
+		if g.grow(l.Output(), Span{l.outAxis, 0, l.Outputs()}) && len(g.Readers) > 0 {
+			all = append(all, g.Region)
 		}
 	}
 	return all
@@ -39,52 +61,52 @@ func (c *Context) regions() []*region {
 // grower explores one region.
 type grower struct {
 	*Context
-	*region
-	seen   map[*ir.Value]bool  // in this region or an earlier one
-	layers map[*ir.Node]*layer // one can both read and write
+	*Region
+	seen    map[*ir.Value]bool   // in this region or an earlier one
+	linears map[*ir.Node]*Linear // one can both read and write
 }
 
-func (g *grower) grow(start *ir.Value, at span) bool {
+func (g *grower) grow(start *ir.Value, at Span) bool {
 	g.add(start, at)
 	lowest := 0
-	for i := 0; i < len(g.values); i++ {
-		if !g.explore(g.values[i]) {
+	for i := 0; i < len(g.Values); i++ {
+		if !g.explore(g.Values[i]) {
 			return false
 		}
-		lowest = min(lowest, g.spans[g.values[i]].first)
+		lowest = min(lowest, g.Spans[g.Values[i]].First)
 	}
-	for v, s := range g.spans {
-		s.first -= lowest
-		g.spans[v], g.channels = s, max(g.channels, s.first+s.count)
+	for v, s := range g.Spans {
+		s.First -= lowest
+		g.Spans[v], g.Channels = s, max(g.Channels, s.First+s.Count)
 	}
 	return true
 }
 
-func (g *grower) add(v *ir.Value, at span) bool {
-	if old, ok := g.spans[v]; ok || v == nil || g.seen[v] {
+func (g *grower) add(v *ir.Value, at Span) bool {
+	if old, ok := g.Spans[v]; ok || v == nil || g.seen[v] {
 		return ok && old == at
 	}
-	g.seen[v], g.spans[v], g.values = true, at, append(g.values, v)
+	g.seen[v], g.Spans[v], g.Values = true, at, append(g.Values, v)
 	return true
 }
 
-func (g *grower) layerAt(n *ir.Node) *layer {
-	if g.layers[n] == nil {
-		g.layers[n] = g.rescalable(n)
+func (g *grower) linearAt(n *ir.Node) *Linear {
+	if g.linears[n] == nil {
+		g.linears[n] = g.rescalable(n)
 	}
-	return g.layers[n]
+	return g.linears[n]
 }
 
 func (g *grower) explore(v *ir.Value) bool {
-	at := g.spans[v]
-	if l := producerOf(v, g.layerAt); l != nil && l.outAxis == at.axis && l.outputs() == at.count {
-		g.sources = append(g.sources, l)
+	at := g.Spans[v]
+	if l := producerOf(v, g.linearAt); l != nil && l.outAxis == at.Axis && l.Outputs() == at.Count {
+		g.Sources = append(g.Sources, l)
 	} else if !g.cross(v.Producer(), v) {
 		return false
 	}
 	for _, use := range readers(v) {
-		if l := g.layerAt(use.Node); l != nil && use.Index == 0 && l.inAxis == at.axis && l.inputs() == at.count {
-			g.readers = append(g.readers, l)
+		if l := g.linearAt(use.Node); l != nil && use.Index == 0 && l.inAxis == at.Axis && l.Inputs() == at.Count {
+			g.Readers = append(g.Readers, l)
 		} else if use.Index > 0 && !use.Node.Is("Add", "Sub", "Sum", "Concat") || !g.cross(use.Node, v) {
 			return false
 		}
@@ -97,7 +119,7 @@ func (g *grower) cross(n *ir.Node, v *ir.Value) bool {
 	if n == nil || !wellFormed(n, 1) || !allEqual(n.Outputs()[1:], nil) || g.kept(n) {
 		return false
 	}
-	at := g.spans[v]
+	at := g.Spans[v]
 	addAll := func(list ...*ir.Value) bool {
 		return !slices.ContainsFunc(list, func(other *ir.Value) bool { return !g.add(other, at) })
 	}
@@ -108,11 +130,11 @@ func (g *grower) cross(n *ir.Node, v *ir.Value) bool {
 		return addAll(n.Inputs()...) && addAll(n.Output(0))
 	case n.Is("Concat"):
 		return g.crossConcat(n, v)
-	case at.axis != 1-v.Type.Rank() || !keepsSecondAxis(n, at.count):
+	case at.Axis != 1-v.Type.Rank() || !keepsSecondAxis(n, at.Count):
 		return false
 	}
 	in, out := n.Input(0), n.Output(0)
-	return g.add(in, span{1 - in.Type.Rank(), at.first, at.count}) && g.add(out, span{1 - out.Type.Rank(), at.first, at.count})
+	return g.add(in, Span{1 - in.Type.Rank(), at.First, at.Count}) && g.add(out, Span{1 - out.Type.Rank(), at.First, at.Count})
 }
 
 // isRelu reports whether a Clip only removes negative values. Any other bound would differ between channels.
@@ -146,27 +168,27 @@ func keepsSecondAxis(n *ir.Node, channels int) bool {
 }
 
 func (g *grower) crossConcat(n *ir.Node, v *ir.Value) bool {
-	at, axis := g.spans[v], n.Int("axis", 0)
+	at, axis := g.Spans[v], n.Int("axis", 0)
 	if axis >= 0 {
 		axis -= v.Type.Rank()
 	}
-	if axis != at.axis || v.Type.Rank() < 0 || !wellFormed(n, len(n.Inputs())) {
+	if axis != at.Axis || v.Type.Rank() < 0 || !wellFormed(n, len(n.Inputs())) {
 		return false
 	}
-	first, total := at.first, 0
+	first, total := at.First, 0
 	for _, in := range n.Inputs() {
 		if in == v {
-			first = at.first - total
+			first = at.First - total
 		}
 		total += sizeOf(in, axis)
 	}
 	next := first
 	for _, in := range n.Inputs() {
 		count := sizeOf(in, axis)
-		if count < 1 || !g.add(in, span{axis, next, count}) {
+		if count < 1 || !g.add(in, Span{axis, next, count}) {
 			return false
 		}
 		next += count
 	}
-	return g.add(n.Output(0), span{axis, first, total})
+	return g.add(n.Output(0), Span{axis, first, total})
 }

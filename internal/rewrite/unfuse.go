@@ -9,7 +9,7 @@ import (
 	"qtool/internal/tensor"
 )
 
-// unfusers open up the operators in which ONNX Runtime's optimisers enclose a weighted layer.
+// unfusers open up the operators in which ONNX Runtime's optimisers enclose a weighted node.
 // Each reports whether it could.
 var unfusers = map[string]func(*Context, *ir.Node) bool{
 	"FusedConv":               unfuseConv,

@@ -1,0 +1,172 @@
+// Package balance holds what equalization and smoothing share: an estimate of the noise that quantization adds to
+// the readers of an activation, and the factors for its channels that make that least.
+package balance
+
+import (
+	"math"
+	"slices"
+
+	"qtool/internal/rewrite"
+)
+
+// Quietest is the least magnitude, as a share of the loudest channel's, that a channel is taken to have. One that was
+// quiet on a few samples may not be on others, so none is enlarged by more than five of its eight bits.
+const Quietest = 1.0 / 32
+
+const (
+	// crest is how many times a channel's extreme typically exceeds its root mean square: the largest of some
+	// thousands of normal values lies about four deviations out.
+	crest = 4
+	// The number of steps from zero to the extreme. An activation has 255 if it has one sign and 127 if it has both,
+	// and a row of weights has 127, or as few as 64 where pairs must not saturate. Each figure lies between its two.
+	activationSteps, weightSteps = 180, 100
+	// sampledWeights bounds how much of one node the estimate looks at, so that its time does not grow with the
+	// model. leastRows keeps one odd row from deciding for a very wide node.
+	sampledWeights, leastRows = 1 << 16, 16
+)
+
+// strengths are the ones that Choose tries. Lower ones mostly even out the weights, which have a scale for each row
+// and seldom need it.
+var strengths = []float64{0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1}
+
+// Balancer chooses the number by which to divide each channel of an activation, while the columns of the
+// nodes that read it are multiplied by the same. The activation has one quantization step for all channels, and
+// each row of weights has one for all columns, so evening out the first can coarsen the second.
+type Balancer struct {
+	magnitude []float64
+	rows      []weightRow
+}
+
+// weightRow describes the weights of one output channel, scaled so that its output has unit power.
+type weightRow struct {
+	first        int // the channel that its first column reads
+	peak, energy []float64
+	taps         int
+	share        float64 // of its node's rows
+}
+
+// New takes the largest magnitude of each channel. It returns nil if no channel is alive.
+func New(magnitude []float32) *Balancer {
+	loudest := slices.Max(magnitude)
+	if !(loudest > 0) {
+		return nil
+	}
+	b := &Balancer{}
+	for _, a := range magnitude {
+		b.magnitude = append(b.magnitude, max(float64(a)/float64(loudest), Quietest))
+	}
+	return b
+}
+
+// AddReader notes a node whose input is the channels from first on.
+func (b *Balancer) AddReader(l *rewrite.Linear, first int) {
+	weights, columns := l.Weights(), l.Inputs()/l.Groups()
+	count := min(l.Outputs(), max(sampledWeights/columns, l.Groups(), leastRows))
+	for i := range count {
+		out := i * l.Outputs() / count
+		in := out / (l.Outputs() / l.Groups()) * columns
+		row := weightRow{first + in, make([]float64, columns), make([]float64, columns), l.Taps(), 1 / float64(count)}
+		power := 0.0
+		for j := range columns {
+			for _, w := range weights[l.Offset(out, in+j):][:l.Taps()] {
+				row.peak[j] = max(row.peak[j], math.Abs(float64(w)))
+				row.energy[j] += float64(w) * float64(w)
+			}
+			power += row.energy[j] * square(b.magnitude[row.first+j]/crest)
+		}
+		if !(power > 0) || math.IsInf(power, 0) {
+			continue
+		}
+		root := math.Sqrt(power)
+		for j := range columns {
+			row.peak[j], row.energy[j] = row.peak[j]/root, row.energy[j]/power
+		}
+		b.rows = append(b.rows, row)
+	}
+}
+
+// Brief rounds to two digits. Any factor or offset keeps the result, and short ones keep the model's lineage small.
+func Brief(x float64) float32 {
+	if x == 0 {
+		return 0
+	}
+	unit := math.Pow(10, math.Floor(math.Log10(math.Abs(x)))-1)
+	return float32(math.Round(x/unit) * unit)
+}
+
+func square(x float64) float64 { return x * x }
+
+// noise estimates the readers' noise-to-signal ratio, up to a constant, with the channels divided as given.
+func (b *Balancer) noise(divisors []float64) float64 {
+	extreme := 0.0
+	for i, a := range b.magnitude {
+		extreme = max(extreme, a/divisors[i])
+	}
+	total, powers := 0.0, make([]float64, len(divisors))
+	for i, s := range divisors {
+		powers[i] = square(b.magnitude[i] / s / crest)
+	}
+	for _, row := range b.rows {
+		var peak, energy, power float64
+		for j, s := range divisors[row.first:][:len(row.peak)] {
+			// The built-in max is several times slower, for the sake of NaN.
+			if scaled := row.peak[j] * s; scaled > peak {
+				peak = scaled
+			}
+			energy += row.energy[j] * s * s
+			power += powers[row.first+j]
+		}
+		total += row.share * (square(extreme/activationSteps)*energy + square(peak/weightSteps)*power*float64(row.taps))
+	}
+	return total
+}
+
+// columnPeaks returns the largest weight that reads each channel.
+func (b *Balancer) columnPeaks() []float64 {
+	columns := make([]float64, len(b.magnitude))
+	for _, row := range b.rows {
+		for j, peak := range row.peak {
+			columns[row.first+j] = max(columns[row.first+j], peak)
+		}
+	}
+	return columns
+}
+
+// divisors follows SmoothQuant: strength 1 evens out the activation's channels, and 0 the weights' columns.
+// The loudest channel keeps its size.
+func (b *Balancer) divisors(columns []float64, strength float64) []float64 {
+	widest, extreme := slices.Max(columns), 0.0
+	divisors := make([]float64, len(columns))
+	for i, a := range b.magnitude {
+		divisors[i] = math.Pow(a, strength) / math.Pow(max(columns[i]/widest, Quietest), 1-strength)
+		extreme = max(extreme, a/divisors[i])
+	}
+	for i := range divisors {
+		divisors[i] *= extreme
+	}
+	return divisors
+}
+
+// Choose returns the factor for each channel, and the estimated gain in decibels.
+// Strength 0 picks the one with the least noise.
+func (b *Balancer) Choose(strength float64) (factors []float32, gain float64) {
+	if len(b.rows) == 0 {
+		return nil, 0
+	}
+	candidates := []float64{strength}
+	if strength == 0 {
+		candidates = strengths
+	}
+	var best []float64
+	least, columns := math.Inf(1), b.columnPeaks()
+	for _, candidate := range candidates {
+		divisors := b.divisors(columns, candidate)
+		if noise := b.noise(divisors); noise < least {
+			least, best = noise, divisors
+		}
+	}
+	for _, s := range best {
+		factors = append(factors, Brief(1/s))
+	}
+	return factors, 10 * math.Log10(b.noise(slices.Repeat([]float64{1}, len(b.magnitude)))/least)
+}

@@ -1,0 +1,107 @@
+// Package smooth is SmoothQuant: it moves the unevenness of a linear node's input channels into its weights, and
+// their centres into its bias where that is exact.
+//
+// It needs the extremes of each channel on a few samples. It changes the constants of a rewrite.LinearInput's readers
+// and of the normalisation or linear node before them, or else adds a Mul. It keeps the float result.
+package smooth
+
+import (
+	"slices"
+
+	"qtool/internal/algo/balance"
+	"qtool/internal/infer"
+	"qtool/internal/ir"
+	"qtool/internal/observe"
+	"qtool/internal/rewrite"
+)
+
+// The estimated gains, in decibels, that make smoothing worth while. When it is free, that is any gain that so rough
+// an estimate can tell from nothing. A Mul costs time on every run, so it must bring a third of a bit.
+const minFoldedGain, minMulGain = 0.5, 2
+
+// Strength gives SmoothQuant's α, up to 1, for the input of a node, where 0 leaves that input alone. With nil, the
+// input gets the one with the least estimated noise.
+type Strength func(reader *ir.Node) *float64
+
+func eachInput(c *rewrite.Context, schemes balance.Schemes, visit func(*rewrite.LinearInput)) {
+	infer.Types(c.Model)
+	only := rewrite.Eligible{
+		Reader: schemes.WantsEvenInput,
+		Source: func(n *ir.Node) bool { return !schemes.PerTensorWeights(n) },
+	}
+	for v := range c.Model.Values() {
+		if in := c.LinearInputAt(v, only); in != nil {
+			visit(in)
+		}
+	}
+}
+
+// Targets lists what Apply needs observed.
+func Targets(c *rewrite.Context, schemes balance.Schemes) []observe.Target {
+	var targets []observe.Target
+	eachInput(c, schemes, func(in *rewrite.LinearInput) {
+		targets = append(targets, observe.Target{Name: in.Value.Name, ChannelAxis: new(-1)})
+	})
+	return targets
+}
+
+// Apply smooths every input that was observed and that gains.
+func Apply(c *rewrite.Context, schemes balance.Schemes, stats *observe.Stats, strength Strength) {
+	eachInput(c, schemes, func(in *rewrite.LinearInput) {
+		switch chosen := strength.of(in); {
+		case chosen == nil:
+			smooth(in, stats, 0)
+		case *chosen > 0:
+			smooth(in, stats, *chosen)
+		}
+	})
+}
+
+// of returns the strength of the first reader that has one.
+func (s Strength) of(in *rewrite.LinearInput) *float64 {
+	for _, l := range in.Readers {
+		if chosen := s(l.Node()); chosen != nil {
+			return chosen
+		}
+	}
+	return nil
+}
+
+// smooth takes a strength as balance.Balancer.Choose does.
+func smooth(in *rewrite.LinearInput, stats *observe.Stats, strength float64) {
+	lo, hi, ok := balance.Extremes(stats, in.Value, in.Channels())
+	if !ok {
+		return
+	}
+	b := balance.New(centre(in, lo, hi))
+	if b == nil {
+		return
+	}
+	for _, l := range in.Readers {
+		b.AddReader(l, 0)
+	}
+	factors, gain := b.Choose(strength)
+	switch {
+	case !slices.ContainsFunc(factors, func(f float32) bool { return f != 1 }):
+	case in.Source() != nil && (gain >= minFoldedGain || strength > 0):
+		in.Scale(factors)
+	case gain >= minMulGain:
+		in.InsertMul(factors)
+	}
+}
+
+// centre moves the channels' ranges around zero if it can, and returns the magnitudes that they then have.
+func centre(in *rewrite.LinearInput, lo, hi []float32) []float32 {
+	centres := make([]float32, len(lo))
+	for i := range centres {
+		centres[i] = balance.Brief(float64(lo[i]/2 + hi[i]/2))
+	}
+	if !in.Centre(centres) {
+		clear(centres)
+	}
+	magnitudes := make([]float32, len(lo))
+	for i := range magnitudes {
+		magnitudes[i] = max(centres[i]-lo[i], hi[i]-centres[i])
+	}
+	return magnitudes
+}
