@@ -13,7 +13,7 @@ VENV := $(QTOOL_CACHE)/venv
 PYTHON := cd interop && $(VENV)/bin/python
 
 .PHONY: build test golden test-race test-tiers test-arm64 lint lint-go lint-python demo generate \
-	venv lock interop interop-full bench bench-accuracy bench-techniques bench-llm dist dist-check
+	venv lock interop interop-full bench bench-accuracy bench-techniques bench-costs bench-llm dist dist-check
 
 build:
 	$(GOBUILD) -o bin/ ./cmd/qtool
@@ -93,6 +93,9 @@ bench-accuracy: venv
 
 bench-techniques: venv
 	@$(PYTHON) -m bench.techniques $(ARGS)
+
+bench-costs: venv
+	@$(PYTHON) -m bench.costs $(ARGS)
 
 dist:
 	rm -rf dist

@@ -6,3 +6,5 @@ extends: onnxruntime
 types:
   - {name: u8s8, weight: {pair_sum: 0}}
   - {name: dynamic, weight: {pair_sum: 0}}
+
+costs: {use: dot-product}

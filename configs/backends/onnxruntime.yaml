@@ -125,3 +125,77 @@ runtime:
   blocked_weights: {min: 16, max_safe: 256}
   traps: [bias-scale, weight-axis, zero-points, axis-constant, double-pair]
   softmax_steps: 148
+
+costs:
+  tables:
+    # Fitted to ONNX Runtime 1.24 on one thread of a Skylake Xeon, which has AVX-512 and no VNNI.
+    # `make bench-costs` fits these rows again on any machine, and prints them. It fits the units that a row names.
+    # The conversions of feature maps include the changes of layout around convolutions. Beside a conversion, MaxPool
+    # gets a slow integer kernel, and ReduceMean a slow float one.
+    - name: plain
+      processors: [plain]
+      rows:
+        - {op: QuantizeLinear, when: {spatial: true, channels: {max: 7}}, ns: {call: 4790, output: 1.34}}
+        - {op: QuantizeLinear, when: {after: MaxPool}, ns: {input: 44.6}}
+        - {op: QuantizeLinear, when: {before: MaxPool}, ns: {input: 16.2}}
+        - {op: QuantizeLinear, when: {spatial: true}, ns: {call: 3220, output: 0.649}}
+        - {op: QuantizeLinear, ns: {call: 341, output: 0}}
+        - {op: DequantizeLinear, when: {spatial: true, before: ReduceMean}, ns: {call: 3120, output: 1.38}}
+        - {op: DequantizeLinear, when: {spatial: true}, ns: {call: 2810, output: 0.895}}
+        - {op: DequantizeLinear, ns: {call: 1770, output: 0.833}}
+        - {op: [Reshape, Flatten, Squeeze, Unsqueeze, Identity, Shape, Size, If, Loop, Scan], ns: {call: 0}}
+        - {op: Conv, when: {depthwise: true, multiple: 4}, tile: 16, ns: {call: 0, multiply_add: 0.058, output: 0.0549, uncached: 0}}
+        - {op: Conv, when: {depthwise: true}, ns: {multiply_add: 0.73, output: 0.593}}
+        - {op: Conv, when: {positions: {max: 1}}, ns: {call: 3120, weight: 1.82}}
+        - {op: Conv, when: {channels: {max: 15}}, tile: 16, ns: {call: 3470, multiply_add: 0.0369, output: 0.496, uncached: 0}}
+        - {op: Conv, when: {taps: {max: 1}}, tile: 16, ns: {call: 985, multiply_add: 0.0224, input: 0, output: 0, weight: 0.179, uncached: 0.113}}
+        - {op: Conv, tile: 16, ns: {call: 2960, multiply_add: 0.024, output: 0.919, weight: 0.495, uncached: 0}}
+        - {op: ConvTranspose, ns: {multiply_add: 0.0493, output: 0.513}}
+        - {op: [MatMul, Gemm, LSTM, GRU, RNN], ns: {call: 0, multiply_add: 0.0281, output: 0.112, weight: 0.232}}
+        - {op: [Relu, BatchNormalization], when: {after: [Conv, Gemm, Add]}}
+        - {op: [Clip, LeakyRelu, HardSigmoid, Sigmoid, Tanh], when: {after: Conv}, ns: {output: 0.747}}
+        - {op: Add, when: {after: Conv}, ns: {output: 0.0704}}
+        - {op: Add, when: {after: [MatMul, Gemm]}, ns: {output: 1.01}}
+        - {op: Mul, when: {after: Sigmoid, spatial: true, tensors: 2}, ns: {call: 2280, output: 0.73, uncached: 0.0306}}
+        - {op: [Add, Sub, Mul, Div], when: {spatial: true}, ns: {call: 1910, output: 0.267, uncached: 0.125}}
+        - {op: [Add, Sub, Mul, Div], ns: {call: 1750, output: 0.198}}
+        - {op: [Clip, Relu, LeakyRelu], ns: {call: 2170, output: 1.42}}
+        - {op: [HardSwish, HardSigmoid], ns: {call: 1990, output: 0.942, uncached: 1.75}}
+        - {op: [Sigmoid, Tanh, Exp], ns: {output: 1.57}}
+        - {op: [Gelu, Erf], ns: {output: 3.54}}
+        - {op: [LayerNormalization, RMSNormalization, InstanceNormalization, GroupNormalization], ns: {output: 1.25}}
+        - {op: [Softmax, LogSoftmax], ns: {output: 0.121}}
+        - {op: [MaxPool, AveragePool], when: {multiple: 16}, ns: {input: 0, output: 0}}
+        - {op: [MaxPool, AveragePool], ns: {input: 1.2}}
+        - {op: GlobalAveragePool, ns: {call: 3210, input: 0.184}}
+        - {op: [ReduceMean, ReduceSum, ReduceMax], ns: {call: 0, input: 1.22}}
+        - {op: Transpose, ns: {call: 4620, output: 0.944}}
+        - {op: Resize, ns: {output: 0.971}}
+        - {ns: {call: 2510, output: 2.09}}
+        - {op: Conv, mode: static, when: {wide: true, depthwise: true}, ns: {multiply_add: 0.791, output: 0.675}}
+        - {op: Conv, mode: static, when: {wide: true}, ns: {multiply_add: 0.0315, input: 3.93, output: 1.08, weight: 3.31}}
+        - {op: [MatMul, Gemm], mode: static, when: {wide: true}, ns: {multiply_add: 0.125, output: 0.725, weight: 1.26}}
+        - {op: [Relu, Clip, Reshape, Flatten, Squeeze, Unsqueeze], mode: static}
+        - {mode: static, when: {wide: true}, ns: {call: 7080, output: 1.57}}
+        - {op: Conv, mode: static, when: {depthwise: true, multiple: 16}, ns: {call: 0, multiply_add: 0.11, output: 0.37, tap: 1.96, position: 13.8}}
+        - {op: Conv, mode: static, when: {depthwise: true, multiple: 8}, ns: {multiply_add: 0.172, output: 1.2, tap: 4.83}}
+        - {op: Conv, mode: static, when: {depthwise: true}, ns: {multiply_add: 0.0318, tap: 13.5}}
+        - {op: Conv, mode: static, when: {positions: {max: 1}}, ns: {call: 4990, weight: 0.969}}
+        - {op: Conv, mode: static, when: {taps: {max: 1}}, tile: 16, ns: {call: 2880, multiply_add: 0.0137, input: 0, output: 0.0161, weight: 0, position: 9.79}}
+        - {op: Conv, mode: static, when: {multiple: 4}, tile: 16, ns: {call: 2000, multiply_add: 0.0129, output: 1.19, weight: 0.203, tap: 4.04}}
+        - {op: Conv, mode: static, when: {channels: {max: 1}}, tile: 16, ns: {call: 1580, multiply_add: 0.0831, output: 0.533, tap: 0.829, position: 50.7}}
+        - {op: Conv, mode: static, tile: 16, ns: {call: 3430, multiply_add: 0.0375, output: 1.18, tap: 0.883, position: 31.9}}
+        - {op: [MatMul, Gemm], mode: static, ns: {call: 2500, multiply_add: 0.0195, input: 0.0736, output: 1.16, weight: 0.0603}}
+        - {op: Add, mode: static, when: {after: MatMul, tensors: 1}, ns: {output: 1.01}}
+        - {op: [Add, Mul], mode: static, when: {broadcast: true}, ns: {call: 350, output: 0.00658, position: 79.1}}
+        - {op: [Add, Mul], mode: static, ns: {call: 1500, output: 0.446}}
+        - {op: [Sigmoid, LeakyRelu], mode: static, ns: {output: 1.48}}
+        - {op: MaxPool, mode: static, ns: {input: 0.494}}
+        - {op: AveragePool, mode: static, ns: {input: 4.49}}
+        - {op: GlobalAveragePool, mode: static, ns: {call: 4020, input: 0}}
+        - {op: Resize, mode: static, ns: {output: 1.56}}
+        - {op: [Concat, Transpose, Gather, GatherElements, Slice, Expand, Tile, Split, DepthToSpace], mode: static, ns: {call: 4270, output: 1.55}}
+        - {op: [MatMul, Gemm], mode: dynamic, ns: {call: 2200, multiply_add: 0.0202, input: 0.479, output: 0, weight: 0.0474}}
+        - {op: [MatMul, Gemm], mode: weight-only, ns: {call: 2270, multiply_add: 0.0497, input: 6.12, output: 1.23, weight: 0.0214}}
+    # Derived, not measured. The two factors were chosen to match the speeds of seven models on a Zen 4 with VNNI.
+    - {name: dot-product, processors: [dot-product], like: plain, float_products: 1.46, integer_products: 0.54}

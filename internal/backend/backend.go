@@ -29,6 +29,7 @@ type Backend struct {
 	Types       []Types      `yaml:"types" doc:"Named combinations of types."`
 	Patterns    []Pattern    `yaml:"patterns" doc:"Groups of nodes that the target runs as one quantized unit."`
 	Runtime     Runtime      `yaml:"runtime" doc:"How the target treats a model that is already quantized, for qtool inspect."`
+	Costs       Costs        `yaml:"costs" doc:"How long the target takes over each kind of node."`
 }
 
 // Load reads a shipped backend or a file.
@@ -54,6 +55,9 @@ func Load(nameOrFile string) (*Backend, error) {
 		if err := b.complete(&b.Patterns[i]); err != nil {
 			return nil, err
 		}
+	}
+	if err := b.Costs.complete(); err != nil {
+		return nil, err
 	}
 	if err := b.completeRuntime(); err != nil {
 		return nil, err

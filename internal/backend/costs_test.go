@@ -1,0 +1,72 @@
+package backend
+
+import (
+	"strings"
+	"testing"
+)
+
+const costedBackend = "format: 1\nextends: onnxruntime\ncosts:\n"
+
+func TestTheTableSuitsTheProcessor(t *testing.T) {
+	for _, c := range []struct {
+		backend   string
+		processor Processor
+		want      string
+	}{
+		{"onnxruntime", Plain, "plain"},
+		{"onnxruntime", DotProduct, "dot-product"},
+		{"onnxruntime-vnni", Plain, "dot-product"},
+		{"onnxruntime-avx2", DotProduct, "plain"},
+		{"tensorrt", Plain, "nominal"},
+		{saved(t, costedBackend+"  tables: {name: mine, processors: plain, rows: {ns: {call: 1}}}"), DotProduct, "nominal"},
+		{saved(t, costedBackend+"  tables: {name: mine, rows: {ns: {call: 1}}}"), DotProduct, "mine"},
+	} {
+		t.Setenv(ProcessorVariable, string(c.processor))
+		got := must(Load(c.backend)).CostTable()
+		if got.Name != c.want || got.Nominal != (c.want == "nominal") || len(got.Rows) == 0 {
+			t.Errorf("%s on %s: table %q with %d rows, nominal %t; want %q", c.backend, c.processor, got.Name, len(got.Rows), got.Nominal, c.want)
+		}
+	}
+	t.Setenv(ProcessorVariable, "vnni")
+	if _, err := Load(Default); err == nil || !strings.Contains(err.Error(), ProcessorVariable) {
+		t.Errorf("an unknown class of processors gives %v", err)
+	}
+}
+
+func TestADerivedTableChangesOnlyDenseProducts(t *testing.T) {
+	b := must(Load(saved(t, costedBackend+`  use: b
+  tables:
+    - name: a
+      rows:
+        - {ns: {multiply_add: 8, output: 1}}
+        - {mode: dynamic, ns: {multiply_add: 8, output: 1}}
+        - {mode: static, when: {depthwise: true}, ns: {multiply_add: 8, output: 1}}
+        - {mode: static, when: {wide: true}, ns: {multiply_add: 8, output: 1}}
+    - {name: b, like: a, float_products: 2, integer_products: 0.25}`)))
+	for i, want := range []float64{16, 2, 8, 16} {
+		if got := b.CostTable().Rows[i].Nanoseconds; got != (Terms{MultiplyAdd: want, Output: 1}) {
+			t.Errorf("row %d costs %+v, want %g for a multiply-add", i, got, want)
+		}
+		if got := b.Costs.Tables[0].Rows[i].Nanoseconds.MultiplyAdd; got != 8 {
+			t.Errorf("row %d of the first table became %g", i, got)
+		}
+	}
+}
+
+func TestFaultyCosts(t *testing.T) {
+	const first = "{name: a, rows: {ns: {call: 1}}}"
+	for costs, want := range map[string]string{
+		"use: plane":                                    `"plain"`,
+		"tables: {name: a}":                             "either rows",
+		"tables: {rows: {ns: {call: 1}}}":               "name of its own",
+		"tables: [" + first + ", " + first + "]":        "name of its own",
+		"tables: {name: a, rows: {ns: {call: -1}}}":     "not negative",
+		"tables: {name: a, rows: {ns: {output: .nan}}}": "finite",
+		"tables: {name: a, like: a}":                    "no earlier table",
+		"tables: [" + first + ", {name: b, like: a}]":   "positive float_products",
+	} {
+		if _, err := Load(saved(t, costedBackend+"  "+costs)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %s", costs, err, want)
+		}
+	}
+}
