@@ -1,4 +1,4 @@
-format: 1
+format: 2
 name: onnxruntime-avx2
 description: ONNX Runtime with every weight within 64, so that no order of adding saturates without VNNI
 extends: onnxruntime

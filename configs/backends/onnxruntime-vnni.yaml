@@ -1,4 +1,4 @@
-format: 1
+format: 2
 name: onnxruntime-vnni
 description: ONNX Runtime with the whole weight range, for ARM and for x86 with VNNI only
 extends: onnxruntime

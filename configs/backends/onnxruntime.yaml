@@ -1,9 +1,9 @@
-format: 1
+format: 2
 name: onnxruntime
 description: ONNX Runtime's CPU provider, on any x86-64 or ARM processor
 formats: [qdq, qoperator, fakequant]
 rewrites: [expand-hardswish, bound-activations]
-shield_float: true
+workarounds: [ort-shield-float-layers]
 
 types:
   # uint8 activations, because on x86 an int8 tensor with two readers sends its neighbours back to float.

@@ -1,4 +1,4 @@
-format: 1
+format: 2
 name: openvino
 description: OpenVINO's CPU plugin, which runs an operator in int8 when its inputs are quantized
 formats: [qdq, fakequant]

@@ -1,4 +1,4 @@
-format: 1
+format: 2
 name: qnn
 description: Qualcomm's HTP through ONNX Runtime's QNN provider, with nearly every operator quantized
 formats: [qdq, fakequant]

@@ -1,4 +1,4 @@
-format: 1
+format: 2
 name: tensorrt
 description: TensorRT's explicit quantization, with Q/DQ on the inputs of weighted layers and on residual skips
 formats: [fakequant, qdq]

@@ -1,9 +1,9 @@
-format: 1
+format: 2
 name: xnnpack
 description: ONNX Runtime's XNNPACK provider, all int8; what it leaves goes to the CPU provider
 formats: [qdq, qoperator, fakequant]
 rewrites: [expand-hardswish, bound-activations]
-shield_float: true
+workarounds: [ort-shield-float-layers]
 
 types:
   # The library refuses a kernel whose input scale x weight scale / output scale reaches 256.

@@ -11,25 +11,26 @@ import (
 )
 
 // Backends is the kind of file that describes a target.
-var Backends = config.Kind{Noun: "backend", Format: 1}
+var Backends = config.Kind{Noun: "backend", Format: 2}
 
 // Default names the backend used when none is given.
 const Default = "onnxruntime"
 
 // Backend is what one target can run. Go code never asks which target it is.
 type Backend struct {
-	Place       config.Place `yaml:"-"`
-	Format      int          `yaml:"format" doc:"Version of this file's format."`
-	Extends     string       `yaml:"extends" doc:"A shipped backend, or a file relative to this one, to start from."`
-	Name        string       `yaml:"name"`
-	Description string       `yaml:"description"`
-	Formats     []plan.Form  `yaml:"formats" enum:"qdq,qoperator,fakequant" doc:"Output formats that the target loads. The first is the default."`
-	Rewrites    []string     `yaml:"rewrites" enum:"expand-hardswish,bound-activations" doc:"Rewrites into forms that this target runs better."`
-	ShieldFloat bool         `yaml:"shield_float" doc:"The target quantizes a float layer that it finds between a DequantizeLinear and a QuantizeLinear, unless a copy stands in the way."`
-	Types       []Types      `yaml:"types" doc:"Named combinations of types."`
-	Patterns    []Pattern    `yaml:"patterns" doc:"Groups of nodes that the target runs as one quantized unit."`
-	Runtime     Runtime      `yaml:"runtime" doc:"How the target treats a model that is already quantized, for qtool inspect."`
-	Costs       Costs        `yaml:"costs" doc:"How long the target takes over each kind of node."`
+	Place       config.Place      `yaml:"-"`
+	Format      int               `yaml:"format" doc:"Version of this file's format."`
+	Extends     string            `yaml:"extends" doc:"A shipped backend, or a file relative to this one, to start from."`
+	Name        string            `yaml:"name"`
+	Description string            `yaml:"description"`
+	Formats     []plan.Form       `yaml:"formats" enum:"qdq,qoperator,fakequant" doc:"Output formats that the target loads. The first is the default."`
+	Rewrites    []string          `yaml:"rewrites" enum:"expand-hardswish,bound-activations" doc:"Rewrites into forms that this target runs better."`
+	Workarounds []plan.Workaround `yaml:"workarounds" enum:"ort-shield-float-layers" doc:"Passes over the quantized graph that keep one runtime from changing it as it loads."`
+	ShieldFloat *bool             `yaml:"shield_float" doc:"Format 1's way to add or remove the workaround ort-shield-float-layers."`
+	Types       []Types           `yaml:"types" doc:"Named combinations of types."`
+	Patterns    []Pattern         `yaml:"patterns" doc:"Groups of nodes that the target runs as one quantized unit."`
+	Runtime     Runtime           `yaml:"runtime" doc:"How the target treats a model that is already quantized, for qtool inspect."`
+	Costs       Costs             `yaml:"costs" doc:"How long the target takes over each kind of node."`
 }
 
 // Load reads a shipped backend or a file.
@@ -42,6 +43,7 @@ func Load(nameOrFile string) (*Backend, error) {
 	if len(b.Formats) == 0 {
 		b.Formats = []plan.Form{plan.QDQ, plan.FakeQuant}
 	}
+	b.upgradeShieldFloat()
 	b.Patterns = slices.DeleteFunc(b.Patterns, func(p Pattern) bool { return p.Disabled })
 	if len(b.Patterns) == 0 {
 		return nil, b.Place.Errorf("the backend has no patterns")
@@ -63,6 +65,16 @@ func Load(nameOrFile string) (*Backend, error) {
 		return nil, err
 	}
 	return b, nil
+}
+
+func (b *Backend) upgradeShieldFloat() {
+	if b.ShieldFloat == nil {
+		return
+	}
+	b.Workarounds = slices.DeleteFunc(b.Workarounds, func(w plan.Workaround) bool { return w == plan.ShieldFloatLayers })
+	if *b.ShieldFloat {
+		b.Workarounds = append(b.Workarounds, plan.ShieldFloatLayers)
+	}
 }
 
 // Fuses reports whether any pattern names the fuser.

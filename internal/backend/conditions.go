@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"qtool/internal/ir"
-	"qtool/internal/plan"
+	"qtool/internal/opinfo"
 )
 
 // Conditions limit the root nodes that a pattern takes.
@@ -52,7 +52,7 @@ func (c *Conditions) Unmet(n *ir.Node, opset int, weightShape []int) string {
 		rank = in.Type.Rank()
 	}
 	if weightShape != nil {
-		layout := plan.LayoutOf(n, weightShape)
+		layout := opinfo.WeightLayout(n, weightShape)
 		rank, channels, weights = len(weightShape), min(layout.Inputs, layout.Outputs), layout.Elements
 	}
 	for _, need := range []string{

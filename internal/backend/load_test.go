@@ -40,7 +40,7 @@ func TestErrorsGiveThePlaceAndTheCause(t *testing.T) {
 		base + "patterns:\n  - {name: add, output: fixed}":           {"fixed needs a positive scale"},
 		base + "types:\n  - {name: u8s8, weight: {max: 200}}":        {"not a usable range of int8"},
 		base + "types:\n  - {name: u8s8, weight: {pair_sum: a lot}}": {"file.yaml:3:37", "integer"},
-		"format: 2":          {"reads backend format 1"},
+		"format: 3":          {"reads backend format 2"},
 		"extends: file.yaml": {"extends itself"},
 		"name: bare":         {"no patterns"},
 	}, {

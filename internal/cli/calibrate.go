@@ -12,7 +12,7 @@ import (
 	"qtool/internal/atomicfile"
 	"qtool/internal/engine"
 	"qtool/internal/onnxio"
-	"qtool/internal/plan"
+	"qtool/internal/pipeline"
 )
 
 type calibrateOptions struct {
@@ -64,7 +64,7 @@ func (o *calibrateOptions) run(cmd *cobra.Command, path string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	p, err := plan.Read(file.Model)
+	prepared, err := pipeline.Open(file.Model)
 	if err == nil {
 		err = engine.Check(file.Model)
 	}
@@ -79,7 +79,7 @@ func (o *calibrateOptions) run(cmd *cobra.Command, path string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, data.Close()) }()
-	stats, err := o.data.calibrate(cmd, file.Model, p.Observed, data)
+	stats, err := reporting(cmd, pipeline.Job{Data: data, Jobs: o.data.jobs}).Calibrate(cmd.Context(), prepared)
 	if err != nil {
 		return err
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"qtool/internal/convert"
-	"qtool/internal/ir"
 	"qtool/internal/observe"
 	"qtool/internal/onnxio"
+	"qtool/internal/pipeline"
 	"qtool/internal/plan"
 )
 
@@ -26,32 +26,28 @@ func (f *convertFlags) add(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.format, "format", "", "write `FORMAT`: qdq, qoperator or fakequant (default: the backend's first)")
 }
 
-func (f *convertFlags) options() (convert.Options, error) {
-	opts := convert.Options{Format: plan.Form(f.format), Observer: f.observer}
-	if !slices.Contains([]plan.Form{"", plan.QDQ, plan.QOperator, plan.FakeQuant}, opts.Format) {
-		return opts, usageErrorf("--format %q is not qdq, qoperator or fakequant", f.format)
+func (f *convertFlags) check() error {
+	if !slices.Contains([]plan.Form{"", plan.QDQ, plan.QOperator, plan.FakeQuant}, plan.Form(f.format)) {
+		return usageErrorf("--format %q is not qdq, qoperator or fakequant", f.format)
 	}
 	if err := (observe.Method{Name: f.observer}).Check(); f.observer != "" && err != nil {
-		return opts, usageErrorf("%w", err)
+		return usageErrorf("%w", err)
 	}
-	return opts, nil
+	return nil
 }
 
-// convertAndSave quantizes m, which came from input, writes it and prints the summary.
-func (f *saveFlags) convertAndSave(cmd *cobra.Command, m *ir.Model, input *onnxio.File, p *plan.Plan, stats *observe.Stats, opts convert.Options) error {
-	opts.Progress = progressOf(cmd)
-	summary, err := convert.Apply(cmd.Context(), m, p, stats, opts)
-	if err != nil {
-		return fmt.Errorf("%s: %w", input.Paths[0], err)
-	}
-	for _, warning := range summary.Warnings {
-		warnf(cmd, "%s", warning)
-	}
-	size, err := f.save(m, input)
+func (f *convertFlags) applyTo(job pipeline.Job) pipeline.Job {
+	job.Form, job.Observer = plan.Form(f.format), f.observer
+	return job
+}
+
+// saveResult writes a quantized model that came from input, and prints the summary.
+func (f *saveFlags) saveResult(cmd *cobra.Command, result *pipeline.Result, input *onnxio.File) error {
+	size, err := f.save(result.Model, input)
 	if err != nil {
 		return err
 	}
-	printSummary(cmd.OutOrStdout(), summary, f.output, input.Size, size)
+	printSummary(cmd.OutOrStdout(), result.Summary, f.output, input.Size, size)
 	return nil
 }
 
@@ -78,8 +74,7 @@ func newConvertCommand() *cobra.Command {
 }
 
 func (o *convertOptions) run(cmd *cobra.Command, path string) (err error) {
-	opts, err := o.convert.options()
-	if err != nil {
+	if err := o.convert.check(); err != nil {
 		return err
 	}
 	file, err := o.save.open(path, o.stats)
@@ -87,7 +82,7 @@ func (o *convertOptions) run(cmd *cobra.Command, path string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	p, err := plan.Read(file.Model)
+	prepared, err := pipeline.Open(file.Model)
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
@@ -101,10 +96,14 @@ func (o *convertOptions) run(cmd *cobra.Command, path string) (err error) {
 			return fmt.Errorf("%s holds statistics from another model, not from %s; run qtool calibrate on this one", o.stats, path)
 		}
 		warnOfMissingShards(cmd, stats)
-	case len(p.Observed) > 0:
+	case len(prepared.Plan.Observed) > 0:
 		return usageErrorf("%s has activations to quantize, so it needs --stats from qtool calibrate", path)
 	}
-	opts.Spill = o.save.newSpill()
-	defer func() { err = errors.Join(err, opts.Spill.Close()) }()
-	return o.save.convertAndSave(cmd, file.Model, file, p, stats, opts)
+	job := o.convert.applyTo(reporting(cmd, pipeline.Job{Spill: o.save.newSpill()}))
+	defer func() { err = errors.Join(err, job.Spill.Close()) }()
+	result, err := job.Convert(cmd.Context(), prepared, stats)
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return o.save.saveResult(cmd, result, file)
 }

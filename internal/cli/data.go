@@ -11,10 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"qtool/internal/atomicfile"
-	"qtool/internal/collect"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
-	"qtool/internal/observe"
 	"qtool/internal/recipe"
 )
 
@@ -93,12 +91,6 @@ func protectInputs(cmd *cobra.Command, files []string) error {
 		}
 	}
 	return nil
-}
-
-// calibrate gathers statistics, with a progress bar and warnings about the data.
-func (d *dataFlags) calibrate(cmd *cobra.Command, m *ir.Model, targets []observe.Target, data *dataset.Set) (*observe.Stats, error) {
-	warn := func(message string) { warnf(cmd, "%s", message) }
-	return collect.Statistics(cmd.Context(), m, targets, data, collect.Options{Jobs: d.jobs, Progress: progressOf(cmd), Warn: warn})
 }
 
 func (d *dataFlags) options(cmd *cobra.Command) (dataset.Options, error) {

@@ -12,20 +12,19 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
-	"qtool/internal/prepare"
 	"qtool/internal/report"
 )
 
 func init() { commands = append(commands, newInspectCommand) }
 
-type inspectJob struct {
+type inspectOptions struct {
 	plan planFlags
 	json string
 	top  int
 }
 
 func newInspectCommand() *cobra.Command {
-	var job inspectJob
+	var o inspectOptions
 	cmd := &cobra.Command{
 		Use:   "inspect MODEL",
 		Short: "Say what is in a model, and what a target will make of it",
@@ -38,18 +37,18 @@ follow, under --recipe and --exclude.`,
   qtool inspect model.int8.onnx --backend onnxruntime
   qtool inspect model.onnx --backend tensorrt --json -`,
 		Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error { return job.run(cmd, args[0]) },
+		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args[0]) },
 	}
-	job.plan.add(cmd)
+	o.plan.add(cmd)
 	// Without the flag there is no forecast, so the help shows no default.
 	cmd.Flags().Lookup("backend").DefValue = ""
-	cmd.Flags().StringVar(&job.json, "json", "", "write the report as JSON to `FILE`, or - for standard output")
-	cmd.Flags().IntVar(&job.top, "top", 5, "print the `N` largest layers, and N names for each finding; 0 prints all")
+	cmd.Flags().StringVar(&o.json, "json", "", "write the report as JSON to `FILE`, or - for standard output")
+	cmd.Flags().IntVar(&o.top, "top", 5, "print the `N` largest layers, and N names for each finding; 0 prints all")
 	return cmd
 }
 
-func (j *inspectJob) run(cmd *cobra.Command, path string) (err error) {
-	if j.top < 0 {
+func (o *inspectOptions) run(cmd *cobra.Command, path string) (err error) {
+	if o.top < 0 {
 		return usageErrorf("--top must not be negative")
 	}
 	file, err := onnxio.Load(path)
@@ -57,28 +56,28 @@ func (j *inspectJob) run(cmd *cobra.Command, path string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	if err := checkDestinations(append([]string{j.plan.backend, j.plan.recipe}, file.Paths...), j.json); err != nil {
+	if err := checkDestinations(append([]string{o.plan.backend, o.plan.recipe}, file.Paths...), o.json); err != nil {
 		return err
 	}
 	r, err := inspect.Describe(file.Model, file.Size)
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	planned, err := j.forecast(cmd, file.Model, r)
+	planned, err := o.forecast(cmd, file.Model, r)
 	if err != nil {
 		return err
 	}
 	if planned != nil {
 		r.Plan = inspect.PlanOf(planned)
 	}
-	if j.json != "-" {
-		printInspection(cmd.OutOrStdout(), r, planned, j.top)
+	if o.json != "-" {
+		printInspection(cmd.OutOrStdout(), r, planned, o.top)
 	}
-	return writeResult(cmd, j.json, func(w io.Writer) error { return report.JSON(w, r) })
+	return writeResult(cmd, o.json, func(w io.Writer) error { return report.JSON(w, r) })
 }
 
 // forecast returns the plan of a float or prepared model, or adds to r what the target makes of a quantized one.
-func (j *inspectJob) forecast(cmd *cobra.Command, m *ir.Model, r *inspect.Report) (*plan.Plan, error) {
+func (o *inspectOptions) forecast(cmd *cobra.Command, m *ir.Model, r *inspect.Report) (*plan.Plan, error) {
 	changed := cmd.Flags().Changed
 	chosen := slices.ContainsFunc([]string{"recipe", "exclude"}, changed)
 	if chosen && r.Kind != inspect.Float {
@@ -87,18 +86,18 @@ func (j *inspectJob) forecast(cmd *cobra.Command, m *ir.Model, r *inspect.Report
 	if !chosen && !changed("backend") && r.Kind != inspect.Prepared {
 		return nil, nil
 	}
-	opts, err := j.plan.load()
+	job, err := o.plan.load()
 	if err != nil {
 		return nil, err
 	}
 	switch r.Kind {
 	case inspect.Quantized:
-		r.Target, err = inspect.Judge(m, opts.Backend)
+		r.Target, err = inspect.Judge(m, job.Backend)
 		return nil, err
 	case inspect.Prepared:
 		p, err := plan.Read(m)
-		if err == nil && changed("backend") && p.Backend != opts.Backend.Name {
-			err = usageErrorf("this model was prepared for %s; inspect the float model to see the plan for %s", p.Backend, opts.Backend.Name)
+		if err == nil && changed("backend") && p.Backend != job.Backend.Name {
+			err = usageErrorf("this model was prepared for %s; inspect the float model to see the plan for %s", p.Backend, job.Backend.Name)
 		}
 		return p, err
 	}
@@ -106,5 +105,10 @@ func (j *inspectJob) forecast(cmd *cobra.Command, m *ir.Model, r *inspect.Report
 		warnf(cmd, "there is no plan for a model that qtool cannot run")
 		return nil, nil
 	}
-	return prepare.Run(cmd.Context(), m, opts)
+	job.Model = m
+	prepared, err := job.Prepare(cmd.Context())
+	if err != nil {
+		return nil, err
+	}
+	return prepared.Plan, nil
 }

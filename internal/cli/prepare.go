@@ -12,8 +12,7 @@ import (
 	"qtool/internal/backend"
 	"qtool/internal/ir"
 	"qtool/internal/onnxio"
-	"qtool/internal/plan"
-	"qtool/internal/prepare"
+	"qtool/internal/pipeline"
 	"qtool/internal/recipe"
 	"qtool/internal/text"
 )
@@ -36,24 +35,24 @@ func (f *planFlags) add(cmd *cobra.Command) {
 }
 
 // load reads the backend and the recipe, to which it adds the exclusions.
-func (f *planFlags) load() (opts prepare.Options, err error) {
-	if opts.Backend, err = backend.Load(f.backend); err != nil {
-		return opts, err
+func (f *planFlags) load() (job pipeline.Job, err error) {
+	if job.Backend, err = backend.Load(f.backend); err != nil {
+		return job, err
 	}
-	if opts.Recipe, err = recipe.Load(f.recipe); err != nil {
-		return opts, err
+	if job.Recipe, err = recipe.Load(f.recipe); err != nil {
+		return job, err
 	}
 	if !(f.bitsPerWeight >= 0) {
-		return opts, usageErrorf("--bits-per-weight must be positive")
+		return job, usageErrorf("--bits-per-weight must be positive")
 	}
-	opts.Recipe.BitsPerWeight = cmp.Or(f.bitsPerWeight, opts.Recipe.BitsPerWeight)
+	job.Recipe.BitsPerWeight = cmp.Or(f.bitsPerWeight, job.Recipe.BitsPerWeight)
 	for _, glob := range f.exclude {
 		if glob == "" {
-			return opts, usageErrorf("--exclude needs a name or a pattern")
+			return job, usageErrorf("--exclude needs a name or a pattern")
 		}
-		opts.Recipe.Rules = append(opts.Recipe.Rules, recipe.Rule{Pattern: glob, Settings: recipe.Settings{Float: new(true)}})
+		job.Recipe.Rules = append(job.Recipe.Rules, recipe.Rule{Pattern: glob, Settings: recipe.Settings{Float: new(true)}})
 	}
-	return opts, nil
+	return job, nil
 }
 
 // saveFlags say where a model is written.
@@ -89,56 +88,53 @@ func (f *saveFlags) save(m *ir.Model, input *onnxio.File) (size int64, err error
 	return onnxio.Save(m, f.output, onnxio.SaveOptions{External: f.external, Protect: input.Paths})
 }
 
-// floatJob is the start that the commands which take a float model share.
-type floatJob struct {
+// jobFlags are the flags of the commands that take a float model and write a model.
+type jobFlags struct {
 	plan planFlags
 	data dataFlags
 	save saveFlags
 }
 
-func (j *floatJob) add(cmd *cobra.Command) {
-	j.save.add(cmd)
-	j.plan.add(cmd)
-	j.data.add(cmd)
+func (f *jobFlags) add(cmd *cobra.Command) {
+	f.save.add(cmd)
+	f.plan.add(cmd)
+	f.data.add(cmd)
 }
 
 // run opens the model, the configs and the data for work.
-func (j *floatJob) run(cmd *cobra.Command, path string, work func(*onnxio.File, prepare.Options) error) (err error) {
-	file, err := j.save.open(path, j.plan.backend, j.plan.recipe)
+func (f *jobFlags) run(cmd *cobra.Command, path string, work func(*onnxio.File, pipeline.Job) error) (err error) {
+	file, err := f.save.open(path, f.plan.backend, f.plan.recipe)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	opts, err := j.plan.load()
+	job, err := f.plan.load()
 	if err != nil {
 		return err
 	}
-	j.data.recipePreprocess = opts.Recipe.Preprocess
-	data, err := j.data.open(cmd, file.Model)
+	f.data.recipePreprocess = job.Recipe.Preprocess
+	data, err := f.data.open(cmd, file.Model)
 	if err != nil {
 		return err
 	}
 	if data != nil {
 		defer func() { err = errors.Join(err, data.Close()) }()
 	}
-	opts.Data, opts.Jobs, opts.Spill, opts.Progress = data, j.data.jobs, j.save.newSpill(), progressOf(cmd)
-	defer func() { err = errors.Join(err, opts.Spill.Close()) }()
-	return work(file, opts)
+	job.Model, job.Data, job.Jobs = file.Model, data, f.data.jobs
+	job.Spill = f.save.newSpill()
+	defer func() { err = errors.Join(err, job.Spill.Close()) }()
+	return work(file, reporting(cmd, job))
 }
 
-func prepareModel(cmd *cobra.Command, m *ir.Model, path string, opts prepare.Options) (*plan.Plan, error) {
-	p, err := prepare.Run(cmd.Context(), m, opts)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	for _, warning := range p.Warnings {
-		warnf(cmd, "%s", warning)
-	}
-	return p, nil
+// reporting returns the job with its progress and warnings sent to the command's standard error.
+func reporting(cmd *cobra.Command, job pipeline.Job) pipeline.Job {
+	job.Progress = progressOf(cmd)
+	job.Warn = func(warning string) { warnf(cmd, "%s", warning) }
+	return job
 }
 
 func newPrepareCommand() *cobra.Command {
-	var job floatJob
+	var flags jobFlags
 	cmd := &cobra.Command{
 		Use:   "prepare MODEL -o PREPARED",
 		Short: "Simplify a float model and plan its quantization",
@@ -146,20 +142,21 @@ func newPrepareCommand() *cobra.Command {
   qtool prepare model.onnx --backend tensorrt --exclude '/head/*' -o prepared.onnx`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return job.run(cmd, args[0], func(file *onnxio.File, opts prepare.Options) error {
-				p, err := prepareModel(cmd, file.Model, args[0], opts)
+			return flags.run(cmd, args[0], func(file *onnxio.File, job pipeline.Job) error {
+				prepared, err := job.Prepare(cmd.Context())
 				if err != nil {
-					return err
+					return fmt.Errorf("%s: %w", args[0], err)
 				}
-				if _, err := job.save.save(file.Model, file); err != nil {
+				p := prepared.Plan
+				if _, err := flags.save.save(prepared.Model, file); err != nil {
 					return err
 				}
 				printLayers(cmd.OutOrStdout(), "To quantize", p.Layers)
-				printLines(cmd.OutOrStdout(), fmt.Sprintf("Wrote %s for %s, with %s", job.save.output, p.Backend, text.Count(len(p.Observed), "observer")))
+				printLines(cmd.OutOrStdout(), fmt.Sprintf("Wrote %s for %s, with %s", flags.save.output, p.Backend, text.Count(len(p.Observed), "observer")))
 				return nil
 			})
 		},
 	}
-	job.add(cmd)
+	flags.add(cmd)
 	return cmd
 }

@@ -8,10 +8,9 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/numsuite"
-	"qtool/internal/observe"
 	"qtool/internal/onnxio"
+	"qtool/internal/pipeline"
 	"qtool/internal/plan"
-	"qtool/internal/prepare"
 	"qtool/internal/report"
 	"qtool/internal/text"
 )
@@ -22,7 +21,7 @@ func init() { commands = append(commands, newQuantizeCommand) }
 const checkedSamples = 4
 
 type quantizeOptions struct {
-	floatJob
+	jobFlags
 	convert convertFlags
 }
 
@@ -43,41 +42,31 @@ func newQuantizeCommand() *cobra.Command {
 }
 
 func (o *quantizeOptions) run(cmd *cobra.Command, path string) error {
-	convertOpts, err := o.convert.options()
-	if err != nil {
+	if err := o.convert.check(); err != nil {
 		return err
 	}
-	convertOpts.Jobs = o.data.jobs
-	return o.floatJob.run(cmd, path, func(file *onnxio.File, opts prepare.Options) error {
-		m := file.Model.Clone()
-		convertOpts.Spill = opts.Spill
-		p, err := prepareModel(cmd, m, path, opts)
+	return o.jobFlags.run(cmd, path, func(file *onnxio.File, job pipeline.Job) error {
+		result, err := o.convert.applyTo(job).Run(cmd.Context())
+		if errors.Is(err, pipeline.ErrNeedsData) {
+			return usageErrorf("%w", err)
+		}
 		if err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		if err := o.save.saveResult(cmd, result, file); err != nil || job.Data == nil {
 			return err
 		}
-		var stats *observe.Stats
-		if len(p.Observed) > 0 {
-			if opts.Data == nil {
-				return usageErrorf("this recipe needs --data to find activation ranges; --recipe dynamic needs none")
-			}
-			if stats, err = o.data.calibrate(cmd, m, p.Observed, opts.Data); err != nil {
-				return err
-			}
-		}
-		if err := o.save.convertAndSave(cmd, m, file, p, stats, convertOpts); err != nil || opts.Data == nil {
+		if err := plan.FloatPorts(result.Model); err != nil {
 			return err
 		}
-		if err := plan.FloatPorts(m); err != nil {
-			return err
-		}
-		return check(cmd, file.Model, m, opts)
+		return check(cmd, file.Model, result.Model, job)
 	})
 }
 
 // check runs both models on a few samples, so that a ruined model is never handed over in silence.
-func check(cmd *cobra.Command, float, quantized *ir.Model, opts prepare.Options) error {
-	samples := opts.Data.Spread(checkedSamples)
-	r, err := numsuite.Compare(cmd.Context(), float, quantized, samples, numsuite.Options{Jobs: opts.Jobs, Stream: opts.Recipe.Default.Mode == plan.WeightOnly})
+func check(cmd *cobra.Command, float, quantized *ir.Model, job pipeline.Job) error {
+	samples := job.Data.Spread(checkedSamples)
+	r, err := numsuite.Compare(cmd.Context(), float, quantized, samples, numsuite.Options{Jobs: job.Jobs, Stream: job.Recipe.Default.Mode == plan.WeightOnly})
 	if errors.Is(err, numsuite.ErrIncomparable) {
 		warnf(cmd, "the result is NOT CHECKED, since %v", err)
 		return nil

@@ -12,6 +12,7 @@ import (
 
 	"qtool/internal/convert"
 	"qtool/internal/plan"
+	"qtool/internal/quant"
 	"qtool/internal/text"
 )
 
@@ -37,14 +38,14 @@ func describeTypes(l plan.Layer) string {
 	if l.Mode != plan.WeightOnly {
 		parts = append(parts, fmt.Sprintf("%s %s activations", l.Mode, l.Activation.Format.Type))
 	}
-	switch w := l.Weight; {
+	switch w := l.Weight(); {
 	case w == nil:
-	case w.Block > 0:
-		parts = append(parts, fmt.Sprintf("%s weights in blocks of %d", w.Format.Type, w.Block))
-	case w.PerChannel:
-		parts = append(parts, fmt.Sprintf("%s weights per channel", w.Format.Type))
+	case w.InBlocks():
+		parts = append(parts, fmt.Sprintf("%s weights in blocks of %d", w.Scheme.Format.Type, w.Scheme.Block))
+	case w.Scheme.Granularity == quant.PerChannel:
+		parts = append(parts, fmt.Sprintf("%s weights per channel", w.Scheme.Format.Type))
 	default:
-		parts = append(parts, fmt.Sprintf("%s weights per tensor", w.Format.Type))
+		parts = append(parts, fmt.Sprintf("%s weights per tensor", w.Scheme.Format.Type))
 	}
 	return strings.Join(parts, ", ")
 }
@@ -82,5 +83,5 @@ func printSummary(w io.Writer, s *convert.Summary, path string, before, after in
 		printLines(w, fmt.Sprintf("%s %q is %s, with scale %v and zero point %d", side, port.Name, port.Type, port.Scale, port.Zero))
 	}
 	printLines(w, fmt.Sprintf("Wrote %s (%s): %s, from %s (%.3f)",
-		path, s.Format, humanize.Bytes(uint64(after)), humanize.Bytes(uint64(before)), float64(after)/float64(before)))
+		path, s.Form, humanize.Bytes(uint64(after)), humanize.Bytes(uint64(before)), float64(after)/float64(before)))
 }

@@ -66,8 +66,8 @@ func (o *sweepOptions) run(cmd *cobra.Command, path string) (err error) {
 	if err := checkDestinations(inputs, o.output, o.json); err != nil {
 		return err
 	}
-	opts := tune.SweepOptions{Choosing: o.choosing, Progress: func(total int) (step, done func()) { return newProgress(cmd, "sweeping", total) }}
-	if opts.Options, err = o.plan.load(); err != nil {
+	opts := tune.SweepOptions{Choosing: o.choosing}
+	if opts.Job, err = o.plan.load(); err != nil {
 		return err
 	}
 	if opts.Variants, err = o.variants(opts.Recipe); err != nil {
@@ -78,7 +78,10 @@ func (o *sweepOptions) run(cmd *cobra.Command, path string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, opts.Data.Close()) }()
-	r, wanted, err := tune.Sweep(cmd.Context(), file.Model, opts)
+	opts.Model, opts.Progress = file.Model, progressOf(cmd)
+	opts.Spill = &onnxio.Spill{Folder: filepath.Dir(o.output)}
+	defer func() { err = errors.Join(err, opts.Spill.Close()) }()
+	r, wanted, err := tune.Sweep(cmd.Context(), opts)
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}

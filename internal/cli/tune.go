@@ -13,7 +13,7 @@ import (
 
 	"qtool/internal/numsuite"
 	"qtool/internal/onnxio"
-	"qtool/internal/prepare"
+	"qtool/internal/pipeline"
 	"qtool/internal/report"
 	"qtool/internal/text"
 	"qtool/internal/tune"
@@ -22,7 +22,7 @@ import (
 func init() { commands = append(commands, newTuneCommand) }
 
 type tuneOptions struct {
-	floatJob
+	jobFlags
 	goal                  goalFlags
 	holdout, recipe, json string
 	maxLifted             float64
@@ -85,12 +85,12 @@ func (o *tuneOptions) run(cmd *cobra.Command, path string) error {
 	case o.recipe == "":
 		o.recipe = strings.TrimSuffix(o.save.output, filepath.Ext(o.save.output)) + ".recipe.yaml"
 	}
-	return o.floatJob.run(cmd, path, func(file *onnxio.File, opts prepare.Options) error {
+	return o.jobFlags.run(cmd, path, func(file *onnxio.File, job pipeline.Job) error {
 		inputs := slices.Concat(file.Paths, []string{o.plan.backend, o.plan.recipe, o.data.path, o.holdout, o.goal.labels})
 		if err := checkDestinations(inputs, o.save.output, o.recipe, o.json); err != nil {
 			return err
 		}
-		r, err := o.tune(cmd, file, tune.Options{Options: opts, Goal: goal, MaxLifted: o.maxLifted / 100, Budget: o.budget})
+		r, err := o.tune(cmd, file, tune.Options{Job: job, Goal: goal, MaxLifted: o.maxLifted / 100, Budget: o.budget})
 		if err != nil {
 			return err
 		}
@@ -125,14 +125,14 @@ func (o *tuneOptions) tune(cmd *cobra.Command, file *onnxio.File, opts tune.Opti
 		}
 		printLines(cmd.ErrOrStderr(), fmt.Sprintf("%s  %-8s %s", line, map[bool]string{true: "kept", false: "not kept"}[s.Kept], s.Change))
 	}
-	if r, err = tune.Run(cmd.Context(), file.Model, opts); err != nil {
+	if r, err = tune.Run(cmd.Context(), opts); err != nil {
 		return nil, fmt.Errorf("%s: %w", file.Paths[0], err)
 	}
 	return r, nil
 }
 
 func (o *tuneOptions) write(cmd *cobra.Command, file *onnxio.File, r *tune.Result) error {
-	for _, warning := range r.Summary.Warnings {
+	for _, warning := range r.Warnings {
 		warnf(cmd, "%s", warning)
 	}
 	if r.TimedOut {

@@ -1,4 +1,4 @@
-// Package convert turns a prepared model, its plan and its statistics into a quantized model.
+// Package convert turns a prepared model, its plan and its statistics into encodings, and has emit write those.
 package convert
 
 import (
@@ -11,12 +11,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"qtool/internal/convert/emit"
 	"qtool/internal/ir"
 	"qtool/internal/observe"
-	"qtool/internal/onnxio"
 	"qtool/internal/plan"
 	"qtool/internal/tensor"
-	"qtool/internal/text"
 )
 
 // DefaultObserver chooses ranges when neither the recipe nor Options names a method.
@@ -24,105 +23,92 @@ const DefaultObserver = "mse"
 
 // Options are the choices that can wait until after calibration.
 type Options struct {
-	// Format defaults to the backend's first.
-	Format plan.Form
+	// Form defaults to the backend's first.
+	Form plan.Form
 	// Observer replaces the recipe's default, but not its rules.
 	Observer string
 	// Jobs is the number of cores to use; 0 means all.
 	Jobs int
-	// Spill, which may be nil, takes the weights in blocks. It must stay open while the model is in use.
-	Spill    *onnxio.Spill
-	Progress text.Progress
+	emit.Options
 }
 
 // Summary says what Apply did.
 type Summary struct {
-	Format plan.Form
+	emit.Written
+	Form plan.Form
 	// Layers is the plan's list, less what the statistics sent back to float.
-	Layers   []plan.Layer
-	Boundary []plan.Port
-	Warnings []string
-	// BlockWeights counts the weights stored in blocks, and BlockBits the room that they and their scales take.
-	BlockWeights int
-	BlockBits    float64
+	Layers []plan.Layer
 }
 
-type converter struct {
-	Options
-	ctx     context.Context
-	model   *ir.Model
-	plan    *plan.Plan
-	stats   *observe.Stats
-	names   *ir.Names
-	nodes   map[string]*ir.Node
-	summary Summary
+// encoder chooses the encodings of one model, which it does not change.
+type encoder struct {
+	*emit.Encoded
+	opts     Options
+	ctx      context.Context
+	model    *ir.Model
+	stats    *observe.Stats
+	warnings []string
 	// initializers are the main graph's, by name.
 	initializers map[string]*tensor.Tensor
-
-	layers []*layer
-	sites  siteSet
-	// stored remembers the quantized constants written so far, so that readers with equal needs share one.
-	stored map[*ir.Value][]*storedConstant
-	// quantizers holds the DynamicQuantizeLinear of each value in each graph.
-	quantizers map[valueInGraph]*ir.Node
+	quantizers   quantizerSet
 }
 
 // Apply quantizes m in place. stats may be nil when the plan observes nothing.
 func Apply(ctx context.Context, m *ir.Model, p *plan.Plan, stats *observe.Stats, opts Options) (*Summary, error) {
+	encoded, warnings, err := Encode(ctx, m, p, stats, opts)
+	if err != nil {
+		return nil, err
+	}
+	written, err := emit.Write(ctx, m, encoded, opts.Options)
+	if err != nil {
+		return nil, err
+	}
+	written.Warnings = append(warnings, written.Warnings...)
+	summary := &Summary{Written: *written, Form: encoded.Form}
+	for _, l := range encoded.Layers {
+		summary.Layers = append(summary.Layers, *l.Layer)
+	}
+	return summary, nil
+}
+
+// Encode is the half of Apply that changes nothing: it chooses ranges, rounds weights and corrects biases.
+func Encode(ctx context.Context, m *ir.Model, p *plan.Plan, stats *observe.Stats, opts Options) (_ *emit.Encoded, warnings []string, _ error) {
 	if stats == nil && len(p.Observed) > 0 {
-		return nil, errors.New("this plan needs statistics from calibration")
+		return nil, nil, errors.New("this plan needs statistics from calibration")
 	}
-	c := &converter{
-		Options: opts, ctx: ctx, model: m, plan: p, stats: stats, names: ir.NewNames(m), nodes: m.NodesByName(),
-		stored: map[*ir.Value][]*storedConstant{}, quantizers: map[valueInGraph]*ir.Node{},
-	}
-	c.initializers = map[string]*tensor.Tensor{}
+	e := &encoder{Encoded: &emit.Encoded{Plan: p}, opts: opts, ctx: ctx, model: m, stats: stats, initializers: map[string]*tensor.Tensor{}}
 	for _, v := range m.Graph.Initializers() {
-		c.initializers[v.Name] = v.Const
+		e.initializers[v.Name] = v.Const
 	}
-	for _, step := range []func() error{
-		c.chooseFormat,
-		c.resolveLayers,
-		c.collectSites,
-		c.chooseRanges,
-		c.roundWeights,
-		c.writeActivations,
-		c.writeWeights,
-		c.writeBlocks,
-		c.shieldFloatLayers,
-		c.writeBoundary,
-		c.lowerToOperators,
-	} {
+	e.RoundBlocks = e.roundBlocks
+	e.chooseForm()
+	e.bindLayers()
+	for _, step := range []func() error{e.placeQuantizers, e.chooseRanges, e.encodeConstants} {
 		if err := cmp.Or(step(), ctx.Err()); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
-	plan.Remove(m)
-	m.Graph.Prune()
-	if err := m.Check(); err != nil {
-		return nil, fmt.Errorf("internal error: convert broke the graph: %w", err)
-	}
-	return &c.summary, nil
+	return e.Encoded, e.warnings, nil
 }
 
-func (c *converter) chooseFormat() error {
-	if c.Format != "" && !slices.Contains(c.plan.Formats, c.Format) {
-		c.warnf("%s cannot load the %s format, so the model is written as %s", c.plan.Backend, c.Format, c.plan.Formats[0])
-		c.Format = ""
+func (e *encoder) chooseForm() {
+	e.Form = cmp.Or(e.opts.Form, e.Plan.Forms[0])
+	if !slices.Contains(e.Plan.Forms, e.Form) {
+		e.warnf("%s cannot load the %s format, so the model is written as %s", e.Plan.Backend, e.Form, e.Plan.Forms[0])
+		e.Form = e.Plan.Forms[0]
 	}
-	c.Format = cmp.Or(c.Format, c.plan.Formats[0])
-	c.summary.Format = c.Format
-	return nil
 }
 
-func (c *converter) warnf(format string, args ...any) {
-	c.summary.Warnings = append(c.summary.Warnings, fmt.Sprintf(format, args...))
+func (e *encoder) warnf(format string, args ...any) {
+	e.warnings = append(e.warnings, fmt.Sprintf(format, args...))
 }
+
+func (e *encoder) threads() int { return cmp.Or(e.opts.Jobs, runtime.GOMAXPROCS(0)) }
 
 // inParallel calls work on every item, and returns the error of the first item that failed.
-func inParallel[T any](c *converter, items []T, work func(T) error) error {
+func inParallel[T any](e *encoder, items []T, work func(T) error) error {
 	var group errgroup.Group
-	group.SetLimit(cmp.Or(c.Jobs, runtime.GOMAXPROCS(0)))
+	group.SetLimit(e.threads())
 	errs := make([]error, len(items))
 	for i, item := range items {
 		group.Go(func() error {
@@ -131,7 +117,7 @@ func inParallel[T any](c *converter, items []T, work func(T) error) error {
 					errs[i] = fmt.Errorf("internal error at %v: %v", item, r)
 				}
 			}()
-			if errs[i] = c.ctx.Err(); errs[i] == nil {
+			if errs[i] = e.ctx.Err(); errs[i] == nil {
 				errs[i] = work(item)
 			}
 			return nil

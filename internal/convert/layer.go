@@ -3,78 +3,75 @@ package convert
 import (
 	"slices"
 
+	"qtool/internal/convert/emit"
 	"qtool/internal/ir"
 	"qtool/internal/plan"
 	"qtool/internal/text"
 )
 
-// layer is a layer of the plan, bound to the graph.
-type layer struct {
-	*plan.Layer
-	root, last *ir.Node
-	// inputs are the sites of Layer.Inputs, nil for a constant, and outputs those of the last node's outputs.
-	inputs, outputs []*site
-	rounded         *roundedWeight
-}
-
-func (l *layer) String() string { return l.root.String() }
-
-func (c *converter) read(o plan.Operand) *ir.Value { return c.nodes[o.Node].Input(o.Index) }
-
-// resolveLayers binds the plan to the graph, and leaves in float the layers that have no usable statistics.
-func (c *converter) resolveLayers() error {
-	c.summary.Layers = slices.Clone(c.plan.Layers)
+// bindLayers binds the plan to the graph, and leaves in float the layers that have no usable statistics.
+func (e *encoder) bindLayers() {
+	nodes := e.model.NodesByName()
 	var unreached, unusable []string
-	for i := range c.summary.Layers {
-		l := &layer{Layer: &c.summary.Layers[i]}
-		l.root, l.last = c.nodes[l.Root], c.nodes[l.Last()]
+	for _, planned := range e.Plan.Layers {
+		l := bind(planned, nodes)
 		switch {
 		case l.Mode != plan.Static:
-		case !c.reached(l):
-			*l.Layer = l.Floated("calibration never reached it")
+		case !e.reached(l):
+			l = bind(l.Floated("calibration never reached it"), nodes)
 			unreached = append(unreached, l.Name)
-		case !c.rangesUsable(l):
-			*l.Layer = l.Floated("calibration saw no finite values there, or values as large as a mask's")
+		case !e.rangesUsable(l):
+			l = bind(l.Floated("calibration saw no finite values there, or values as large as a mask's"), nodes)
 			unusable = append(unusable, l.Name)
 		}
-		c.layers = append(c.layers, l)
+		e.Layers = append(e.Layers, l)
 	}
 	if len(unreached) > 0 {
-		c.warnf("calibration never reached %s, left in float (%s); add samples that take that branch",
+		e.warnf("calibration never reached %s, left in float (%s); add samples that take that branch",
 			text.Count(len(unreached), "layer"), text.Some(unreached, 3))
 	}
 	if len(unusable) > 0 {
-		c.warnf("no range fits the values at %s, left in float (%s)", text.Count(len(unusable), "layer"), text.Some(unusable, 3))
+		e.warnf("no range fits the values at %s, left in float (%s)", text.Count(len(unusable), "layer"), text.Some(unusable, 3))
 	}
-	return nil
 }
 
-func (c *converter) reached(l *layer) bool {
-	return l.root.Graph() == c.model.Graph || c.stats.Tensor(l.last.Output(0).Name) != nil
+func bind(planned plan.Layer, nodes map[string]*ir.Node) *emit.Layer {
+	l := &emit.Layer{Layer: &planned, RootNode: nodes[planned.Root], LastNode: nodes[planned.Last()]}
+	for i := range planned.Operands {
+		o := &emit.Operand{Operand: &planned.Operands[i], Use: planned.Operands[i].Use(nodes)}
+		switch o.Role {
+		case plan.WeightRole:
+			l.Weights = append(l.Weights, o)
+		case plan.BiasRole:
+			l.Bias = o
+		default:
+			l.Inputs = append(l.Inputs, o)
+		}
+	}
+	return l
+}
+
+func (e *encoder) reached(l *emit.Layer) bool {
+	return l.RootNode.Graph() == e.model.Graph || e.stats.Tensor(l.LastNode.Output(0).Name) != nil
 }
 
 // hugeValue is beyond any real activation, and short of the most negative float32 that masks are filled with.
 const hugeValue = 1e30
 
-func (c *converter) rangesUsable(l *layer) bool {
+func (e *encoder) rangesUsable(l *emit.Layer) bool {
 	var values []*ir.Value
 	if l.Output.Required() {
-		values = slices.Clone(l.last.Outputs())
+		values = slices.Clone(l.LastNode.Outputs())
 	}
 	for _, o := range l.Inputs {
-		values = append(values, c.read(o))
+		values = append(values, o.Use.Value())
 	}
 	return !slices.ContainsFunc(values, func(v *ir.Value) bool {
-		if v == nil || c.stats == nil || c.stats.Tensor(v.Name) == nil {
+		if v == nil || e.stats == nil || e.stats.Tensor(v.Name) == nil {
 			return false
 		}
-		seen := c.stats.Tensor(v.Name)
+		seen := e.stats.Tensor(v.Name)
 		lo, hi := seen.Extremes()
 		return seen.Count == 0 && seen.NonFinite > 0 || max(-lo, hi) > hugeValue
 	})
-}
-
-// layersIn returns the layers of one mode.
-func (c *converter) layersIn(mode plan.Mode) []*layer {
-	return slices.DeleteFunc(slices.Clone(c.layers), func(l *layer) bool { return l.Mode != mode })
 }

@@ -140,8 +140,8 @@ func (c *Model) addAll(b *bill, layers []plan.Layer) {
 	for i := range layers {
 		l := &layers[i]
 		c.addLayer(b, l)
-		for _, o := range l.Inputs {
-			wanted[ir.Use{Node: c.nodes[o.Node], Index: o.Index}] = l.Mode == plan.Static
+		for _, o := range l.OperandsIn(plan.ActivationRole) {
+			wanted[o.Use(c.nodes)] = l.Mode == plan.Static
 		}
 		for _, v := range c.nodes[l.Last()].Outputs() {
 			written[v] = WritesIntegers(l)

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"qtool/internal/ir"
+	"qtool/internal/opinfo"
 	"qtool/internal/plan"
 	"qtool/internal/tensor"
 )
@@ -67,6 +68,6 @@ func (j *judge) checkIntegerProduct(n *ir.Node, form integerProduct) {
 		activation = tensor.Uint8
 	}
 	float := ir.NewNode(n.Name, form.float, nil, nil, n.Attrs...)
-	weight.axis = plan.LayoutOf(float, weight.constant.Shape).Axis
+	weight.axis = opinfo.WeightLayout(float, weight.constant.Shape).Axis
 	j.checkWeight(n, float, activation, weight)
 }

@@ -30,8 +30,8 @@ func PlanOf(p *plan.Plan) *Plan {
 		if t := l.Activation.Format.Type; t != tensor.Undefined {
 			out.Layers[i].Activations = &t
 		}
-		if l.Weight != nil {
-			out.Layers[i].Weights = &l.Weight.Format.Type
+		if w := l.Weight(); w != nil {
+			out.Layers[i].Weights = &w.Scheme.Format.Type
 		}
 	}
 	return out

@@ -7,7 +7,7 @@ import (
 
 	"qtool/internal/backend"
 	"qtool/internal/ir"
-	"qtool/internal/plan"
+	"qtool/internal/opinfo"
 	"qtool/internal/quant"
 	"qtool/internal/tensor"
 )
@@ -125,7 +125,7 @@ func (j *judge) checkWeight(n, float *ir.Node, activation tensor.DType, w *grid)
 		j.report(backend.ZeroPoints, n.Name, Fails, "the weight's zero points differ between channels")
 	}
 	i := slices.IndexFunc(j.Types, func(t backend.Types) bool { return t.Activation.Type == activation && t.Weight.Type == w.elem })
-	layout := plan.LayoutOf(float, w.constant.Shape)
+	layout := opinfo.WeightLayout(float, w.constant.Shape)
 	if i < 0 || layout.Axis < 0 || layout.Depthwise() {
 		return
 	}
@@ -143,7 +143,7 @@ func (j *judge) checkWeight(n, float *ir.Node, activation tensor.DType, w *grid)
 }
 
 // largestPair returns the largest magnitude of the sum of two weights whose products a target adds first.
-func largestPair(w *grid, layout plan.Layout) (largest int32) {
+func largestPair(w *grid, layout opinfo.Layout) (largest int32) {
 	stored := w.constant.Type == w.elem
 	if !tensor.Castable(w.constant.Type) || !stored && (w.scales == nil || w.zeros == nil) {
 		return 0

@@ -8,6 +8,7 @@ import (
 
 	"qtool/internal/backend"
 	"qtool/internal/ir"
+	"qtool/internal/opinfo"
 	"qtool/internal/plan"
 	"qtool/internal/quant"
 	"qtool/internal/tensor"
@@ -60,7 +61,7 @@ func (j *judge) unitAt(n *ir.Node) *unit {
 		j.carry(u)
 	}
 	weighted := slices.Contains([]string{"Conv", "ConvTranspose", "Gemm"}, u.op()) && n.Input(1).IsConst()
-	if j.ShieldFloat && weighted && u.inputs[0] != nil && u.exit.grid != nil {
+	if slices.Contains(j.Workarounds, plan.ShieldFloatLayers) && weighted && u.inputs[0] != nil && u.exit.grid != nil {
 		u.rounded = true
 		u.inputs[1] = &grid{elem: tensor.Int8, runs: tensor.Int8, zeros: []int64{0}, constant: n.Input(1).Const}
 	}
@@ -223,7 +224,7 @@ func allowsScales(t *backend.Types, weight *grid) bool {
 
 // quantizesBias reports whether the target itself quantizes the unit's float bias when it loads the model.
 func (j *judge) quantizesBias(u *unit) bool {
-	return j.ShieldFloat && u.exit.grid != nil && u.values[len(u.values)-1].IsConst()
+	return slices.Contains(j.Workarounds, plan.ShieldFloatLayers) && u.exit.grid != nil && u.values[len(u.values)-1].IsConst()
 }
 
 func (j *judge) biasFault(u *unit, o operands, t *backend.Types) string {
@@ -267,7 +268,7 @@ func axisFault(n *ir.Node, weight *grid) string {
 	if weight == nil || weight.constant == nil || weight.perTensor() {
 		return ""
 	}
-	if want := plan.LayoutOf(n, weight.constant.Shape).Axis; want >= 0 && want != weight.axis {
+	if want := opinfo.WeightLayout(n, weight.constant.Shape).Axis; want >= 0 && want != weight.axis {
 		return fmt.Sprintf("its weight's scales lie along axis %d, not %d", weight.axis, want)
 	}
 	return ""

@@ -90,6 +90,14 @@ type Use struct {
 	Index int
 }
 
+// Value returns what the input reads, or nil when it is left out or the node is nil.
+func (u Use) Value() *Value {
+	if u.Node == nil {
+		return nil
+	}
+	return u.Node.Input(u.Index)
+}
+
 // Graph returns the graph that defines v. Nodes of its subgraphs may use v too.
 func (v *Value) Graph() *Graph { return v.graph }
 

@@ -12,15 +12,13 @@ import (
 
 	"qtool/configs"
 	"qtool/internal/backend"
-	"qtool/internal/collect"
-	"qtool/internal/convert"
 	"qtool/internal/dataset"
 	"qtool/internal/engine"
 	"qtool/internal/ir"
 	"qtool/internal/onnxio"
 	"qtool/internal/ops"
+	"qtool/internal/pipeline"
 	"qtool/internal/plan"
-	"qtool/internal/prepare"
 	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
@@ -40,11 +38,11 @@ func must[T any](value T, err error) T {
 }
 
 // shipped returns every backend with every recipe.
-func shipped() (all []prepare.Options) {
+func shipped() (all []pipeline.Job) {
 	for _, name := range backend.Backends.Shipped() {
 		b := must(backend.Load(name))
 		for _, wanted := range recipe.Recipes.Shipped() {
-			all = append(all, prepare.Options{Backend: b, Recipe: must(recipe.Load(wanted)), Jobs: 1})
+			all = append(all, pipeline.Job{Backend: b, Recipe: must(recipe.Load(wanted)), Jobs: 1})
 		}
 	}
 	return all
@@ -71,6 +69,15 @@ func refused(t *testing.T, err error) bool {
 	return err != nil
 }
 
+func prepare(t *testing.T, m *ir.Model, job pipeline.Job) (*ir.Model, error) {
+	job.Model = m
+	p, err := job.Prepare(t.Context())
+	if err != nil {
+		return nil, err
+	}
+	return p.Model, nil
+}
+
 // finish calibrates and converts a prepared model, and returns nil if it is refused.
 func finish(t *testing.T, m *ir.Model, data *dataset.Set, format plan.Form) *ir.Model {
 	t.Helper()
@@ -78,15 +85,16 @@ func finish(t *testing.T, m *ir.Model, data *dataset.Set, format plan.Form) *ir.
 	if err != nil {
 		return nil
 	}
-	p, err := plan.Read(m)
+	p, err := pipeline.Open(m)
 	if refused(t, err) {
 		return nil
 	}
-	stats, err := collect.Statistics(t.Context(), m, p.Observed, data, collect.Options{Jobs: 1})
+	job := pipeline.Job{Data: data, Form: format, Observer: "minmax", Jobs: 1}
+	stats, err := job.Calibrate(t.Context(), p)
 	if err != nil {
 		return nil
 	}
-	if _, err := convert.Apply(t.Context(), m, p, stats, convert.Options{Format: format, Observer: "minmax", Jobs: 1}); refused(t, err) {
+	if _, err := job.Convert(t.Context(), p, stats); refused(t, err) {
 		return nil
 	}
 	return must(reloaded(m))
@@ -118,7 +126,7 @@ func FuzzQuantize(f *testing.F) {
 		if traced {
 			opts.Data = data
 		}
-		if _, err := prepare.Run(t.Context(), m, opts); refused(t, err) {
+		if m, err = prepare(t, m, opts); refused(t, err) {
 			return
 		}
 		if _, err := plan.Read(must(reloaded(m))); err != nil {
@@ -168,7 +176,8 @@ func FuzzPreparedModel(f *testing.F) {
 		if prepared[key] == nil {
 			m, opts := floatModels[key[0]](), settings[key[1]]
 			opts.Data = samplesFor(m)
-			if _, err := prepare.Run(t.Context(), m, opts); refused(t, err) {
+			var err error
+			if m, err = prepare(t, m, opts); refused(t, err) {
 				return
 			}
 			prepared[key] = m
@@ -193,7 +202,7 @@ func FuzzConfigs(f *testing.F) {
 		"rules:\n- &a {op: Conv, percentile: 99, weights: {granularity: block, block_size: 16}}\n- {<<: *a, op: Gemm, float: true}\n"))
 	f.Add(byte(1), []byte("bits_per_weight: 5.5\ndefault: {mode: weight-only, rounding: gptq, smoothing: 0.5, weights: {bits: 4, block_size: 16}}"))
 	path := filepath.Join(f.TempDir(), "config.yaml")
-	defaults := prepare.Options{Backend: must(backend.Load(backend.Default)), Recipe: must(recipe.Load(recipe.Default)), Jobs: 1}
+	defaults := pipeline.Job{Backend: must(backend.Load(backend.Default)), Recipe: must(recipe.Load(recipe.Default)), Jobs: 1}
 	// What a file extends stays within the test's folder.
 	extendsPath := regexp.MustCompile(`extends\W*[/\\]`)
 	f.Fuzz(func(t *testing.T, model byte, content []byte) {
@@ -211,7 +220,7 @@ func FuzzConfigs(f *testing.F) {
 		}
 		m := Pick(floatModels, model)()
 		opts.Data = samplesFor(m)
-		if _, err := prepare.Run(t.Context(), m, opts); !refused(t, err) {
+		if m, err := prepare(t, m, opts); !refused(t, err) {
 			finish(t, m, opts.Data, Pick(formats, model>>2))
 		}
 	})

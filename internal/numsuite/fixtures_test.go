@@ -6,14 +6,12 @@ import (
 	"testing"
 
 	"qtool/internal/backend"
-	"qtool/internal/collect"
-	"qtool/internal/convert"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/ir/irtest"
 	"qtool/internal/numsuite"
+	"qtool/internal/pipeline"
 	"qtool/internal/plan"
-	"qtool/internal/prepare"
 	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
@@ -70,10 +68,7 @@ func samples(b *irtest.Builder, n int, shape ...int) *dataset.Set {
 
 func quantize(t *testing.T, m *ir.Model, data *dataset.Set, format plan.Form, recipe recipe.Recipe) *ir.Model {
 	t.Helper()
-	m = m.Clone()
-	p := must(prepare.Run(t.Context(), m, prepare.Options{Backend: must(backend.Load("onnxruntime-vnni")), Recipe: &recipe, Data: data}))
-	must(convert.Apply(t.Context(), m, p, must(collect.Statistics(t.Context(), m, p.Observed, data, collect.Options{})), convert.Options{Format: format}))
-	return m
+	return must(pipeline.Job{Model: m, Backend: must(backend.Load("onnxruntime-vnni")), Recipe: &recipe, Data: data, Form: format}.Run(t.Context())).Model
 }
 
 func rules(list ...recipe.Rule) recipe.Recipe { return recipe.Recipe{Rules: list} }
@@ -105,7 +100,6 @@ func layerNames(r *numsuite.Report) (names []string) {
 
 // anonymous returns m as a tool that keeps no name and no handle would write it.
 func anonymous(m *ir.Model) *ir.Model {
-	m = m.Clone()
 	for n := range m.Nodes() {
 		n.Name, n.Sources = "", nil
 	}
@@ -113,7 +107,6 @@ func anonymous(m *ir.Model) *ir.Model {
 }
 
 func renamed(m *ir.Model) *ir.Model {
-	m = m.Clone()
 	names := ir.NewNames(m)
 	for v := range m.Values() {
 		v.Name = names.Fresh("v")

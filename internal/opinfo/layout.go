@@ -26,6 +26,16 @@ func LayoutOf(use ir.Use, shape []int) Layout {
 	return unknown(shape)
 }
 
+// WeightLayout returns the layout of n's first weight, were it of the given shape.
+func WeightLayout(n *ir.Node, shape []int) Layout {
+	for i := range n.Inputs() {
+		if layout := Of(n).Weights[i]; layout != nil {
+			return layout(n, shape)
+		}
+	}
+	return unknown(shape)
+}
+
 // Depthwise reports whether each output channel of a convolution reads its own single input channel.
 func (l Layout) Depthwise() bool {
 	return l.Groups > 1 && l.Groups == l.Inputs && l.Groups == l.Outputs

@@ -46,19 +46,6 @@ const (
 	IntegerGather Lowering = "IntegerGather"
 )
 
-// RoundingWay says how weights are rounded.
-type RoundingWay string
-
-// The ways of rounding.
-const (
-	Nearest RoundingWay = "nearest"
-	// Diffuse passes each weight's error on to its neighbours in a convolution's window.
-	Diffuse RoundingWay = "diffuse"
-	// Search also looks for the best scale and zero point of each block.
-	Search RoundingWay = "search"
-	GPTQ   RoundingWay = "gptq"
-)
-
 // Layer is a group of nodes that is quantized, or left in float, as one.
 type Layer struct {
 	// Handle, Name and Op identify the root in the user's model.
@@ -76,60 +63,22 @@ type Layer struct {
 	Excluded bool `json:"excluded,omitempty"`
 
 	Activation Activation `json:"activation,omitzero"`
-	// Inputs are the operands that take the activation's type. Some may be constants.
-	Inputs []Operand `json:"inputs,omitempty"`
-	// Constants is the scheme of those that are.
-	Constants quant.Format `json:"constants,omitzero"`
-	Weight    *Weight      `json:"weight,omitempty"`
-	Bias      *Bias        `json:"bias,omitempty"`
-	Output    Output       `json:"output,omitempty"`
-	Fixed     quant.Params `json:"fixed,omitzero"`
+	// Operands start with the activations and constants, the root's first input leading. Weights follow, then the bias.
+	Operands []Operand    `json:"operands,omitempty"`
+	Output   Output       `json:"output,omitempty"`
+	Fixed    quant.Params `json:"fixed,omitzero"`
 	// AbsorbClamp allows a final Relu or Clip to be dropped where the output's range enforces its bounds.
 	AbsorbClamp bool     `json:"absorb_clamp,omitempty"`
 	Lower       Lowering `json:"lower,omitempty"`
 }
 
-// Operand is one input of one node.
-type Operand struct {
-	Node  string `json:"node"`
-	Index int    `json:"index"`
-}
-
-// Activation says how a computed value is quantized.
+// Activation says how the quantizers around a layer get their encodings.
 type Activation struct {
-	Format     quant.Format `json:"scheme"`
+	Format     quant.Format `json:"format"`
 	Observer   string       `json:"observer,omitempty"`
 	Percentile float64      `json:"percentile,omitempty"`
 	// Precedence settles whose choice holds for a value between two layers; 0 is the recipe's default.
 	Precedence int `json:"precedence,omitempty"`
-}
-
-// Weight says how a layer's weight is quantized.
-type Weight struct {
-	Operand
-	Format     quant.Format `json:"scheme"`
-	PerChannel bool         `json:"per_channel,omitempty"`
-	// Block is how many inputs share a scale, or 0.
-	Block int `json:"block,omitempty"`
-	// PairSum bounds the sum of two neighbouring integers of one sign, unless it is 0.
-	PairSum  int32       `json:"pair_sum,omitempty"`
-	Rounding RoundingWay `json:"rounding,omitempty"`
-	// Packed blocks are read by MatMulNBits, with AccuracyLevel, and GatherBlockQuantized. Others get a DequantizeLinear.
-	Packed        bool `json:"packed,omitempty"`
-	AccuracyLevel int  `json:"accuracy_level,omitempty"`
-	// Tie is the root of the layer whose integers this one shares.
-	Tie     string   `json:"tie,omitempty"`
-	Rounded *Rounded `json:"rounded,omitempty"`
-}
-
-// Bias says how a layer's bias is written. The root's bias input may be absent.
-type Bias struct {
-	Operand
-	Integer bool `json:"integer,omitempty"`
-	// Correct cancels the mean error of weight rounding.
-	Correct bool `json:"correct,omitempty"`
-	// Row gives the bias the shape [1, N], which keeps the target from merging it into a MatMul.
-	Row bool `json:"row,omitempty"`
 }
 
 // Last returns the node that computes the layer's output.
@@ -140,9 +89,29 @@ func (l *Layer) Floated(reason string) Layer {
 	return Layer{Handle: l.Handle, Name: l.Name, Op: l.Op, Root: l.Root, Nodes: l.Nodes, Mode: Float, Reason: reason}
 }
 
-func (l *Layer) operands() []Operand {
-	if l.Weight == nil {
-		return l.Inputs
+// OperandsIn returns the operands that have one of the roles.
+func (l *Layer) OperandsIn(roles ...Role) []*Operand {
+	var found []*Operand
+	for i := range l.Operands {
+		if slices.Contains(roles, l.Operands[i].Role) {
+			found = append(found, &l.Operands[i])
+		}
 	}
-	return append(slices.Clip(l.Inputs), l.Weight.Operand)
+	return found
+}
+
+// Weights returns the layer's weights.
+func (l *Layer) Weights() []*Operand { return l.OperandsIn(WeightRole) }
+
+// Weight returns the first weight, which a bias goes with, or nil.
+func (l *Layer) Weight() *Operand { return l.first(WeightRole) }
+
+// Bias returns the layer's bias, or nil.
+func (l *Layer) Bias() *Operand { return l.first(BiasRole) }
+
+func (l *Layer) first(role Role) *Operand {
+	if found := l.OperandsIn(role); found != nil {
+		return found[0]
+	}
+	return nil
 }

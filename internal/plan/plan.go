@@ -12,7 +12,7 @@ import (
 )
 
 // Version is the format version of a stored plan.
-const Version = 1
+const Version = 2
 
 const metadataKey = "qtool.plan"
 
@@ -26,14 +26,19 @@ const (
 	FakeQuant Form = "fakequant"
 )
 
+// Workaround names a pass over the quantized graph that keeps one runtime from changing it as it loads.
+type Workaround string
+
+// ShieldFloatLayers puts a copy before each float layer that ONNX Runtime would quantize.
+const ShieldFloatLayers Workaround = "ort-shield-float-layers"
+
 // Plan says how each node of a prepared model is to be quantized, or why it is not.
 type Plan struct {
 	Version int    `json:"format"`
 	Backend string `json:"backend"`
-	// Formats are those that the target loads, its default first.
-	Formats []Form `json:"formats"`
-	// ShieldFloat is set when the target would quantize a float layer that directly follows a DequantizeLinear.
-	ShieldFloat bool `json:"shield_float,omitempty"`
+	// Forms are those that the target loads, its default first.
+	Forms       []Form       `json:"formats"`
+	Workarounds []Workaround `json:"workarounds,omitempty"`
 	// Layers are in graph order, and every node is in exactly one.
 	Layers []Layer `json:"layers"`
 	// Boundary lists the model's inputs and outputs that become integers.
@@ -62,13 +67,16 @@ func Read(m *ir.Model) (*Plan, error) {
 	if !ok {
 		return nil, errors.New("this is not a prepared model; run qtool prepare on it first")
 	}
-	p := &Plan{}
-	err := json.Unmarshal([]byte(stored), p)
-	if p.Version > Version {
-		return nil, fmt.Errorf("the model was prepared in format %d, and this qtool reads format %d; use a newer qtool", p.Version, Version)
+	var head struct {
+		Version int `json:"format"`
 	}
+	err := json.Unmarshal([]byte(stored), &head)
+	if head.Version > Version {
+		return nil, fmt.Errorf("the model was prepared in format %d, and this qtool reads format %d; use a newer qtool", head.Version, Version)
+	}
+	var p *Plan
 	if err == nil {
-		err = p.check(m)
+		p, err = decode([]byte(stored), head.Version, m.NodesByName())
 	}
 	if want, sealed := m.Meta(sealKey); err == nil && sealed && want != seal(m, stored) {
 		err = errors.New("one of them was edited after qtool prepare")
@@ -79,12 +87,23 @@ func Read(m *ir.Model) (*Plan, error) {
 	return p, nil
 }
 
+func decode(stored []byte, version int, nodes map[string]*ir.Node) (p *Plan, err error) {
+	if version < 2 {
+		p, err = readFormat1(stored, nodes)
+	} else {
+		err = json.Unmarshal(stored, &p)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p, p.check(nodes)
+}
+
 // check catches a graph that was edited after prepare.
-func (p *Plan) check(m *ir.Model) error {
-	if len(p.Formats) == 0 {
+func (p *Plan) check(nodes map[string]*ir.Node) error {
+	if len(p.Forms) == 0 {
 		return errors.New("it names no format")
 	}
-	nodes := m.NodesByName()
 	for i := range p.Layers {
 		l := &p.Layers[i]
 		if !slices.Contains(l.Nodes, l.Root) {
@@ -95,8 +114,8 @@ func (p *Plan) check(m *ir.Model) error {
 				return fmt.Errorf("the node %q is gone", name)
 			}
 		}
-		for _, o := range l.operands() {
-			if nodes[o.Node] == nil || nodes[o.Node].Input(o.Index) == nil {
+		for _, o := range l.Operands {
+			if nodes[o.Node] == nil || o.Role != BiasRole && o.Use(nodes).Value() == nil {
 				return fmt.Errorf("input %d of %q is gone", o.Index, o.Node)
 			}
 		}

@@ -1,7 +1,6 @@
 package prepare
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -9,7 +8,9 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
 	"qtool/internal/plan"
+	"qtool/internal/prepare/place"
 	"qtool/internal/recipe"
+	"qtool/internal/search"
 	"qtool/internal/tensor"
 )
 
@@ -47,7 +48,7 @@ func (w *walker) newProbe(s *segment) (*probe, error) {
 // note takes the layers of a site that was just rounded, with its input channels scaled by factors.
 func (p *probe) note(s *site, factors []float32) {
 	for i, l := range s.layers {
-		if v := s.nodes[i].Input(1); p != nil && l.Weight.Block > 0 && v.Graph() == p.float.Graph && !slices.Contains(p.weights, v) {
+		if v := s.nodes[i].Input(1); p != nil && l.Weight.Scheme.Block > 0 && v.Graph() == p.float.Graph && !slices.Contains(p.weights, v) {
 			p.layers, p.weights = append(p.layers, l), append(p.weights, v)
 			p.rounded = append(p.rounded, l.blocks.Dequantize(l.view(), factors))
 		}
@@ -147,7 +148,7 @@ func (r *rounder) spendBudget() error {
 	var spent, elements float64
 	var candidates []*weightLayer
 	for _, l := range r.layers {
-		if l.Weight.Block > 0 {
+		if l.Weight.Scheme.Block > 0 {
 			spent, elements = spent+l.bits(l.Weight), elements+float64(l.weight().Const.Len())
 		}
 		if l.damage > 0 && l.canWiden(wide) {
@@ -159,49 +160,48 @@ func (r *rounder) spendBudget() error {
 		r.plan.Warnings = append(r.plan.Warnings, fmt.Sprintf("the weights take %.2f bits each with their scales, which is over the budget of %g; larger blocks take less",
 			spent/elements, r.Recipe.BitsPerWeight))
 	}
-	cost := func(l *weightLayer) float64 { return l.bits(wide[l.Root]) - l.bits(l.Weight) }
-	slices.SortStableFunc(candidates, func(a, b *weightLayer) int { return cmp.Compare(b.damage/cost(b), a.damage/cost(a)) })
-	for _, l := range candidates {
-		if cost(l) <= left {
-			left -= cost(l)
-			l.widen(wide)
-		}
+	steps := make([]search.Step, len(candidates))
+	for i, l := range candidates {
+		steps[i] = search.Step{Gain: l.damage, Cost: l.bits(wide[l.Root]) - l.bits(l.Weight)}
+	}
+	for _, i := range search.Spend(steps, left) {
+		candidates[i].widen(wide)
 	}
 	return nil
 }
 
 // wideWeights returns, by root, how each layer's weight would be quantized if the recipe's default were 8 bits.
-func (r *rounder) wideWeights() (map[string]*plan.Weight, error) {
+func (r *rounder) wideWeights() (map[string]*plan.Operand, error) {
 	wanted := *r.Recipe
 	wanted.Default = wanted.Default.With(recipe.Settings{Weights: recipe.WeightChoice{IntegerChoice: recipe.IntegerChoice{Bits: 8}}})
-	p, err := Place(r.Model, r.Backend, &wanted)
+	p, err := place.Plan(r.Model, r.Backend, &wanted)
 	if err != nil {
 		return nil, fmt.Errorf("a budget of bits per weight needs 8-bit weights: %w", err)
 	}
-	weights := map[string]*plan.Weight{}
+	weights := map[string]*plan.Operand{}
 	for _, l := range p.Layers {
-		weights[l.Root] = l.Weight
+		weights[l.Root] = l.Weight()
 	}
 	return weights, nil
 }
 
-func (l *weightLayer) bits(w *plan.Weight) float64 {
+func (l *weightLayer) bits(w *plan.Operand) float64 {
 	t := l.weight().Const
-	return w.StoredBits(t.Type) * float64(t.Len())
+	return w.Scheme.BitsPerElement(t.Type) * float64(t.Len())
 }
 
-func (l *weightLayer) canWiden(wide map[string]*plan.Weight) bool {
+func (l *weightLayer) canWiden(wide map[string]*plan.Operand) bool {
 	w := wide[l.Root]
-	return w != nil && w.Block > 0 && w.Format.Type.Bits() > l.Weight.Format.Type.Bits() &&
+	return w != nil && w.Scheme.Block > 0 && w.Scheme.Format.Type.Bits() > l.Weight.Scheme.Format.Type.Bits() &&
 		!slices.ContainsFunc(l.tied, func(t *weightLayer) bool { return wide[t.Root] == nil || wide[t.Root].Grid() != w.Grid() })
 }
 
 // widen leaves the rounding to convert's search: at 8 bits, what GPTQ would add is lost among the 4-bit layers' errors.
-func (l *weightLayer) widen(wide map[string]*plan.Weight) {
+func (l *weightLayer) widen(wide map[string]*plan.Operand) {
 	l.blocks = nil
 	for _, reader := range append([]*weightLayer{l}, l.tied...) {
 		w := wide[reader.Root]
 		w.Tie, w.Rounding = reader.Weight.Tie, plan.Search
-		reader.Weight, reader.Reason = w, "among the most sensitive that the budget of bits allows"
+		*reader.Weight, reader.Reason = *w, "among the most sensitive that the budget of bits allows"
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
+	"qtool/internal/prepare/place"
 	"qtool/internal/recipe"
 	"qtool/internal/rewrite"
 	"qtool/internal/text"
@@ -54,7 +55,7 @@ func from(run func(*rewrite.Context) error) func(*preparer) error {
 
 // passes is the whole of Rewrite.
 var passes = []pass{
-	{"inline functions", (*preparer).inline, nil},
+	{"inline functions", from(rewrite.InlineFunctions), nil},
 	{"lift constants", from(rewrite.LiftConstants), nil},
 	{"widen half floats", (*preparer).widenHalves, quantizesActivations},
 	{"fold constants", from(rewrite.FoldConstants), nil},
@@ -102,24 +103,16 @@ const (
 	wideTypesOpset = 21
 )
 
-// Run rewrites m, plans its quantization and stores the plan in it.
-func Run(ctx context.Context, m *ir.Model, opts Options) (*plan.Plan, error) {
-	if err := Rewrite(ctx, m, opts); err != nil {
-		return nil, err
-	}
-	return Plan(ctx, m, opts)
-}
-
-// Plan is the part of Run that follows Rewrite.
+// Plan plans the quantization of a model that Rewrite has been through, and stores the plan in it.
 func Plan(ctx context.Context, m *ir.Model, opts Options) (*plan.Plan, error) {
-	p, err := Place(m, opts.Backend, opts.Recipe)
+	p, err := place.Plan(m, opts.Backend, opts.Recipe)
 	if err == nil && needsWideTypes(p) && m.Opsets.Version("") < wideTypesOpset {
 		if err := rewrite.UpgradeOpset(rewrite.NewContext(m), wideTypesOpset); err != nil {
 			return nil, err
 		}
 		m.Graph.Prune()
 		infer.Types(m)
-		p, err = Place(m, opts.Backend, opts.Recipe)
+		p, err = place.Plan(m, opts.Backend, opts.Recipe)
 	}
 	if err == nil {
 		err = Round(ctx, m, p, opts)
@@ -135,6 +128,7 @@ func Rewrite(ctx context.Context, m *ir.Model, opts Options) error {
 	if plan.IsPrepared(m) {
 		return errors.New("this model is already prepared; give the float model, or go on with qtool calibrate")
 	}
+	opts.Recipe = RecipeForRewrite(opts.Recipe)
 	p := &preparer{Context: rewrite.NewContext(m), Options: opts, ctx: ctx, selector: opts.Recipe.Selector()}
 	p.Keep = p.selector.Kept
 	if constantBytes(m) > largeModel {
@@ -175,22 +169,6 @@ func constantBytes(m *ir.Model) (size int) {
 	return size
 }
 
-// inline expands local functions, and checks the recipe's selectors while every node that they may name still exists.
-func (p *preparer) inline() error {
-	var userNodes []ir.Source
-	note := func() {
-		for n := range p.Model.Nodes() {
-			userNodes = append(userNodes, n.Sources...)
-		}
-	}
-	note()
-	if err := rewrite.InlineFunctions(p.Context); err != nil {
-		return err
-	}
-	note()
-	return p.selector.Check(userNodes)
-}
-
 // upgradeOpset also folds the constants that older operators kept in attributes.
 func (p *preparer) upgradeOpset() error {
 	if p.Model.Opsets.Version("") >= perAxisOpset {
@@ -204,7 +182,7 @@ func (p *preparer) upgradeOpset() error {
 
 func needsWideTypes(p *plan.Plan) bool {
 	for _, l := range p.Layers {
-		if l.Activation.Format.Type.Bits() > 8 || l.Weight != nil && !l.Weight.Packed && (l.Weight.Format.Type.Bits() != 8 || l.Weight.Block > 0) {
+		if l.Activation.Format.Type.Bits() > 8 || slices.ContainsFunc(l.Weights(), hasWideDequantizer) {
 			return true
 		}
 	}
@@ -214,4 +192,8 @@ func needsWideTypes(p *plan.Plan) bool {
 		}
 	}
 	return false
+}
+
+func hasWideDequantizer(w *plan.Operand) bool {
+	return !w.Packed && (w.Scheme.Format.Type.Bits() != 8 || w.InBlocks())
 }

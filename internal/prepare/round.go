@@ -10,6 +10,7 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/onnxio"
+	"qtool/internal/opinfo"
 	"qtool/internal/plan"
 	"qtool/internal/quant"
 	"qtool/internal/recipe"
@@ -25,7 +26,8 @@ const damping, lookupDamping float32 = 0.01, 0.3
 // weightLayer is a layer of the plan whose weight is to be quantized.
 type weightLayer struct {
 	*plan.Layer
-	root *ir.Node
+	Weight *plan.Operand
+	root   *ir.Node
 	// tied are the other layers that will read this one's integers.
 	tied   []*weightLayer
 	blocks *rounding.Blocks
@@ -35,9 +37,13 @@ type weightLayer struct {
 
 func (l *weightLayer) weight() *ir.Value { return l.root.Input(l.Weight.Index) }
 
-func (l *weightLayer) view() rounding.Weight { return l.Weight.View(l.root) }
+func (l *weightLayer) view() rounding.Weight {
+	return plan.MatrixOf(ir.Use{Node: l.root, Index: l.Weight.Index})
+}
 
-func (l *weightLayer) layout() plan.Layout { return plan.LayoutOf(l.root, l.weight().Const.Shape) }
+func (l *weightLayer) layout() opinfo.Layout {
+	return plan.LayoutOf(ir.Use{Node: l.root, Index: l.Weight.Index})
+}
 
 func (l *weightLayer) isLookup() bool { return l.root.Is("Gather") }
 
@@ -65,7 +71,7 @@ func Round(ctx context.Context, m *ir.Model, p *plan.Plan, opts Options) error {
 		return errors.New("a budget of bits per weight needs --data, to find the layers that gain most")
 	case opts.Data == nil && len(chosen) > 0:
 		return errors.New("gptq rounding needs --data")
-	case budgeted && !slices.ContainsFunc(chosen, func(l *weightLayer) bool { return l.Weight.Block > 0 }):
+	case budgeted && !slices.ContainsFunc(chosen, func(l *weightLayer) bool { return l.Weight.Scheme.Block > 0 }):
 		return errors.New("a budget of bits per weight needs weights in blocks with gptq rounding, as in the recipe int4-weights")
 	case len(chosen) == 0:
 		return nil
@@ -86,9 +92,9 @@ func Round(ctx context.Context, m *ir.Model, p *plan.Plan, opts Options) error {
 
 // Memo spares Round the weights that it has rounded before, in clones of one rewritten model and from the same data.
 // It leaves out weights in blocks, whose rounding also changes the model. A nil Memo holds nothing.
-type Memo map[plan.Weight]*rounding.Blocks
+type Memo map[plan.Operand]*rounding.Blocks
 
-func (l *weightLayer) memoKey() plan.Weight {
+func (l *weightLayer) memoKey() plan.Operand {
 	key := *l.Weight
 	key.Rounded = nil
 	return key
@@ -100,7 +106,7 @@ func (m Memo) recall(l *weightLayer) bool {
 }
 
 func (m Memo) remember(l *weightLayer) {
-	if m != nil && l.Weight.Block == 0 {
+	if m != nil && l.Weight.Scheme.Block == 0 {
 		m[l.memoKey()] = l.blocks
 	}
 }
@@ -110,8 +116,8 @@ func weightLayers(m *ir.Model, p *plan.Plan) []*weightLayer {
 	var layers []*weightLayer
 	nodes := m.NodesByName()
 	for i := range p.Layers {
-		l := &weightLayer{Layer: &p.Layers[i], root: nodes[p.Layers[i].Root]}
-		if w := l.Weight; w != nil && (w.Block > 0 || w.Rounding == plan.GPTQ) && w.Node == l.Root && l.weight().IsConst() && l.layout().Axis >= 0 {
+		l := &weightLayer{Layer: &p.Layers[i], Weight: p.Layers[i].Weight(), root: nodes[p.Layers[i].Root]}
+		if w := l.Weight; w != nil && (w.Scheme.Block > 0 || w.Rounding == plan.GPTQ) && w.Node == l.Root && l.weight().IsConst() && l.layout().Axis >= 0 {
 			layers = append(layers, l)
 		}
 	}
@@ -136,7 +142,7 @@ func tie(layers []*weightLayer) (owners []*weightLayer) {
 		}
 	}
 	for _, l := range layers {
-		if l.isLookup() && l.Weight.Block > 0 {
+		if l.isLookup() && l.Weight.Scheme.Block > 0 {
 			add(l, owners)
 		}
 	}
@@ -145,7 +151,7 @@ func tie(layers []*weightLayer) (owners []*weightLayer) {
 
 func (l *weightLayer) canShare(owner *weightLayer) bool {
 	a, b := *l.Weight, *owner.Weight
-	a.Operand, a.AccuracyLevel = b.Operand, b.AccuracyLevel
+	a.Input, a.Scheme.Axis, a.AccuracyLevel = b.Input, b.Scheme.Axis, b.AccuracyLevel
 	return a == b && l.layout().Groups == owner.layout().Groups && rounding.Same(l.view(), owner.view())
 }
 
@@ -153,7 +159,7 @@ func (l *weightLayer) canShare(owner *weightLayer) bool {
 func (r *rounder) compensates(l *weightLayer) bool {
 	wanted := l.Weight.Rounding == plan.GPTQ || l.Weight.Rounding == "" && r.Data != nil
 	return wanted && l.root.Is("Conv", "Gemm", "MatMul") && l.root.Int("transA", 0) == 0 &&
-		l.Weight.Format.Type.Bits() <= 8 && !l.root.Input(0).IsConst()
+		l.Weight.Scheme.Format.Type.Bits() <= 8 && !l.root.Input(0).IsConst()
 }
 
 // roundSite rounds the layers that read one input. It returns the factors by which it scaled their input channels, or nil.
@@ -185,14 +191,14 @@ func (r *rounder) roundSite(s *site) (factors []float32, err error) {
 
 func (r *rounder) compensate(l *weightLayer, feedback []*rounding.Feedback) (*rounding.Blocks, error) {
 	w, view, layout := l.Weight, l.view(), l.layout()
-	if w.Block > 0 {
+	if w.Scheme.Block > 0 {
 		return rounding.Compensate(view, w.Grid(), feedback[0], r.threads)
 	}
 	params := w.Fit(layout, quant.NewMatrix(view.Shape, layout.Axis, layout.Taps), view.Floats())
 	if params == nil {
 		return nil, rounding.ErrNotFinite
 	}
-	channels := rounding.Channels{Format: w.Format, Params: params, PairSum: w.PairSum, AnyStart: layout.PairsStartAnywhere()}
+	channels := rounding.Channels{Format: w.Scheme.Format, Params: params, PairSum: w.PairSum, AnyStart: layout.PairsStartAnywhere()}
 	return rounding.CompensateChannels(view, channels, feedback, r.threads)
 }
 
@@ -206,7 +212,7 @@ func (r *rounder) balance(s *site, feedback *rounding.Feedback) ([]float32, erro
 	for _, l := range s.layers {
 		views = append(views, l.view())
 	}
-	factors := rounding.Balance(views, s.layers[0].Weight.Block, feedback)
+	factors := rounding.Balance(views, s.layers[0].Weight.Scheme.Block, feedback)
 	inverses := make([]float32, len(factors))
 	for i, f := range factors {
 		inverses[i] = 1 / f
@@ -223,7 +229,7 @@ func (r *rounder) balance(s *site, feedback *rounding.Feedback) ([]float32, erro
 
 // scalingOf returns the way to scale a site's input, if there is one, and the layer that would take the inverse, if it is one.
 func (r *rounder) scalingOf(s *site) (scaling *rewrite.LinearInput, source *weightLayer) {
-	fixed := func(l *weightLayer) bool { return l.Weight.Block == 0 || l.tied != nil }
+	fixed := func(l *weightLayer) bool { return l.Weight.Scheme.Block == 0 || l.tied != nil }
 	// Scaling renames values, and observers go by name.
 	if !recipe.On(r.Recipe.Steps.AWQ) || len(r.plan.Observed) > 0 || slices.ContainsFunc(s.layers, fixed) {
 		return nil, nil

@@ -10,7 +10,7 @@ import (
 	"qtool/internal/infer"
 	"qtool/internal/ir"
 	"qtool/internal/observe"
-	"qtool/internal/quant"
+	"qtool/internal/prepare/place"
 	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
@@ -68,20 +68,15 @@ func firstOfEach(targets []observe.Target) []observe.Target {
 // schemes makes a first plan, to learn how the layers will be quantized. What is wrong with it, Plan will say.
 func (p *preparer) schemes() balance.Schemes {
 	infer.Types(p.Model)
-	first, err := Place(p.Model, p.Backend, p.Recipe.ForRewrites())
+	first, err := place.Plan(p.Model, p.Backend, p.Recipe)
 	if err != nil {
 		return nil
 	}
 	nodes, schemes := p.Model.NodesByName(), balance.Schemes{}
 	for _, l := range first.Layers {
-		if l.Weight == nil {
-			continue
+		if w := l.Weight(); w != nil {
+			schemes[nodes[l.Root]] = balance.Scheme{Activation: l.Activation.Format, Weight: w.Scheme}
 		}
-		weight := l.Weight.Format.PerTensor()
-		if l.Weight.PerChannel {
-			weight.Granularity = quant.PerChannel
-		}
-		schemes[nodes[l.Root]] = balance.Scheme{Activation: l.Activation.Format, Weight: weight}
 	}
 	return schemes
 }

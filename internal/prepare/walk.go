@@ -11,8 +11,8 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
 	"qtool/internal/onnxio"
+	"qtool/internal/opinfo"
 	"qtool/internal/ops"
-	"qtool/internal/plan"
 	"qtool/internal/rounding"
 	"qtool/internal/tensor"
 )
@@ -117,7 +117,7 @@ func (s *site) weightShape() []int { return s.nodes[0].Input(1).Const.Shape }
 
 // size returns the number of weights that one output has, and the number of groups.
 func (s *site) size() (inputs, groups int) {
-	layout := plan.LayoutOf(s.nodes[0], s.weightShape())
+	layout := opinfo.WeightLayout(s.nodes[0], s.weightShape())
 	return layout.Elements / layout.Outputs, layout.Groups
 }
 
@@ -209,7 +209,7 @@ const leastRows, rowsPerInput = 16384, 8
 func (c *collector) choose(s *site, rows int, random *rand.Rand) []int {
 	inputs, _ := s.size()
 	chosen := random.Perm(rows)
-	if s.layers[0].Weight.Block == 0 {
+	if s.layers[0].Weight.Scheme.Block == 0 {
 		chosen = chosen[:min(rows, max(leastRows, rowsPerInput*inputs)/len(c.samples)+1)]
 	}
 	slices.Sort(chosen)

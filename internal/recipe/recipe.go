@@ -57,15 +57,15 @@ func On(option *bool) bool { return option == nil || *option }
 
 // Settings are the choices for a layer. A zero field leaves the choice open.
 type Settings struct {
-	Float          *bool            `yaml:"float,omitempty" doc:"Leave the layer in float."`
-	Mode           plan.Mode        `yaml:"mode,omitempty" enum:"static,dynamic,weight-only"`
-	Activations    IntegerChoice    `yaml:"activations,omitempty,flow"`
-	Weights        WeightChoice     `yaml:"weights,omitempty,flow"`
-	Observer       string           `yaml:"observer,omitempty" enum:"minmax,percentile,entropy,mse,moving-average" doc:"How a range is chosen from the statistics."`
-	Percentile     float64          `yaml:"percentile,omitempty" doc:"Share of values, in percent, that the percentile observer keeps."`
-	Rounding       plan.RoundingWay `yaml:"rounding,omitempty" enum:"nearest,diffuse,search,gptq" doc:"diffuse passes each weight's error on to its neighbours in a convolution's window. search looks for each block's best scale. gptq also makes up for each weight's error in the others, and needs data. Blocks get gptq with data and search without; convolutions get diffuse, and other weights nearest."`
-	BiasCorrection *bool            `yaml:"bias_correction,omitempty" doc:"Cancel the mean error of weight rounding in the bias. On by default."`
-	Smoothing      *float64         `yaml:"smoothing,omitempty" doc:"Strength of smoothing, from 0 to 1."`
+	Float          *bool         `yaml:"float,omitempty" doc:"Leave the layer in float."`
+	Mode           plan.Mode     `yaml:"mode,omitempty" enum:"static,dynamic,weight-only"`
+	Activations    IntegerChoice `yaml:"activations,omitempty,flow"`
+	Weights        WeightChoice  `yaml:"weights,omitempty,flow"`
+	Observer       string        `yaml:"observer,omitempty" enum:"minmax,percentile,entropy,mse,moving-average" doc:"How a range is chosen from the statistics."`
+	Percentile     float64       `yaml:"percentile,omitempty" doc:"Share of values, in percent, that the percentile observer keeps."`
+	Rounding       plan.Rounding `yaml:"rounding,omitempty" enum:"nearest,diffuse,search,gptq" doc:"diffuse passes each weight's error on to its neighbours in a convolution's window. search looks for each block's best scale. gptq also makes up for each weight's error in the others, and needs data. Blocks get gptq with data and search without; convolutions get diffuse, and other weights nearest."`
+	BiasCorrection *bool         `yaml:"bias_correction,omitempty" doc:"Cancel the mean error of weight rounding in the bias. On by default."`
+	Smoothing      *float64      `yaml:"smoothing,omitempty" doc:"Strength of smoothing, from 0 to 1."`
 }
 
 // IntegerChoice picks among a backend's types.
@@ -136,19 +136,6 @@ func (s *Settings) check() error {
 		return errors.New("smoothing must be between 0 and 1")
 	}
 	return nil
-}
-
-// ForRewrites returns the part of the recipe that the float passes read. A rule's choice of float or of activations
-// is not in it, so that lifting one layer leaves the others as they were.
-func (r *Recipe) ForRewrites() *Recipe {
-	d := r.Default
-	part := &Recipe{Keep: r.Keep, Steps: r.Steps, Default: Settings{Mode: d.Mode, Activations: d.Activations, Weights: d.Weights, Smoothing: d.Smoothing}}
-	for _, rule := range r.Rules {
-		if rule.Settings = (Settings{Weights: rule.Weights, Smoothing: rule.Smoothing}); rule.Settings != (Settings{}) {
-			part.Rules = append(part.Rules, rule)
-		}
-	}
-	return part
 }
 
 // YAML writes the recipe as a file that Load reads.

@@ -68,7 +68,8 @@ func options(t *testing.T, recipeName string, data *dataset.Set) (opts prepare.O
 func prepared(t *testing.T, float *ir.Model, opts prepare.Options) (*ir.Model, *plan.Plan) {
 	t.Helper()
 	m := float.Clone()
-	p, err := prepare.Run(t.Context(), m, opts)
+	check(t, prepare.Rewrite(t.Context(), m, opts))
+	p, err := prepare.Plan(t.Context(), m, opts)
 	check(t, err)
 	return m, p
 }
@@ -126,7 +127,7 @@ func TestTheBudgetGoesToTheSensitiveLayers(t *testing.T) {
 		_, p := prepared(t, float, opts)
 		var lifted []string
 		for _, l := range p.Layers {
-			if l.Weight != nil && l.Weight.Format.Type == tensor.Uint8 {
+			if l.Weight() != nil && l.Weight().Scheme.Format.Type == tensor.Uint8 {
 				lifted = append(lifted, l.Name)
 			}
 		}
@@ -148,7 +149,9 @@ func TestWhatCannotBeDoneIsExplained(t *testing.T) {
 	} {
 		opts := options(t, "int4-weights", nil)
 		change(&opts)
-		if _, err := prepare.Run(t.Context(), float.Clone(), opts); err == nil || !strings.Contains(err.Error(), want) {
+		m := float.Clone()
+		check(t, prepare.Rewrite(t.Context(), m, opts))
+		if _, err := prepare.Plan(t.Context(), m, opts); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

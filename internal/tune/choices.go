@@ -6,13 +6,13 @@ import (
 
 	"qtool/internal/convert"
 	"qtool/internal/ir"
+	"qtool/internal/pipeline"
 	"qtool/internal/plan"
-	"qtool/internal/quant"
 	"qtool/internal/recipe"
 )
 
-// choices returns the settings that each layer ended up with, the open ones filled in.
-func (b *Build) choices() map[string]recipe.Settings {
+// choicesOf returns the settings that each layer ended up with, the open ones filled in.
+func choicesOf(b *pipeline.Result) map[string]recipe.Settings {
 	selector, choices := b.Recipe.Selector(), map[string]recipe.Settings{}
 	for _, l := range b.Summary.Layers {
 		if _, seen := choices[l.Name]; seen && l.Mode == plan.Float {
@@ -27,7 +27,7 @@ func (b *Build) choices() map[string]recipe.Settings {
 				s.Percentile = a.Percentile
 			}
 		}
-		if w := l.Weight; w != nil {
+		if w := l.Weight(); w != nil {
 			s.Mode, s.Weights, s.Rounding = cmp.Or(asked.Mode, plan.Static), weightChoice(w), cmp.Or(w.Rounding, plan.Nearest)
 			s.BiasCorrection, s.Smoothing = new(recipe.On(asked.BiasCorrection)), asked.Smoothing
 		}
@@ -36,14 +36,9 @@ func (b *Build) choices() map[string]recipe.Settings {
 	return choices
 }
 
-func weightChoice(w *plan.Weight) recipe.WeightChoice {
-	c := recipe.WeightChoice{Granularity: quant.PerTensor, BlockSize: w.Block}
-	c.Type, c.Symmetric = w.Format.Type, &w.Format.Symmetric
-	if w.Block > 0 {
-		c.Granularity = quant.PerBlock
-	} else if w.PerChannel {
-		c.Granularity = quant.PerChannel
-	}
+func weightChoice(w *plan.Operand) recipe.WeightChoice {
+	c := recipe.WeightChoice{Granularity: w.Scheme.Granularity, BlockSize: w.Scheme.Block}
+	c.Type, c.Symmetric = w.Scheme.Format.Type, &w.Scheme.Format.Symmetric
 	return c
 }
 

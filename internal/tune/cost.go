@@ -6,8 +6,8 @@ import (
 
 	"qtool/internal/engine"
 	"qtool/internal/ir"
+	"qtool/internal/opinfo"
 	"qtool/internal/plan"
-	"qtool/internal/qdq"
 	"qtool/internal/tensor"
 )
 
@@ -26,13 +26,11 @@ func (t *tuner) costs(ctx context.Context, m *ir.Model, layers []plan.Layer) (ma
 	work, size := make([]float64, len(layers)), make([]float64, len(layers))
 	allWork, allSize := 1.0, 1.0
 	for i, l := range layers {
-		if work[i] = results[i]; l.Weight != nil {
-			root := nodes[l.Root]
-			w := qdq.Stored(nodes[l.Weight.Node].Input(l.Weight.Index))
-			size[i] = float64(w.Len())
-			if axis := plan.LayoutOf(root, w.Shape).Axis; axis >= 0 && !root.Is("Gather") {
-				work[i] *= size[i] / float64(w.Shape[axis])
-			}
+		if work[i] = results[i]; l.Weight() != nil {
+			use := l.Weight().Use(nodes)
+			layout := plan.LayoutOf(use)
+			size[i] = float64(layout.Elements)
+			work[i] = max(work[i], opinfo.MultiplyAdds(use.Node, layout, work[i], work[i]))
 		}
 		allWork, allSize = allWork+work[i], allSize+size[i]
 	}
@@ -42,7 +40,7 @@ func (t *tuner) costs(ctx context.Context, m *ir.Model, layers []plan.Layer) (ma
 		lift := lifts[l.Name]
 		lifts[l.Name] = Lift{
 			Name: l.Name, Op: l.Op, Cost: lift.Cost + (work[i]/allWork+size[i]/allSize)/2,
-			weighted: lift.weighted || l.Weight != nil, narrow: lift.narrow || isStatic(l) && l.Activation.Format.Type.Bits() < 16,
+			weighted: lift.weighted || l.Weight() != nil, narrow: lift.narrow || isStatic(l) && l.Activation.Format.Type.Bits() < 16,
 		}
 	}
 	return lifts, nil

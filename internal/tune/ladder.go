@@ -6,7 +6,6 @@ import (
 
 	"qtool/internal/backend"
 	"qtool/internal/numsuite"
-	"qtool/internal/plan"
 	"qtool/internal/recipe"
 )
 
@@ -51,22 +50,16 @@ type rung []Lift
 
 // ladder lists the rungs from the best trial, in the order in which to take them.
 func (t *tuner) ladder(ctx context.Context) ([]rung, error) {
-	opts := t.builder.opts
-	opts.Recipe = t.best.Recipe
-	r, err := t.builder.rewritten(ctx, opts)
+	r, err := withRecipe(t.trials, t.best.Recipe).Prepare(ctx)
 	if err != nil {
 		return nil, err
 	}
-	// Planning may have added nodes of its own, for a newer opset.
-	nodes := r.model.NodesByName()
-	layers := slices.DeleteFunc(slices.Clone(t.best.Summary.Layers), func(l plan.Layer) bool {
-		return slices.ContainsFunc(l.Nodes, func(name string) bool { return nodes[name] == nil })
-	})
-	lifts, err := t.costs(ctx, r.model, layers)
+	layers := t.best.Summary.Layers
+	lifts, err := t.costs(ctx, r.Model, layers)
 	if err != nil {
 		return nil, err
 	}
-	w := newWiring(r.model, layers)
+	w := newWiring(r.Model, layers)
 	sources := w.sources(layers)
 	if err := t.measure(ctx, w, sources); err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"qtool/internal/numsuite"
+	"qtool/internal/pipeline"
 	"qtool/internal/plan"
 	"qtool/internal/recipe"
 	"qtool/internal/text"
@@ -41,7 +42,7 @@ func isStatic(l plan.Layer) bool { return l.Mode == plan.Static }
 // smoothings returns variants of the best recipe with other strengths, if the model has anything to smooth.
 func (t *tuner) smoothings() []Variant {
 	base := t.best.Recipe
-	if !recipe.On(base.Steps.Smooth) || !t.has(func(l plan.Layer) bool { return isStatic(l) && l.Weight != nil && l.Op == "MatMul" }) {
+	if !recipe.On(base.Steps.Smooth) || !t.has(func(l plan.Layer) bool { return isStatic(l) && l.Weight() != nil && l.Op == "MatMul" }) {
 		return nil
 	}
 	var variants []Variant
@@ -77,16 +78,16 @@ func (t *tuner) search(ctx context.Context, variants []Variant, setting string) 
 		}
 		trials = append(trials, c)
 	}
-	builds := []*Build{t.best.Build}
+	builds := []*pipeline.Result{t.best.Result}
 	for _, c := range trials {
 		if c != t.best && c.sqnr() > t.best.sqnr()-harmful {
-			builds = append(builds, c.Build)
+			builds = append(builds, c.Result)
 		}
 	}
 	if t.done() || len(builds) == 1 {
 		return nil
 	}
-	layers, wanted, err := t.builder.sweep(ctx, builds, t.fit.Spread(searchedSamples), DefaultChoosing, nil)
+	layers, wanted, err := sweep(ctx, t.trials, builds, t.fit.Spread(searchedSamples), DefaultChoosing, nil)
 	if err != nil {
 		return err
 	}
@@ -97,7 +98,7 @@ func (t *tuner) search(ctx context.Context, variants []Variant, setting string) 
 }
 
 func (t *tuner) tryRounding(ctx context.Context) error {
-	if t.done() || !t.has(func(l plan.Layer) bool { return l.Weight != nil }) || t.best.Recipe.Default.Rounding == plan.GPTQ {
+	if t.done() || !t.has(func(l plan.Layer) bool { return l.Weight() != nil }) || t.best.Recipe.Default.Rounding == plan.GPTQ {
 		return nil
 	}
 	start := time.Now()

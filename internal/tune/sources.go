@@ -49,7 +49,7 @@ func newWiring(m *ir.Model, layers []plan.Layer) wiring {
 
 // inputs names the activations that a layer wants as integers.
 func (w wiring) inputs(l plan.Layer) (names []string) {
-	for _, o := range l.Inputs {
+	for _, o := range l.OperandsIn(plan.ActivationRole) {
 		if v := w.nodes[o.Node].Input(o.Index); isStatic(l) && !v.IsConst() {
 			names = append(names, v.Name)
 		}
@@ -87,7 +87,7 @@ func (w wiring) sources(layers []plan.Layer) (sources []source) {
 		if !liftable(l) {
 			continue
 		}
-		if l.Weight != nil || slices.ContainsFunc(w.inputs(l), func(name string) bool { return !w.integers[name] }) {
+		if l.Weight() != nil || slices.ContainsFunc(w.inputs(l), func(name string) bool { return !w.integers[name] }) {
 			sources = append(sources, source{layer: l, needs: []string{l.Name}})
 		}
 		if w.results(l) != nil {
@@ -100,16 +100,28 @@ func (w wiring) sources(layers []plan.Layer) (sources []source) {
 
 // isolate returns the model with one source of error.
 func (t *tuner) isolate(ctx context.Context, wanted *recipe.Recipe, w wiring, s source) (*ir.Model, error) {
-	build, err := t.builder.build(ctx, wanted, func(l *plan.Layer) {
+	job := withRecipe(t.trials, wanted)
+	prepared, err := job.Prepare(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stats, err := job.Calibrate(ctx, prepared)
+	if err != nil {
+		return nil, err
+	}
+	prepared.Plan.Forms, prepared.Plan.Boundary = []plan.Form{plan.QDQ}, nil
+	for i := range prepared.Plan.Layers {
+		l := &prepared.Plan.Layers[i]
 		switch {
 		case l.Root != s.layer.Root:
 			*l = l.Floated("not measured")
 		case s.result:
-			l.Inputs, l.Weight, l.Bias, l.AbsorbClamp = nil, nil, nil, false
+			l.Operands, l.AbsorbClamp = nil, false
 		default:
 			l.Output, l.AbsorbClamp = plan.None, false
 		}
-	})
+	}
+	build, err := job.Convert(ctx, prepared, stats)
 	if err != nil {
 		return nil, err
 	}
@@ -135,10 +147,10 @@ func (t *tuner) measure(ctx context.Context, w wiring, sources []source) error {
 		return err
 	}
 	// The builder remembers all rounded weights but those in blocks, which nearest rounding ranks nearly alike.
-	if t.has(func(l plan.Layer) bool { return l.Weight != nil && l.Weight.Block > 0 }) {
+	if t.has(func(l plan.Layer) bool { return l.Weight() != nil && l.Weight().InBlocks() }) {
 		wanted = withDefault(wanted, recipe.Settings{Rounding: plan.Nearest})
 	}
-	judge := numsuite.NewJudge(t.builder.model, samples, numsuite.Options{Jobs: t.Jobs})
+	judge := numsuite.NewJudge(t.Model, samples, numsuite.Options{Jobs: t.Jobs})
 	var reach []float64
 	for i := range sources {
 		s := &sources[i]
@@ -163,7 +175,7 @@ func (t *tuner) measure(ctx context.Context, w wiring, sources []source) error {
 
 // sortByOwnError gives each source its layer's own SQNR, and puts the worst first.
 func (t *tuner) sortByOwnError(ctx context.Context, sources []source) error {
-	swept, err := numsuite.Sweep(ctx, t.builder.model, []*ir.Model{t.best.Model}, t.fit.Spread(measuredSamples), t.Jobs, nil)
+	swept, err := numsuite.Sweep(ctx, t.Model, []*ir.Model{t.best.Model}, t.fit.Spread(measuredSamples), t.Jobs, nil)
 	own := map[string]*float64{}
 	for _, l := range swept {
 		own[l.Name] = l.LocalSQNR[0]

@@ -10,7 +10,7 @@ import (
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/numsuite"
-	"qtool/internal/prepare"
+	"qtool/internal/pipeline"
 	"qtool/internal/recipe"
 )
 
@@ -31,14 +31,12 @@ func (c Choosing) pick(sqnrs []*float64) int {
 	return slices.IndexFunc(sqnrs, func(sqnr *float64) bool { return sqnr != nil && *sqnr >= min(best-c.Tolerance, c.Enough) })
 }
 
-// SweepOptions say what Sweep tries. The recipe of Options is not used.
+// SweepOptions say what Sweep tries. The recipe of the Job is not used.
 type SweepOptions struct {
-	prepare.Options
+	pipeline.Job
 	// Variants start with the one that the others are set against.
 	Variants []Variant
 	Choosing
-	// Progress, if set, returns the functions that count the samples of the pass and end it.
-	Progress func(total int) (step, done func())
 }
 
 // heldForSweep bounds the samples on which a sweep's result is checked.
@@ -46,50 +44,46 @@ const heldForSweep = 32
 
 // Sweep calibrates each variant, shadows every layer with all of them in one pass, and returns the recipe that
 // gives each layer its best. The variants and that recipe are then scored on samples that none of this has seen.
-func Sweep(ctx context.Context, m *ir.Model, opts SweepOptions) (*numsuite.SweepReport, *recipe.Recipe, error) {
+func Sweep(ctx context.Context, opts SweepOptions) (*numsuite.SweepReport, *recipe.Recipe, error) {
 	fit, held, _, err := split(opts.Data, heldForSweep)
 	if err != nil {
 		return nil, nil, err
 	}
-	b := &builder{model: m, opts: opts.Options}
-	b.opts.Data = fit
-	builds, err := b.buildAll(ctx, opts.Variants)
+	job := forTrials(opts.Job, fit)
+	builds, err := buildAll(ctx, job, opts.Variants)
 	if err != nil {
 		return nil, nil, err
 	}
-	step, done := func() {}, func() {}
-	if opts.Progress != nil {
-		step, done = opts.Progress(fit.Len())
-	}
-	layers, wanted, err := b.sweep(ctx, builds, fit, opts.Choosing, step)
+	step, done := job.Progress.Start("sweeping", fit.Len())
+	layers, wanted, err := sweep(ctx, job, builds, fit, opts.Choosing, step)
 	if done(); err != nil {
 		return nil, nil, err
 	}
-	mixed, err := b.build(ctx, wanted, nil)
+	mixed, err := withRecipe(job, wanted).Run(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
 	r := &numsuite.SweepReport{Format: numsuite.Format, Samples: fit.Len(), HeldOut: held.Len(), Layers: layers}
-	judge := numsuite.NewJudge(m, held, numsuite.Options{Jobs: opts.Jobs})
+	judge := numsuite.NewJudge(job.Model, held, numsuite.Options{Jobs: opts.Jobs})
 	for i, build := range append(builds, mixed) {
 		scored, err := judge.Score(ctx, build.Model)
 		if err != nil {
 			return nil, nil, err
 		}
 		if i == len(builds) {
-			r.Mixed = numsuite.SweptRecipe{Name: "mixed", Outputs: scored.Outputs, Warnings: build.Summary.Warnings}
+			r.Mixed = numsuite.SweptRecipe{Name: "mixed", Outputs: scored.Outputs, Warnings: build.Warnings}
 			break
 		}
-		r.Recipes = append(r.Recipes, numsuite.SweptRecipe{Name: opts.Variants[i].Name, Outputs: scored.Outputs, Warnings: build.Summary.Warnings})
+		r.Recipes = append(r.Recipes, numsuite.SweptRecipe{Name: opts.Variants[i].Name, Outputs: scored.Outputs, Warnings: build.Warnings})
 	}
 	return r, wanted, nil
 }
 
-func (b *builder) buildAll(ctx context.Context, variants []Variant) ([]*Build, error) {
-	builds := make([]*Build, len(variants))
+func buildAll(ctx context.Context, job pipeline.Job, variants []Variant) ([]*pipeline.Result, error) {
+	builds := make([]*pipeline.Result, len(variants))
 	for i, v := range variants {
 		var err error
-		if builds[i], err = b.build(ctx, v.Recipe, nil); err != nil {
+		if builds[i], err = withRecipe(job, v.Recipe).Run(ctx); err != nil {
 			return nil, fmt.Errorf("recipe %s: %w", v.Name, err)
 		}
 	}
@@ -97,12 +91,12 @@ func (b *builder) buildAll(ctx context.Context, variants []Variant) ([]*Build, e
 }
 
 // sweep returns the layers' figures, and the first build's recipe with a rule for each layer that another serves better.
-func (b *builder) sweep(ctx context.Context, builds []*Build, data *dataset.Set, c Choosing, progress func()) ([]numsuite.SweptLayer, *recipe.Recipe, error) {
+func sweep(ctx context.Context, job pipeline.Job, builds []*pipeline.Result, data *dataset.Set, c Choosing, progress func()) ([]numsuite.SweptLayer, *recipe.Recipe, error) {
 	models, choices := make([]*ir.Model, len(builds)), make([]map[string]recipe.Settings, len(builds))
 	for i, build := range builds {
-		models[i], choices[i] = build.Model, build.choices()
+		models[i], choices[i] = build.Model, choicesOf(build)
 	}
-	layers, err := numsuite.Sweep(ctx, b.model, models, data, b.opts.Jobs, progress)
+	layers, err := numsuite.Sweep(ctx, job.Model, models, data, job.Jobs, progress)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"qtool/internal/numsuite"
+	"qtool/internal/pipeline"
 	"qtool/internal/recipe"
 )
 
@@ -13,7 +14,7 @@ const leastGain = 0.1
 
 // trial is a build with its figures on the held-out samples.
 type trial struct {
-	*Build
+	*pipeline.Result
 	*numsuite.Report
 	// expected is the likely disagreement with the float model in percent, when that is the goal.
 	expected *float64
@@ -23,15 +24,15 @@ type trial struct {
 func (t *trial) sqnr() float64 { return numsuite.Worst(t.Outputs).Quality() }
 
 func (t *tuner) try(ctx context.Context, wanted *recipe.Recipe) (*trial, error) {
-	return t.tryWith(ctx, t.builder, wanted)
+	return t.tryWith(ctx, t.trials, wanted)
 }
 
-func (t *tuner) tryWith(ctx context.Context, b *builder, wanted *recipe.Recipe) (*trial, error) {
-	build, err := b.build(ctx, wanted, nil)
+func (t *tuner) tryWith(ctx context.Context, job pipeline.Job, wanted *recipe.Recipe) (*trial, error) {
+	build, err := withRecipe(job, wanted).Run(ctx)
 	if err != nil {
 		return nil, err
 	}
-	c := &trial{Build: build}
+	c := &trial{Result: build}
 	if c.Report, err = t.judge.Score(ctx, build.Model); err == nil && t.leads != nil {
 		c.expected = new(c.Accuracy.ExpectedDisagreement(t.leads))
 	}

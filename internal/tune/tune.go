@@ -7,15 +7,14 @@ import (
 	"time"
 
 	"qtool/internal/dataset"
-	"qtool/internal/ir"
 	"qtool/internal/numsuite"
-	"qtool/internal/prepare"
+	"qtool/internal/pipeline"
 	"qtool/internal/recipe"
 )
 
 // Options say what to start from and what to reach.
 type Options struct {
-	prepare.Options
+	pipeline.Job
 	// Goal may be empty: then only the changes that cost nothing at run time are tried.
 	Goal numsuite.Goal
 	// Holdout are the samples to validate on; when nil they are taken from Data. Labels, if there are any,
@@ -42,9 +41,9 @@ type Step struct {
 
 // Result is the model that the recipe gives on all of Data, as qtool quantize would write it.
 type Result struct {
-	*Build `json:"-"`
-	Format int    `json:"format"`
-	Steps  []Step `json:"steps"`
+	*pipeline.Result `json:"-"`
+	Format           int    `json:"format"`
+	Steps            []Step `json:"steps"`
 	// Lifted lists the layers that left 8 bits.
 	Lifted []Lift `json:"lifted"`
 	// Outputs and Accuracy are measured on the held-out samples, of a model that was not calibrated on them.
@@ -61,7 +60,8 @@ const mostHeld = 64
 
 type tuner struct {
 	Options
-	builder *builder
+	// trials builds models from the fit samples.
+	trials pipeline.Job
 	// fit are the samples that calibration and the searches see.
 	fit   *dataset.Set
 	judge *numsuite.Judge
@@ -75,9 +75,9 @@ type tuner struct {
 	base  *recipe.Recipe
 }
 
-// Run tunes the quantization of m, which it does not change. Missing the goal is no error: see Result.Misses.
-func Run(ctx context.Context, m *ir.Model, opts Options) (*Result, error) {
-	t, err := newTuner(ctx, m, opts)
+// Run tunes the quantization of the job's model, which it does not change. Missing the goal is no error: see Result.Misses.
+func Run(ctx context.Context, opts Options) (*Result, error) {
+	t, err := newTuner(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +101,7 @@ func Run(ctx context.Context, m *ir.Model, opts Options) (*Result, error) {
 	return &t.result, t.finish(ctx)
 }
 
-func newTuner(ctx context.Context, m *ir.Model, opts Options) (t *tuner, err error) {
+func newTuner(ctx context.Context, opts Options) (t *tuner, err error) {
 	t = &tuner{Options: opts, fit: opts.Data}
 	held, labels := opts.Holdout, opts.Labels
 	if held == nil {
@@ -121,12 +121,12 @@ func newTuner(ctx context.Context, m *ir.Model, opts Options) (t *tuner, err err
 		}
 	}
 	t.clock = newClock(opts.Budget, float64(opts.Data.Len())/float64(t.fit.Len()))
-	t.builder = &builder{model: m, opts: opts.Options}
-	t.builder.opts.Data = t.fit
-	t.judge = numsuite.NewJudge(m, held, numsuite.Options{Accuracy: opts.Goal.MaxDrop != nil || labels != nil, Labels: labels, Jobs: opts.Jobs})
+	t.Warn = nil
+	t.trials = forTrials(opts.Job, t.fit)
+	t.judge = numsuite.NewJudge(t.Model, held, numsuite.Options{Accuracy: opts.Goal.MaxDrop != nil || labels != nil, Labels: labels, Jobs: opts.Jobs})
 	t.result = Result{Format: numsuite.Format, HeldOut: held.Len()}
 	if opts.Goal.MaxDrop != nil && labels == nil {
-		t.leads, err = numsuite.Leads(ctx, m, t.fit, opts.Jobs)
+		t.leads, err = numsuite.Leads(ctx, t.Model, t.fit, opts.Jobs)
 	}
 	return t, err
 }
@@ -136,12 +136,12 @@ func newTuner(ctx context.Context, m *ir.Model, opts Options) (t *tuner, err err
 func (t *tuner) finish(ctx context.Context) error {
 	for {
 		best := t.best
-		final, err := t.tryWith(ctx, &builder{model: t.builder.model, opts: t.Options.Options}, best.Recipe)
+		final, err := t.tryWith(ctx, t.Job, best.Recipe)
 		if err != nil {
 			return err
 		}
 		r := &t.result
-		r.Build, r.Outputs, r.Accuracy, r.Lifted = final.Build, best.Outputs, best.Accuracy, append([]Lift{}, best.lifted...)
+		r.Result, r.Outputs, r.Accuracy, r.Lifted = final.Result, best.Outputs, best.Accuracy, append([]Lift{}, best.lifted...)
 		if r.Misses = t.Goal.Misses(r.Outputs, r.Accuracy); r.Misses != nil {
 			return nil
 		}

@@ -9,11 +9,10 @@ import (
 
 	"qtool/internal/backend"
 	"qtool/internal/dataset"
-	"qtool/internal/ir"
 	"qtool/internal/ir/irtest"
 	"qtool/internal/numsuite"
 	"qtool/internal/onnxio"
-	"qtool/internal/prepare"
+	"qtool/internal/pipeline"
 	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
@@ -26,7 +25,7 @@ func must[T any](v T, err error) T {
 }
 
 // fragile is a chain of five MatMuls. The input of MatMul_2 has one channel that dwarfs the others and is not read.
-func fragile(target string) (*ir.Model, prepare.Options) {
+func fragile(target string) pipeline.Job {
 	b := irtest.New(13)
 	v := b.Input("x", tensor.Float32, 8, 16)
 	for i := range 5 {
@@ -45,15 +44,15 @@ func fragile(target string) (*ir.Model, prepare.Options) {
 	}
 	wanted := &recipe.Recipe{Format: 1, Steps: recipe.Steps{Smooth: new(false), Equalize: new(false)}}
 	wanted.Default.Activations.Bits = 8
-	return b.Model(v), prepare.Options{Backend: must(backend.Load(target)), Recipe: wanted, Data: dataset.FromTensors(feeds)}
+	return pipeline.Job{Model: b.Model(v), Backend: must(backend.Load(target)), Recipe: wanted, Data: dataset.FromTensors(feeds)}
 }
 
 func tune(t *testing.T, target string, change func(*Options)) *Result {
 	t.Helper()
-	m, prepared := fragile(target)
-	opts := Options{Options: prepared, Goal: numsuite.Goal{MinSQNR: new(25.0)}, MaxLifted: 0.75, Budget: time.Hour}
+	job := fragile(target)
+	opts := Options{Job: job, Goal: numsuite.Goal{MinSQNR: new(25.0)}, MaxLifted: 0.75, Budget: time.Hour}
 	change(&opts)
-	r, err := Run(t.Context(), m, opts)
+	r, err := Run(t.Context(), opts)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -128,11 +127,11 @@ func TestSplitKeepsItsPartsApart(t *testing.T) {
 }
 
 func TestSweepGivesEachLayerTheFirstRecipeThatIsEnough(t *testing.T) {
-	m, prepared := fragile("onnxruntime")
-	base := prepared.Recipe
+	job := fragile("onnxruntime")
+	base := job.Recipe
 	wide := Vary(base, "wide", recipe.Settings{Activations: recipe.IntegerChoice{Bits: 16}})
-	opts := SweepOptions{Options: prepared, Variants: []Variant{{"base", base}, wide}, Choosing: Choosing{Enough: 28}}
-	r, wanted, err := Sweep(t.Context(), m, opts)
+	opts := SweepOptions{Job: job, Variants: []Variant{{"base", base}, wide}, Choosing: Choosing{Enough: 28}}
+	r, wanted, err := Sweep(t.Context(), opts)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -143,10 +142,10 @@ func TestSweepGivesEachLayerTheFirstRecipeThatIsEnough(t *testing.T) {
 		t.Errorf("the mixed recipe gives %.1f dB, from %.1f", mixed, before)
 	}
 	// A column of the table is what compare finds in that recipe's model.
-	fit, _, _, _ := split(prepared.Data, heldForSweep)
-	prepared.Data = fit
-	alone := must((&builder{model: m, opts: prepared}).build(t.Context(), wide.Recipe, nil))
-	for _, l := range must(numsuite.Compare(t.Context(), m, alone.Model, fit, numsuite.Options{Shadows: true})).Layers {
+	fit, _, _, _ := split(job.Data, heldForSweep)
+	job.Data = fit
+	alone := must(withRecipe(job, wide.Recipe).Run(t.Context()))
+	for _, l := range must(numsuite.Compare(t.Context(), job.Model, alone.Model, fit, numsuite.Options{Shadows: true})).Layers {
 		if i := slices.IndexFunc(r.Layers, func(s numsuite.SweptLayer) bool { return s.Name == l.Name }); i >= 0 && *r.Layers[i].LocalSQNR[1] != *l.LocalSQNR {
 			t.Errorf("%s: %v in the sweep and %v alone", l.Name, *r.Layers[i].LocalSQNR[1], *l.LocalSQNR)
 		}

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"qtool/internal/convert"
+	"qtool/internal/dataset"
+	"qtool/internal/pipeline"
 	"qtool/internal/recipe"
 )
 
@@ -44,4 +46,15 @@ func withDefault(r *recipe.Recipe, s recipe.Settings) *recipe.Recipe {
 		changed.Default.Percentile = 0
 	}
 	return changed
+}
+
+func withRecipe(job pipeline.Job, r *recipe.Recipe) pipeline.Job {
+	job.Recipe = r
+	return job
+}
+
+// forTrials returns the job for building many models from some of its samples. Their warnings stay in their results.
+func forTrials(job pipeline.Job, fit *dataset.Set) pipeline.Job {
+	job.Data, job.Cache, job.Warn = fit, &pipeline.Cache{}, nil
+	return job
 }

@@ -1,9 +1,10 @@
-package prepare
+package place
 
 import (
 	"slices"
 
 	"qtool/internal/ir"
+	"qtool/internal/opinfo"
 	"qtool/internal/quant"
 	"qtool/internal/tensor"
 )
@@ -16,8 +17,6 @@ func isMask(t *tensor.Tensor) bool {
 	return !e.Finite() || max(-e.Lo, e.Hi) >= maskMagnitude
 }
 
-func isProduct(n *ir.Node) bool { return n.Is("Conv", "ConvTranspose", "MatMul", "Gemm") }
-
 // findFragile returns the nodes at which a few bits would lose the most, each with the reason.
 func findFragile(nodes []*ir.Node) map[*ir.Node]string {
 	fragile := map[*ir.Node]string{}
@@ -26,7 +25,7 @@ func findFragile(nodes []*ir.Node) map[*ir.Node]string {
 		case n.Is("Softmax", "LogSoftmax") && isMasked(n.Input(0)):
 			markCone(fragile, n, "it handles an attention mask or masked scores")
 		case n.Is("Exp", "ArgMax", "ArgMin"):
-			for p := n.Input(0).Producer(); p != nil && !isProduct(p) && fragile[p] == ""; p = soleProducer(p) {
+			for p := n.Input(0).Producer(); p != nil && !opinfo.IsProduct(p) && fragile[p] == ""; p = soleProducer(p) {
 				fragile[p] = "it feeds " + n.Op + ", which magnifies small errors"
 			}
 		}
@@ -46,7 +45,7 @@ func soleProducer(n *ir.Node) *ir.Node {
 // isMasked reports whether something that may be a mask is applied to scores on their way from a product.
 // A mask that is fed or computed has no known values, so any second tensor counts as one.
 func isMasked(scores *ir.Value) bool {
-	for n := scores.Producer(); n != nil && !isProduct(n); n = soleProducer(n) {
+	for n := scores.Producer(); n != nil && !opinfo.IsProduct(n); n = soleProducer(n) {
 		if n.Is("Where") {
 			return true
 		}
@@ -62,7 +61,7 @@ func isMasked(scores *ir.Value) bool {
 func markCone(fragile map[*ir.Node]string, n *ir.Node, reason string) {
 	for pending := []*ir.Node{n}; len(pending) > 0; {
 		n, pending = pending[len(pending)-1], pending[:len(pending)-1]
-		if n == nil || isProduct(n) || fragile[n] == reason {
+		if n == nil || opinfo.IsProduct(n) || fragile[n] == reason {
 			continue
 		}
 		fragile[n] = reason
@@ -79,7 +78,7 @@ func markTails(fragile map[*ir.Node]string, nodes []*ir.Node) {
 	feedsProduct := map[*ir.Node]bool{}
 	for _, n := range slices.Backward(nodes) {
 		inMain := n.Graph() == nodes[0].Graph()
-		if !isProduct(n) && !feedsProduct[n] && inMain {
+		if !opinfo.IsProduct(n) && !feedsProduct[n] && inMain {
 			fragile[n] = "it is in the decoding tail, after the last weighted layer"
 			continue
 		}

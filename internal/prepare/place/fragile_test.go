@@ -1,10 +1,11 @@
-package prepare
+package place
 
 import (
 	"strings"
 	"testing"
 
 	"qtool/internal/backend"
+	"qtool/internal/infer"
 	"qtool/internal/ir"
 	"qtool/internal/ir/irtest"
 	"qtool/internal/plan"
@@ -31,7 +32,9 @@ func plannedAdd(t *testing.T, m *ir.Model, fragile bool) plan.Layer {
 	if err != nil {
 		t.Fatal(err)
 	}
-	p, err := Run(t.Context(), m, Options{Backend: qnn, Recipe: &recipe.Recipe{Format: 1, Steps: recipe.Steps{Fragile: &fragile}}})
+	m.Identify()
+	infer.Types(m)
+	p, err := Plan(m, qnn, &recipe.Recipe{Steps: recipe.Steps{Fragile: &fragile}})
 	if err != nil {
 		t.Fatal(err)
 	}

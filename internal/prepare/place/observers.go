@@ -1,14 +1,14 @@
-package prepare
+package place
 
 import (
+	"qtool/internal/algo/biascorr"
 	"qtool/internal/ir"
 	"qtool/internal/observe"
 	"qtool/internal/plan"
-	"qtool/internal/qdq"
 )
 
 // observed lists the values whose statistics convert will need, in graph order.
-func observed(m *ir.Model, units []*unit, ends []plan.Boundary) []observe.Target {
+func observed(m *ir.Model, layers []*layer, ends []plan.Boundary) []observe.Target {
 	targets := []observe.Target{}
 	index := map[string]int{}
 	// watch reports whether the value's channels are recorded along the axis asked for; the first reader sets it.
@@ -23,19 +23,19 @@ func observed(m *ir.Model, units []*unit, ends []plan.Boundary) []observe.Target
 		}
 		return channelAxis == nil || *channelAxis == *targets[i].ChannelAxis
 	}
-	for _, u := range units {
-		if u.layer.Mode != plan.Static {
+	for _, l := range layers {
+		if l.planned.Mode != plan.Static {
 			continue
 		}
-		for _, use := range u.inputs {
-			if v := read(use); !v.IsConst() && !watch(v.Name, correctionAxis(u, use)) {
-				u.layer.Bias.Correct = false
+		for _, use := range l.Inputs {
+			if v := use.Value(); !v.IsConst() && !watch(v.Name, correctionAxis(l, use)) {
+				l.planned.Bias().Correct = false
 			}
 		}
 		// In a subgraph the output also shows whether the data reached the layer at all.
-		sharesOneRange := u.layer.Output == plan.Shared && len(u.inputs) == 1
-		if u.layer.Output.Required() && !sharesOneRange || u.root.Graph() != m.Graph {
-			for _, v := range u.last().Outputs() {
+		sharesOneRange := l.planned.Output == plan.Shared && len(l.Inputs) == 1
+		if l.planned.Output.Required() && !sharesOneRange || l.Root.Graph() != m.Graph {
+			for _, v := range l.Last().Outputs() {
 				if v != nil {
 					watch(v.Name, nil)
 				}
@@ -49,9 +49,9 @@ func observed(m *ir.Model, units []*unit, ends []plan.Boundary) []observe.Target
 }
 
 // correctionAxis returns the axis of an input's channels when bias correction needs their means.
-func correctionAxis(u *unit, use ir.Use) *int {
-	if u.layer.Bias == nil || !u.layer.Bias.Correct || use != (ir.Use{Node: u.root}) {
+func correctionAxis(l *layer, use ir.Use) *int {
+	if bias := l.planned.Bias(); bias == nil || !bias.Correct || use != (ir.Use{Node: l.Root}) {
 		return nil
 	}
-	return new(plan.LayoutOf(u.root, qdq.Stored(read(*u.weight)).Shape).InputAxis)
+	return new(biascorr.ChannelAxis(plan.LayoutOf(l.Weights[0])))
 }

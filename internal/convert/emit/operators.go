@@ -1,29 +1,26 @@
-package convert
+package emit
 
 import (
 	"slices"
 
 	"qtool/internal/ir"
+	"qtool/internal/opinfo"
 	"qtool/internal/plan"
 	"qtool/internal/qdq"
 )
 
 // lowerToOperators merges each layer's root with the DQ nodes before it and the Q after it into one integer operator.
 // A layer that is not in that shape stays as QDQ, which is still right.
-func (c *converter) lowerToOperators() error {
-	if c.Format != plan.QOperator {
-		return nil
-	}
-	for _, l := range c.layersIn(plan.Static) {
+func (w *writer) lowerToOperators() {
+	for _, l := range w.LayersIn(plan.Static) {
 		switch l.Lower {
 		case "", plan.IntegerGather:
 		case plan.Same:
-			c.lowerToSame(l.root)
+			w.lowerToSame(l.RootNode)
 		default:
-			c.lowerToOperator(l)
+			w.lowerToOperator(l)
 		}
 	}
-	return nil
 }
 
 // integerOperands returns the integers, scale and zero point behind each of values, or nil if one has none.
@@ -39,14 +36,14 @@ func integerOperands(values ...*ir.Value) []*ir.Value {
 	return operands
 }
 
-func (c *converter) lowerToOperator(l *layer) {
-	n, op := l.root, string(l.Lower)
+func (w *writer) lowerToOperator(l *Layer) {
+	n, op := l.RootNode, string(l.Lower)
 	if op != "QLinear"+n.Op && op != "Q"+n.Op {
 		return
 	}
-	data, q := n.Inputs(), soleQuantizer(n.Output(0))
+	data, q := n.Inputs(), qdq.SoleQuantizer(n.Output(0))
 	var bias, output []*ir.Value
-	if n.Is("Conv", "Gemm") {
+	if opinfo.Of(n).Bias > 0 {
 		data, bias = data[:2], []*ir.Value{nil}
 		if dq := qdq.Dequantizer(n.Input(2)); dq != nil {
 			bias[0] = dq.Input(0)
@@ -64,16 +61,16 @@ func (c *converter) lowerToOperator(l *layer) {
 	switch {
 	case n.Is("Gemm"):
 		n.DeleteAttrs("beta")
-		c.become(n, ir.MicrosoftDomain, op, slices.Concat(in, bias, output), n.Attrs...)
+		w.become(n, ir.MicrosoftDomain, op, slices.Concat(in, bias, output), n.Attrs...)
 	case n.Is("MatMul") && output == nil:
-		c.become(n, ir.MicrosoftDomain, "MatMulIntegerToFloat", []*ir.Value{in[0], in[3], in[1], in[4], in[2], in[5]})
+		w.become(n, ir.MicrosoftDomain, "MatMulIntegerToFloat", []*ir.Value{in[0], in[3], in[1], in[4], in[2], in[5]})
 	case output == nil:
 	case n.Is("Conv", "MatMul"):
-		c.become(n, "", op, slices.Concat(in, output, slices.DeleteFunc(bias, func(v *ir.Value) bool { return v == nil })), n.Attrs...)
+		w.become(n, "", op, slices.Concat(in, output, slices.DeleteFunc(bias, func(v *ir.Value) bool { return v == nil })), n.Attrs...)
 	case n.Is("Concat"):
-		c.become(n, ir.MicrosoftDomain, op, slices.Concat(output, in), n.Attrs...)
+		w.become(n, ir.MicrosoftDomain, op, slices.Concat(output, in), n.Attrs...)
 	default:
-		c.become(n, ir.MicrosoftDomain, op, slices.Concat(in, output), n.Attrs...)
+		w.become(n, ir.MicrosoftDomain, op, slices.Concat(in, output), n.Attrs...)
 	}
 	if output != nil {
 		takeOver(n, 0, q)
@@ -81,16 +78,16 @@ func (c *converter) lowerToOperator(l *layer) {
 }
 
 // lowerToSame runs an operator that only moves values on the integers themselves.
-func (c *converter) lowerToSame(n *ir.Node) {
+func (w *writer) lowerToSame(n *ir.Node) {
 	in := integerOperands(n.Input(0))
 	if in == nil || slices.ContainsFunc(n.Outputs(), func(v *ir.Value) bool {
-		return v == nil || soleQuantizer(v) == nil || !slices.EqualFunc(soleQuantizer(v).Inputs()[1:], in[1:], sameScalar)
+		return v == nil || qdq.SoleQuantizer(v) == nil || !slices.EqualFunc(qdq.SoleQuantizer(v).Inputs()[1:], in[1:], sameScalar)
 	}) {
 		return
 	}
 	n.SetInput(0, in[0])
 	for i, v := range slices.Clone(n.Outputs()) {
-		takeOver(n, i, soleQuantizer(v))
+		takeOver(n, i, qdq.SoleQuantizer(v))
 	}
 }
 

@@ -1,0 +1,86 @@
+package convert
+
+import (
+	"fmt"
+
+	"qtool/internal/algo/biascorr"
+	"qtool/internal/convert/emit"
+	"qtool/internal/plan"
+	"qtool/internal/quant"
+	"qtool/internal/tensor"
+)
+
+// encodeConstants quantizes every constant operand but the weights in blocks. Ranges must be chosen first.
+func (e *encoder) encodeConstants() error {
+	return inParallel(e, e.Layers, func(l *emit.Layer) error {
+		for _, o := range l.Inputs {
+			if o.Role == plan.ConstantRole {
+				encodeInput(l, o)
+			}
+		}
+		if l.InBlocks() {
+			return nil
+		}
+		for _, o := range l.Weights {
+			if err := e.encodeWeight(l, o); err != nil {
+				return fmt.Errorf("the weight %q of %s %w", o.Use.Value().Name, l, err)
+			}
+		}
+		if inputOf(l) != nil {
+			e.encodeBias(l)
+		}
+		return nil
+	})
+}
+
+// encodeInput quantizes a constant that stands in an activation's place.
+func encodeInput(l *emit.Layer, o *emit.Operand) {
+	t, format := o.Use.Value().Const, o.Scheme.Format
+	extent := quant.ExtentOf(t.Floats())
+	params := format.Fit(extent.Lo, extent.Hi)
+	if l.Output == plan.Shared && l.Result != nil && l.Result.Format.Type == format.Type {
+		params = l.Result.Params
+	}
+	o.Encoding = o.Scheme.With(params)
+	o.Codes = o.Encoding.Quantize(t)
+}
+
+// inputOf returns the quantizer of the input that a layer's bias goes with, or nil if there is no bias or no such input.
+func inputOf(l *emit.Layer) *emit.Quantizer {
+	if l.Bias == nil || len(l.Inputs) == 0 || len(l.Weights) == 0 {
+		return nil
+	}
+	return l.Inputs[0].Quantizer
+}
+
+// encodeBias corrects the bias, and quantizes it in steps of the input's scale times the weight's.
+func (e *encoder) encodeBias(l *emit.Layer) {
+	o, weight := l.Bias, l.Weights[0]
+	var bias []float64
+	if v := o.Use.Value(); v.IsConst() {
+		bias = tensor.Data[float64](tensor.Cast(v.Const, tensor.Float64))
+	}
+	bias = biascorr.Apply(bias, weight.Drift)
+	integer := o.Scheme.Format.Type.IsInteger() && e.Form != plan.FakeQuant && len(bias)%len(weight.Encoding.Params) == 0
+	if len(bias) == 0 || !integer && weight.Drift == nil {
+		return
+	}
+	o.Floats = tensor.Cast(tensor.Vector(bias...), tensor.Float32)
+	if !integer {
+		return
+	}
+	params, codes := make([]quant.Params, len(bias)), make([]int32, len(bias))
+	for i := range bias {
+		params[i].Scale = inputOf(l).Params.Scale * weight.Encoding.Channel(i).Scale
+		codes[i] = quant.QuantizeBias(bias[i], params[i].Scale)
+	}
+	if weight.Encoding.Granularity == quant.PerTensor {
+		params = params[:1]
+	}
+	shape := []int{len(codes)}
+	if o.Row && e.Form == plan.QDQ {
+		shape = []int{1, len(codes)}
+	}
+	o.Codes = tensor.Of(codes, shape...)
+	o.Encoding = o.Scheme.Format.PerChannel(len(shape) - 1).With(params...)
+}

@@ -1,0 +1,111 @@
+package emit
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"qtool/internal/ir"
+	"qtool/internal/opinfo"
+	"qtool/internal/plan"
+	"qtool/internal/rounding"
+	"qtool/internal/tensor"
+)
+
+// writeBlocks quantizes and writes the weights in blocks one at a time, each once for all the layers tied to it.
+func (w *writer) writeBlocks() error {
+	var owners []string
+	readers := map[string][]*Layer{}
+	for _, l := range w.Layers {
+		if !l.InBlocks() {
+			continue
+		}
+		owner := cmp.Or(l.Weights[0].Tie, l.Root)
+		if readers[owner] == nil {
+			owners = append(owners, owner)
+		}
+		// A product goes first, because the first reader decides how the weight is laid out.
+		if readers[owner] = append(readers[owner], l); !opinfo.Is(l.RootNode, opinfo.Lookup) {
+			slices.Reverse(readers[owner])
+		}
+	}
+	step, done := w.Progress.Start("quantizing weights", len(owners))
+	defer done()
+	for _, owner := range owners {
+		if err := cmp.Or(w.writeBlockWeight(readers[owner]), w.ctx.Err()); err != nil {
+			return err
+		}
+		step()
+	}
+	return nil
+}
+
+// blockWeight is one quantized weight with the layers that read it.
+type blockWeight struct {
+	*writer
+	*rounding.Blocks
+	*plan.Operand
+	name string
+	// float is the type that the layers compute in.
+	float           tensor.DType
+	outputs, inputs int
+	// err is the first failure to set a tensor aside.
+	err error
+}
+
+func (w *writer) writeBlockWeight(readers []*Layer) error {
+	owner, weight := readers[0], readers[0].Weights[0]
+	v := weight.Use.Value()
+	for _, l := range readers {
+		use := l.Weights[0].Use
+		if read := use.Value(); !read.IsConst() || plan.LayoutOf(use).Axis < 0 || read.Const.Len() != v.Const.Len() {
+			return fmt.Errorf("the weight %q of %s is not the matrix that was planned for; prepare the model again", read.Name, l)
+		}
+	}
+	blocks, err := w.RoundBlocks(owner)
+	if err != nil {
+		return fmt.Errorf("the weight %q of %s %w", v.Name, owner, err)
+	}
+	layout := plan.LayoutOf(weight.Use)
+	b := &blockWeight{writer: w, Blocks: blocks, Operand: weight.Operand, name: v.Name, float: v.Const.Type, outputs: layout.Outputs, inputs: layout.Inputs}
+	if weight.Packed {
+		b.writePacked(readers)
+	} else {
+		b.writeDequantized(readers)
+	}
+	blocks.Release()
+	w.written.BlockWeights += layout.Elements
+	w.written.BlockBits += weight.Scheme.BitsPerElement(b.float) * float64(layout.Elements)
+	return b.err
+}
+
+// store adds an initializer that every graph can see.
+func (b *blockWeight) store(role string, t *tensor.Tensor) *ir.Value {
+	kept, err := b.Spill.Keep(t)
+	b.err = cmp.Or(b.err, err)
+	return b.constant(b.model.Graph, b.name+"_"+role, cmp.Or(kept, t))
+}
+
+func (b *blockWeight) integers(role string, values ...int64) *ir.Value {
+	return b.store(role, tensor.Vector(values...))
+}
+
+// writeDequantized writes standard ONNX: integers laid out like the first reader's weight, behind a DequantizeLinear.
+func (b *blockWeight) writeDequantized(readers []*Layer) {
+	axisOf := func(l *Layer) int { return plan.LayoutOf(l.Weights[0].Use).Axis }
+	axis := axisOf(readers[0])
+	integers, scales, zeros := b.Unpack(b.inputs, axis)
+	stored := []*ir.Value{b.store("quantized", integers), b.store("scale", tensor.Cast(scales, b.float))}
+	if !b.Scheme.Format.Symmetric || !b.Type.IsSigned() {
+		stored = append(stored, b.store("zero_point", zeros))
+	}
+	for _, l := range readers {
+		dq := b.newNode("DequantizeLinear", b.name, "dequantized", stored...)
+		dq.Attrs = []ir.Attr{ir.Int("axis", 1-axis), ir.Int("block_size", b.Scheme.Block)}
+		v := l.RootNode.Graph().InsertBefore(l.RootNode, dq).Output(0)
+		if axisOf(l) != axis {
+			v = b.before(l.RootNode, "Transpose", v).Output(0)
+		}
+		l.RootNode.SetInput(l.Weights[0].Index, v)
+	}
+}

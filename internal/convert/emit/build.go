@@ -1,0 +1,44 @@
+package emit
+
+import (
+	"qtool/internal/ir"
+	"qtool/internal/tensor"
+)
+
+func (w *writer) constant(g *ir.Graph, name string, t *tensor.Tensor) *ir.Value {
+	return g.AddInitializer(w.names.Value(name), t)
+}
+
+// newNode returns a node named base_op, with one output named base_result.
+func (w *writer) newNode(op, base, result string, inputs ...*ir.Value) *ir.Node {
+	return ir.NewNode(w.names.Fresh(base+"_"+op), op, inputs, []*ir.Value{w.names.Value(base + "_" + result)})
+}
+
+// insertEarly adds n to g as soon as its first input is there, and returns its output. Its other inputs are constants.
+func insertEarly(g *ir.Graph, n *ir.Node) *ir.Value {
+	after := n.Input(0).Producer()
+	if after != nil && after.Graph() != g {
+		after = nil
+	}
+	return g.InsertAfter(after, n).Output(0)
+}
+
+// before inserts a node ahead of anchor, and returns it.
+func (w *writer) before(anchor *ir.Node, op string, inputs ...*ir.Value) *ir.Node {
+	return anchor.Graph().InsertBefore(anchor, w.newNode(op, anchor.Name, op+"_output", inputs...))
+}
+
+// become turns n into another operator with the same outputs.
+func (w *writer) become(n *ir.Node, domain, op string, inputs []*ir.Value, attrs ...ir.Attr) {
+	n.Domain, n.Op, n.Attrs = domain, op, attrs
+	n.SetInputs(inputs...)
+	if w.model.Opsets.Version(domain) == 0 {
+		w.model.Opsets.Set(domain, 1)
+	}
+}
+
+func (w *writer) castToFloat(anchor *ir.Node, v *ir.Value) *ir.Value {
+	cast := w.before(anchor, "Cast", v)
+	cast.SetAttr(ir.Int("to", int(tensor.Float32)))
+	return cast.Output(0)
+}

@@ -1,0 +1,74 @@
+package emit
+
+import (
+	"slices"
+
+	"qtool/internal/ir"
+	"qtool/internal/opinfo"
+	"qtool/internal/tensor"
+)
+
+// writePacked writes ONNX Runtime's own operators, which both read a row of bytes for each output.
+func (b *blockWeight) writePacked(readers []*Layer) {
+	codes := b.Codes
+	if opinfo.Is(readers[0].RootNode, opinfo.Lookup) && !b.needsEvenRows() {
+		codes = codes.Reshaped(b.outputs, codes.Len()/b.outputs)
+	}
+	stored := []*ir.Value{b.store("quantized", codes), b.store("scale", tensor.Cast(b.Scales, b.float))}
+	if !b.Scheme.Format.Symmetric {
+		stored = append(stored, b.store("zero_point", b.PackedZeros()))
+	}
+	attrs := []ir.Attr{ir.Int("bits", b.Type.Bits()), ir.Int("block_size", b.Scheme.Block)}
+	for _, l := range readers {
+		if opinfo.Is(l.RootNode, opinfo.Lookup) {
+			b.writePackedLookup(l.RootNode, slices.Clone(stored), slices.Clone(attrs))
+		} else {
+			b.writePackedProduct(l, stored, slices.Clone(attrs))
+		}
+	}
+}
+
+func (b *blockWeight) writePackedProduct(l *Layer, stored []*ir.Value, attrs []ir.Attr) {
+	n, x, bias := l.RootNode, l.RootNode.Input(0), l.RootNode.Input(2)
+	if n.Int("transA", 0) != 0 {
+		x = b.before(n, "Transpose", x).Output(0)
+	}
+	attrs = append(attrs, ir.Int("K", b.inputs), ir.Int("N", b.outputs))
+	if l.Weights[0].AccuracyLevel > 0 {
+		attrs = append(attrs, ir.Int("accuracy_level", l.Weights[0].AccuracyLevel))
+	}
+	b.become(n, ir.MicrosoftDomain, "MatMulNBits", append([]*ir.Value{x}, stored...), attrs...)
+	if zeros := n.Input(3); zeros != nil && zeros.Graph() != n.Graph() {
+		// With 8-bit inputs, ONNX Runtime 1.24 silently ignores zero points that come from an outer graph.
+		n.SetInput(3, b.constant(n.Graph(), zeros.Name, zeros.Const))
+	}
+	if bias != nil {
+		n.SetInput(5, bias)
+	}
+}
+
+// needsEvenRows reports whether a row's zero points end in half a byte. Releases of ONNX Runtime differ on
+// whether a lookup's next row starts there, so such a table is padded by one block.
+func (b *blockWeight) needsEvenRows() bool {
+	return !b.Scheme.Format.Symmetric && b.Count()*b.Type.Bits()%8 != 0
+}
+
+// writePackedLookup reshapes constants in the graph. The runtime folds that as it loads, and the file holds them once.
+func (b *blockWeight) writePackedLookup(n *ir.Node, stored []*ir.Value, attrs []ir.Attr) {
+	flat, width := stored[0].Const.Rank() == 2, b.Count()*b.Scheme.Block
+	if b.needsEvenRows() {
+		stored[0] = b.before(n, "Pad", stored[0], b.integers("pads", 0, 0, 0, 0, 1, 0)).Output(0)
+		stored[1] = b.before(n, "Pad", stored[1], b.integers("scale_pads", 0, 0, 0, 1)).Output(0)
+		width += b.Scheme.Block
+	}
+	if !flat {
+		stored[0] = b.before(n, "Reshape", stored[0], b.integers("rows", int64(b.outputs), -1)).Output(0)
+	}
+	inputs, lookup := slices.Insert(stored, 1, n.Input(1)), n
+	if width > b.inputs {
+		lookup = b.before(n, "GatherBlockQuantized")
+		lookup.Absorb(n)
+		b.become(n, "", "Slice", []*ir.Value{lookup.Output(0), b.integers("start", 0), b.integers("end", int64(b.inputs)), b.integers("axis", -1)})
+	}
+	b.become(lookup, ir.MicrosoftDomain, "GatherBlockQuantized", inputs, append(attrs, ir.Int("gather_axis", 0), ir.Int("quantize_axis", 1))...)
+}

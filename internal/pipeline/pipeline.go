@@ -1,0 +1,170 @@
+// Package pipeline is the one way from a float model to a quantized one. Every command builds its models here, so all
+// give the same bytes and the same warnings.
+package pipeline
+
+import (
+	"context"
+	"errors"
+
+	"qtool/internal/backend"
+	"qtool/internal/collect"
+	"qtool/internal/convert"
+	"qtool/internal/convert/emit"
+	"qtool/internal/dataset"
+	"qtool/internal/ir"
+	"qtool/internal/observe"
+	"qtool/internal/onnxio"
+	"qtool/internal/plan"
+	"qtool/internal/prepare"
+	"qtool/internal/recipe"
+	"qtool/internal/text"
+)
+
+// Job is a model with what it is to be quantized for and from. Each stage reads only the fields that it needs.
+type Job struct {
+	// Model is the float model. No stage changes it.
+	Model   *ir.Model
+	Backend *backend.Backend
+	Recipe  *recipe.Recipe
+	// Data is nil when there are no samples.
+	Data *dataset.Set
+	// Form and Observer are as in convert.Options.
+	Form     plan.Form
+	Observer string
+
+	// Jobs is the number of cores to use; 0 means all.
+	Jobs int
+	// Spill, which may be nil, takes large computed constants. It must stay open while a result is in use.
+	Spill    *onnxio.Spill
+	Progress text.Progress
+	// Warn, which may be nil, is given each warning as it arises.
+	Warn func(string)
+	// Cache, which may be nil, shares work between jobs that differ only in Recipe, Form and Observer.
+	Cache *Cache
+}
+
+// Prepared is a float model with its plan.
+type Prepared struct {
+	Model *ir.Model
+	Plan  *plan.Plan
+
+	// shared is the cached rewriting that the model is a copy of, or nil.
+	shared *rewriting
+}
+
+// Result is a quantized model.
+type Result struct {
+	Recipe  *recipe.Recipe
+	Model   *ir.Model
+	Summary *convert.Summary
+	// Warnings are those of every stage. Only Run sets them.
+	Warnings []string
+}
+
+// ErrNeedsData is returned for a plan with activations to calibrate when there are no samples.
+var ErrNeedsData = errors.New("this recipe needs --data to find activation ranges; --recipe dynamic needs none")
+
+// Run takes the job through all three stages.
+func (j Job) Run(ctx context.Context) (*Result, error) {
+	var warnings []string
+	outer := j
+	j.Warn = func(warning string) {
+		warnings = append(warnings, warning)
+		outer.warn(warning)
+	}
+	prepared, err := j.Prepare(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var stats *observe.Stats
+	if len(prepared.Plan.Observed) > 0 {
+		if stats, err = j.Calibrate(ctx, prepared); err != nil {
+			return nil, err
+		}
+	}
+	result, err := j.Convert(ctx, prepared, stats)
+	if err != nil {
+		return nil, err
+	}
+	result.Warnings = warnings
+	return result, nil
+}
+
+// Prepare rewrites a copy of the model and plans its quantization.
+func (j Job) Prepare(ctx context.Context) (*Prepared, error) {
+	if err := prepare.CheckSelectors(j.Model, j.Recipe); err != nil {
+		return nil, err
+	}
+	opts := prepare.Options{Backend: j.Backend, Recipe: j.Recipe, Data: j.Data, Jobs: j.Jobs, Spill: j.Spill, Progress: j.Progress}
+	prepared, err := j.Cache.rewritten(ctx, j.Model, opts)
+	if err != nil {
+		return nil, err
+	}
+	if prepared.shared != nil {
+		opts.Memo = prepared.shared.rounded
+	}
+	if prepared.Plan, err = prepare.Plan(ctx, prepared.Model, opts); err != nil {
+		return nil, err
+	}
+	j.warn(prepared.Plan.Warnings...)
+	return prepared, nil
+}
+
+// Open returns a model that was prepared earlier, with the plan that it carries.
+func Open(m *ir.Model) (*Prepared, error) {
+	p, err := plan.Read(m)
+	return &Prepared{Model: m, Plan: p}, err
+}
+
+// Calibrate streams the data through the observers that the plan lists.
+func (j Job) Calibrate(ctx context.Context, p *Prepared) (*observe.Stats, error) {
+	if j.Data == nil {
+		return nil, ErrNeedsData
+	}
+	var observed *calibration
+	var err error
+	if p.shared != nil {
+		observed, err = p.shared.calibrated(ctx, j, p.Plan.Observed)
+	} else {
+		observed, err = j.observe(ctx, p.Model, p.Plan.Observed)
+	}
+	if err != nil {
+		return nil, err
+	}
+	j.warn(observed.warnings...)
+	return observed.stats, nil
+}
+
+// calibration is what one pass over the data found.
+type calibration struct {
+	targets  []observe.Target
+	stats    *observe.Stats
+	warnings []string
+}
+
+func (j Job) observe(ctx context.Context, m *ir.Model, targets []observe.Target) (c *calibration, err error) {
+	c = &calibration{targets: targets}
+	warn := func(warning string) { c.warnings = append(c.warnings, warning) }
+	c.stats, err = collect.Statistics(ctx, m, targets, j.Data, collect.Options{Jobs: j.Jobs, Progress: j.Progress, Warn: warn})
+	return c, err
+}
+
+// Convert turns the prepared model itself into the quantized one. stats may be nil when the plan observes nothing.
+func (j Job) Convert(ctx context.Context, p *Prepared, stats *observe.Stats) (*Result, error) {
+	summary, err := convert.Apply(ctx, p.Model, p.Plan, stats, convert.Options{
+		Form: j.Form, Observer: j.Observer, Jobs: j.Jobs, Options: emit.Options{Spill: j.Spill, Progress: j.Progress},
+	})
+	if err != nil {
+		return nil, err
+	}
+	j.warn(summary.Warnings...)
+	return &Result{Recipe: j.Recipe, Model: p.Model, Summary: summary}, nil
+}
+
+func (j Job) warn(warnings ...string) {
+	for _, warning := range warnings {
+		if j.Warn != nil {
+			j.Warn(warning)
+		}
+	}
+}

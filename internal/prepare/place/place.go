@@ -1,0 +1,220 @@
+// Package place divides a model into layers by a backend's patterns, and decides how each is quantized, or why not.
+package place
+
+import (
+	"fmt"
+	"slices"
+
+	"qtool/internal/backend"
+	"qtool/internal/ir"
+	"qtool/internal/plan"
+	"qtool/internal/qdq"
+	"qtool/internal/quant"
+	"qtool/internal/recipe"
+	"qtool/internal/rewrite"
+	"qtool/internal/tensor"
+	"qtool/internal/text"
+)
+
+// layer is a match with the decision on it.
+type layer struct {
+	*backend.Match
+	planned plan.Layer
+	// optional is set on a quantized layer that its neighbours may yet send back to float.
+	optional bool
+}
+
+func (l *layer) weighted() bool { return len(l.Weights) > 0 }
+
+// placer decides how each layer of one model is quantized.
+type placer struct {
+	opset int
+	// layerOf holds the layer of each node, and unmatched says why a root has no pattern.
+	layerOf   map[*ir.Node]*layer
+	unmatched map[*ir.Node]string
+	backend   *backend.Backend
+	selector  *recipe.Selector
+	fragile   map[*ir.Node]string
+	// refused lists, for each choice that the backend cannot honour, the layers that it was made for.
+	refused  map[string][]string
+	refusals []string
+}
+
+// Plan makes the plan for a model that has been rewritten. It does not change the model.
+func Plan(m *ir.Model, b *backend.Backend, r *recipe.Recipe) (*plan.Plan, error) {
+	p := &placer{
+		opset: m.Opsets.Version(""), backend: b, selector: r.Selector(),
+		layerOf: map[*ir.Node]*layer{}, unmatched: map[*ir.Node]string{}, refused: map[string][]string{},
+	}
+	nodes := slices.Collect(m.Nodes())
+	if recipe.On(r.Steps.Fragile) {
+		p.fragile = findFragile(nodes)
+	}
+	layers := p.divide(m, nodes)
+	for _, l := range layers {
+		p.decide(l)
+	}
+	settle(layers, p.layerOf)
+
+	result := &plan.Plan{Version: plan.Version, Backend: b.Name, Forms: b.Formats, Workarounds: b.Workarounds}
+	for _, l := range layers {
+		result.Layers = append(result.Layers, l.planned)
+	}
+	for _, problem := range p.refusals {
+		result.Warnings = append(result.Warnings, fmt.Sprintf("%s (%s)", problem, text.Some(p.refused[problem], 3)))
+	}
+	if len(p.refusals) > 0 && !slices.ContainsFunc(layers, func(l *layer) bool { return l.planned.Mode != plan.Float }) {
+		return nil, fmt.Errorf("nothing can be quantized: %s", result.Warnings[0])
+	}
+	result.Boundary = boundary(m, r)
+	result.Observed = observed(m, layers, result.Boundary)
+	return result, nil
+}
+
+// divide puts every node in one layer, and returns the layers in the order of their last nodes.
+func (p *placer) divide(m *ir.Model, nodes []*ir.Node) []*layer {
+	matcher := backend.NewMatcher(m)
+	for g := range m.Graphs() {
+		for _, group := range rewrite.Composites(g) {
+			p.unmatched[matcher.Keep(group...).Root] = "a normalisation or activation that is written out stays whole"
+		}
+	}
+	matcher.MatchAll(nodes, p.backend.Patterns)
+	var layers []*layer
+	for _, n := range nodes {
+		match := matcher.Of(n)
+		if match == nil {
+			match = matcher.Keep(n)
+			p.unmatched[n] = matcher.Unmet(n)
+		}
+		if match.Last() != n {
+			continue
+		}
+		l := &layer{Match: match}
+		layers = append(layers, l)
+		for _, member := range match.Nodes {
+			p.layerOf[member] = l
+		}
+	}
+	return layers
+}
+
+func (p *placer) decide(l *layer) {
+	source := l.Root.Root()
+	l.planned = plan.Layer{Handle: source.Handle, Name: source.Name, Op: source.Op, Root: l.Root.Name, Mode: plan.Float}
+	for _, n := range l.Nodes {
+		l.planned.Nodes = append(l.planned.Nodes, n.Name)
+	}
+	choice := p.selector.Choose(l.Root, l.Nodes...)
+	if choice.Float != nil && *choice.Float || slices.ContainsFunc(l.Nodes, p.selector.Kept) {
+		l.planned.Reason, l.planned.Excluded = "excluded", true
+		return
+	}
+	if l.planned.Reason = p.obstacle(l, choice); l.planned.Reason != "" {
+		return
+	}
+	l.optional = l.Pattern.Quantize == backend.Between && !choice.Insisted
+	types, problem := chooseTypes(l, choice.Settings)
+	if types == nil {
+		l.planned.Reason = problem
+		if !l.optional && (l.weighted() || choice.Mode == "" || choice.Mode == plan.Static) {
+			p.refuse(l, problem+", so these layers stay float")
+		}
+		return
+	}
+	if types.Emulated && l.weighted() {
+		p.refuse(l, fmt.Sprintf("%s loads %s activations but computes them in float", p.backend.Name, types.Activation.Type))
+	}
+	describe(l, types, choice)
+	if bias := l.planned.Bias(); bias != nil && l.Root.Is("MatMul") {
+		rank := l.Root.Input(0).Type.Rank()
+		bias.Row = rank > 2 && p.backend.Runtime.MergeLosesIntegers(rank, p.opset)
+	}
+}
+
+func (p *placer) refuse(l *layer, problem string) {
+	if p.refused[problem] == nil {
+		p.refusals = append(p.refusals, problem)
+	}
+	p.refused[problem] = append(p.refused[problem], l.planned.Name)
+}
+
+// obstacle returns the reason that l must stay float whatever its types, or "".
+func (p *placer) obstacle(l *layer, choice recipe.Choice) string {
+	if reason := typeObstacle(l, choice); reason != "" {
+		return reason
+	}
+	switch {
+	case l.Pattern == nil:
+		reason := "the backend has no integer form of this operator"
+		if unmet := p.unmatched[l.Root]; unmet != "" {
+			reason = unmet
+		}
+		if choice.Insisted {
+			p.refuse(l, reason+", so these layers stay float")
+		}
+		return reason
+	case l.Pattern.Quantize == backend.Never:
+		return fmt.Sprintf("the backend keeps its %s pattern in float", l.Pattern.Name)
+	case !l.weighted() && !choice.Insisted && p.fragile[l.Root] != "":
+		return p.fragile[l.Root]
+	}
+	return constantObstacle(l)
+}
+
+func typeObstacle(l *layer, choice recipe.Choice) string {
+	if l.Root.Op == "QuantizeLinear" || l.Root.Op == "DequantizeLinear" {
+		return "part of the model's own quantization"
+	}
+	values := slices.Clone(l.Last().Outputs())
+	for _, use := range l.Inputs {
+		values = append(values, use.Value())
+	}
+	for _, v := range values {
+		switch {
+		case v == nil || v.Type.Elem == tensor.Float32:
+		case choice.Mode == plan.WeightOnly && l.weighted() && fitsScales(qdq.Stored(l.Weights[0].Value()).Type):
+			// The weight tells the type, even where inference cannot, and the scales take it.
+		case v.Type.Elem == tensor.Undefined:
+			return "its element type is unknown without sample data"
+		case v.Type.Elem.IsFloat():
+			return "it computes in " + v.Type.Elem.String()
+		default:
+			return "it does not compute on floats"
+		}
+	}
+	return ""
+}
+
+func fitsScales(t tensor.DType) bool {
+	return t == tensor.Float32 || t == tensor.Float16 || t == tensor.BFloat16
+}
+
+func constantObstacle(l *layer) string {
+	for _, use := range l.Inputs {
+		if v := use.Value(); v.IsConst() && isMask(v.Const) {
+			return "a constant operand is too large to share a scale"
+		}
+	}
+	if slices.ContainsFunc(l.Weights, func(use ir.Use) bool { return qdq.Stored(use.Value()).Len() == 0 }) {
+		return "its weight is empty"
+	}
+	return ""
+}
+
+// boundary lists the float inputs and outputs that the recipe wants as integers.
+func boundary(m *ir.Model, r *recipe.Recipe) []plan.Boundary {
+	var ends []plan.Boundary
+	add := func(values []*ir.Value, t tensor.DType) {
+		for _, v := range values {
+			if t != tensor.Undefined && v.Type.Elem == tensor.Float32 && !v.IsConst() {
+				symmetric := r.Default.Activations.Symmetric
+				format := quant.NewFormat(t, symmetric != nil && *symmetric)
+				ends = append(ends, plan.Boundary{Name: v.Name, Activation: activation(format, recipe.Choice{Settings: r.Default})})
+			}
+		}
+	}
+	add(m.Graph.Feeds(), r.IO.Inputs)
+	add(m.Graph.Outputs(), r.IO.Outputs)
+	return ends
+}
