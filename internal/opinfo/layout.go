@@ -1,6 +1,9 @@
 package opinfo
 
 import (
+	"maps"
+	"slices"
+
 	"qtool/internal/ir"
 	"qtool/internal/quant"
 	"qtool/internal/tensor"
@@ -28,12 +31,11 @@ func LayoutOf(use ir.Use, shape []int) Layout {
 
 // WeightLayout returns the layout of n's first weight, were it of the given shape.
 func WeightLayout(n *ir.Node, shape []int) Layout {
-	for i := range n.Inputs() {
-		if layout := Of(n).Weights[i]; layout != nil {
-			return layout(n, shape)
-		}
+	weights := Of(n).Weights
+	if len(weights) == 0 {
+		return unknown(shape)
 	}
-	return unknown(shape)
+	return weights[slices.Min(slices.Collect(maps.Keys(weights)))](n, shape)
 }
 
 // Depthwise reports whether each output channel of a convolution reads its own single input channel.

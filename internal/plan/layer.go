@@ -16,6 +16,8 @@ const (
 	Static     Mode = "static"
 	Dynamic    Mode = "dynamic"
 	WeightOnly Mode = "weight-only"
+	// Storage computes in float, from weights that the file holds as integers and the target expands as it loads.
+	Storage Mode = "storage"
 )
 
 // Output says how a layer's output is quantized.
