@@ -49,7 +49,7 @@ func shipped(t *testing.T, name string) *backend.CostTable {
 // layerOf makes a layer of the node that computes v.
 func layerOf(v *ir.Value, mode plan.Mode) plan.Layer {
 	name := v.Producer().Name
-	l := plan.Layer{Root: name, Nodes: []string{name}, Mode: mode, Inputs: []plan.Operand{{Node: name}}}
+	l := plan.Layer{Root: name, Nodes: []string{name}, Mode: mode, Operands: []plan.Operand{{Input: plan.Input{Node: name}, Role: plan.ActivationRole}}}
 	if mode == plan.Static {
 		l.Output, l.Activation.Format = plan.Own, quant.NewFormat(tensor.Uint8, false)
 	}

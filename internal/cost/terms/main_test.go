@@ -19,7 +19,7 @@ func TestTheSameProductsFallInDifferentRows(t *testing.T) {
 	b := irtest.New(17)
 	y := b.Op("MatMul", b.Input("x", tensor.Float32, 2, 3), b.Weight(3, 5))
 	m, name := b.Model(y), y.Producer().Name
-	p := &plan.Plan{Version: plan.Version, Formats: []plan.Form{plan.QDQ}}
+	p := &plan.Plan{Version: plan.Version, Forms: []plan.Form{plan.QDQ}}
 	p.Layers = []plan.Layer{{Root: name, Nodes: []string{name}, Mode: plan.Dynamic}}
 	model, data := filepath.Join(t.TempDir(), "m.onnx"), t.TempDir()
 	check(t, p.Store(m))
