@@ -39,6 +39,7 @@ types:
   # Standard ONNX, which the runtime turns into MatMulNBits where it can.
   - {name: s4-blocks, mode: weight-only, weight: {<<: *blocks, type: int4, packed: false}}
 
+storage: {type: int8, min: -127, max: 127}
 patterns:
   # A residual Add is a unit of its own here: Conv, Add, Relu runs as QLinearConv and then QLinearAdd.
   # An Add of a constant is folded into the bias.

@@ -18,6 +18,7 @@ types:
   - {name: u8-blocks, mode: weight-only, weight: {<<: *blocks, type: uint8}}
   - {name: s8-blocks, mode: weight-only, weight: {<<: *blocks, type: int8, symmetric: [true]}}
 
+storage: {type: int8, min: -127, max: 127}
 patterns:
   - &weighted
     name: conv

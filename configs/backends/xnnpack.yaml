@@ -17,6 +17,7 @@ types:
     activation: {type: uint8, min_scale: 0.000244140625}
     weight: {type: uint8, symmetric: [false], granularity: [tensor]}
 
+storage: {type: int8, min: -127, max: 127}
 patterns:
   - &conv
     name: conv

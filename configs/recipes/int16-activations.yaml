@@ -1,4 +1,4 @@
-format: 1
+format: 2
 description: 8-bit weights and 16-bit activations
 default:
   activations: {bits: 16}

@@ -28,6 +28,7 @@ type Backend struct {
 	Workarounds []plan.Workaround `yaml:"workarounds" enum:"ort-shield-float-layers" doc:"Passes over the quantized graph that keep one runtime from changing it as it loads."`
 	ShieldFloat *bool             `yaml:"shield_float" doc:"Format 1's way to add or remove the workaround ort-shield-float-layers."`
 	Types       []Types           `yaml:"types" doc:"Named combinations of types."`
+	Storage     *Weights          `yaml:"storage" doc:"How a layer that computes in float may store its weights. The target must fold the Cast and Mul behind them as it loads."`
 	Patterns    []Pattern         `yaml:"patterns" doc:"Groups of nodes that the target runs as one quantized unit."`
 	Runtime     Runtime           `yaml:"runtime" doc:"How the target treats a model that is already quantized, for qtool inspect."`
 	Costs       Costs             `yaml:"costs" doc:"How long the target takes over each kind of node."`
@@ -53,6 +54,9 @@ func Load(nameOrFile string) (*Backend, error) {
 			return nil, err
 		}
 	}
+	if err := b.completeStorage(); err != nil {
+		return nil, err
+	}
 	for i := range b.Patterns {
 		if err := b.complete(&b.Patterns[i]); err != nil {
 			return nil, err
@@ -75,6 +79,27 @@ func (b *Backend) upgradeShieldFloat() {
 	if *b.ShieldFloat {
 		b.Workarounds = append(b.Workarounds, plan.ShieldFloatLayers)
 	}
+}
+
+func (b *Backend) completeStorage() error {
+	if b.Storage == nil {
+		return nil
+	}
+	types := b.StorageTypes()
+	err := types.complete()
+	*b.Storage = types.Weight
+	if err == nil && b.Storage.Type.Bits() != 8 {
+		return b.Place.Errorf("storage needs a type of 8 bits")
+	}
+	return err
+}
+
+// StorageTypes returns the types of the mode storage, which any pattern with a weight may have, or nil.
+func (b *Backend) StorageTypes() *Types {
+	if b.Storage == nil {
+		return nil
+	}
+	return &Types{Place: b.Place, Name: "storage", Mode: plan.Storage, Weight: *b.Storage}
 }
 
 // Fuses reports whether any pattern names the fuser.

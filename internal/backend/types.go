@@ -62,7 +62,7 @@ func (t *Types) complete() error {
 	if err := t.checkBlocks(); err != nil {
 		return t.Place.Errorf("types %q: %w", t.Name, err)
 	}
-	if t.Mode == plan.WeightOnly {
+	if !t.Mode.QuantizesActivations() {
 		return nil
 	}
 	if err := t.Activation.complete(false); err != nil {

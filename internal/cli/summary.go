@@ -35,7 +35,10 @@ func printLayers(w io.Writer, heading string, layers []plan.Layer) {
 
 func describeTypes(l plan.Layer) string {
 	var parts []string
-	if l.Mode != plan.WeightOnly {
+	if l.Mode == plan.Storage {
+		parts = append(parts, "computed in float")
+	}
+	if l.Mode.QuantizesActivations() {
 		parts = append(parts, fmt.Sprintf("%s %s activations", l.Mode, l.Activation.Format.Type))
 	}
 	switch w := l.Weight(); {

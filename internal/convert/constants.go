@@ -26,7 +26,7 @@ func (e *encoder) encodeConstants() error {
 				return fmt.Errorf("the weight %q of %s %w", o.Use.Value().Name, l, err)
 			}
 		}
-		if inputOf(l) != nil {
+		if hasOwnBias(l) {
 			e.encodeBias(l)
 		}
 		return nil
@@ -45,12 +45,15 @@ func encodeInput(l *emit.Layer, o *emit.Operand) {
 	o.Codes = o.Encoding.Quantize(t)
 }
 
-// inputOf returns the quantizer of the input that a layer's bias goes with, or nil if there is no bias or no such input.
-func inputOf(l *emit.Layer) *emit.Quantizer {
-	if l.Bias == nil || len(l.Inputs) == 0 || len(l.Weights) == 0 {
-		return nil
+// hasOwnBias reports whether the layer has a bias that goes with its weight and with a computed input.
+func hasOwnBias(l *emit.Layer) bool {
+	if l.Bias == nil || len(l.Weights) == 0 {
+		return false
 	}
-	return l.Inputs[0].Quantizer
+	if l.Bias.Scheme.Format.Type.IsInteger() || len(l.Inputs) > 0 {
+		return len(l.Inputs) > 0 && l.Inputs[0].Quantizer != nil
+	}
+	return true
 }
 
 // encodeBias corrects the bias, and quantizes it in steps of the input's scale times the weight's.
@@ -71,7 +74,7 @@ func (e *encoder) encodeBias(l *emit.Layer) {
 	}
 	params, codes := make([]quant.Params, len(bias)), make([]int32, len(bias))
 	for i := range bias {
-		params[i].Scale = inputOf(l).Params.Scale * weight.Encoding.Channel(i).Scale
+		params[i].Scale = l.Inputs[0].Quantizer.Params.Scale * weight.Encoding.Channel(i).Scale
 		codes[i] = quant.QuantizeBias(bias[i], params[i].Scale)
 	}
 	if weight.Encoding.Granularity == quant.PerTensor {

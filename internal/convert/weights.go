@@ -38,7 +38,7 @@ func (e *encoder) encodeWeight(l *emit.Layer, o *emit.Operand) error {
 	if params == nil {
 		return rounding.ErrNotFinite
 	}
-	if o == l.Weights[0] && inputOf(l) != nil {
+	if o == l.Weights[0] && hasOwnBias(l) {
 		holdBias(l, params)
 		r.corrector = e.correctorOf(l, layout)
 	}
@@ -68,16 +68,16 @@ func holdBias(l *emit.Layer, params []quant.Params) {
 	}
 	for i, value := range bias.Const.Floats() {
 		p := &params[i%len(params)]
-		*p = p.HoldBias(value, inputOf(l).Params.Scale)
+		*p = p.HoldBias(value, l.Inputs[0].Quantizer.Params.Scale)
 	}
 }
 
 // correctorOf returns nil when the layer's bias is not to be corrected.
 func (e *encoder) correctorOf(l *emit.Layer, layout opinfo.Layout) *biascorr.Corrector {
-	if !l.Bias.Correct {
+	if !l.Bias.Correct || e.stats == nil || l.RootNode.Input(0) == nil {
 		return nil
 	}
-	seen := e.stats.Tensor(inputOf(l).Name)
+	seen := e.stats.Tensor(l.RootNode.Input(0).Name)
 	if seen == nil {
 		return nil
 	}

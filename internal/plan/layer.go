@@ -20,6 +20,9 @@ const (
 	Storage Mode = "storage"
 )
 
+// QuantizesActivations reports whether a layer in this mode computes on integers.
+func (m Mode) QuantizesActivations() bool { return m == Static || m == Dynamic }
+
 // Output says how a layer's output is quantized.
 type Output string
 

@@ -15,7 +15,7 @@ import (
 )
 
 // Recipes is the kind of file that says what the user wants.
-var Recipes = config.Kind{Noun: "recipe", Format: 1}
+var Recipes = config.Kind{Noun: "recipe", Format: 2}
 
 // Default names the recipe used when none is given.
 const Default = "int8"
@@ -58,7 +58,7 @@ func On(option *bool) bool { return option == nil || *option }
 // Settings are the choices for a layer. A zero field leaves the choice open.
 type Settings struct {
 	Float          *bool         `yaml:"float,omitempty" doc:"Leave the layer in float."`
-	Mode           plan.Mode     `yaml:"mode,omitempty" enum:"static,dynamic,weight-only"`
+	Mode           plan.Mode     `yaml:"mode,omitempty" enum:"static,dynamic,weight-only,storage"`
 	Activations    IntegerChoice `yaml:"activations,omitempty,flow"`
 	Weights        WeightChoice  `yaml:"weights,omitempty,flow"`
 	Observer       string        `yaml:"observer,omitempty" enum:"minmax,percentile,entropy,mse,moving-average" doc:"How a range is chosen from the statistics."`
@@ -137,6 +137,9 @@ func (s *Settings) check() error {
 	}
 	return nil
 }
+
+// Calibrates reports whether the default mode takes ranges from data.
+func (r *Recipe) Calibrates() bool { return r.Default.Mode == "" || r.Default.Mode == plan.Static }
 
 // YAML writes the recipe as a file that Load reads.
 func (r *Recipe) YAML() ([]byte, error) {

@@ -35,6 +35,8 @@ func (w *writer) writeWeight(l *Layer, o *Operand) {
 		w.writeDynamic(l, o)
 	case l.Lower == plan.IntegerGather && opinfo.Is(l.RootNode, opinfo.Lookup) && w.Form != plan.FakeQuant:
 		w.writeLookup(l.RootNode, w.storeWeight(o))
+	case l.Mode == plan.Storage && w.Form != plan.FakeQuant:
+		w.expand(o.Use, w.storeWeight(o))
 	default:
 		w.dequantize(o.Use, w.storeWeight(o))
 	}
@@ -94,6 +96,24 @@ func (w *writer) dequantize(use ir.Use, s *storedConstant) {
 		codes = add("QuantizeLinear", "rounded", s.source)
 	}
 	use.Node.SetInput(use.Index, add("DequantizeLinear", "dequantized", codes))
+}
+
+// expand makes an input read a stored weight through Cast and Mul, which a target folds as it loads the model.
+// A DQ it would keep, and run every time.
+func (w *writer) expand(use ir.Use, s *storedConstant) {
+	alongAxis := func(v *ir.Value) *ir.Value {
+		if s.Granularity == quant.PerTensor {
+			return v
+		}
+		shape := slices.Repeat([]int{1}, s.codes.Const.Rank()-s.Axis)
+		shape[0] = len(s.Params)
+		return w.constant(v.Graph(), v.Name+"s", v.Const.Reshaped(shape...))
+	}
+	weight := w.castToFloat(use.Node, s.codes)
+	if s.hasZeroPoints() {
+		weight = w.before(use.Node, "Sub", weight, w.castToFloat(use.Node, alongAxis(s.zero))).Output(0)
+	}
+	use.Node.SetInput(use.Index, w.before(use.Node, "Mul", weight, alongAxis(s.scale)).Output(0))
 }
 
 // writeBias gives the layer a bias of its own, since its scale and correction depend on the layer's input.

@@ -10,8 +10,8 @@ import (
 // shieldFloatLayers keeps ONNX Runtime from quantizing, when it loads the model, a layer that was left in float.
 // It does that to a layer that it finds between a DQ and a Q, so a one-input Sum, which copies, goes in between.
 func (w *writer) shieldFloatLayers() {
-	for _, l := range w.LayersIn(plan.Float) {
-		weighted := opinfo.IsProduct(l.RootNode) && l.RootNode.Input(1).IsConst()
+	for _, l := range w.LayersIn(plan.Float, plan.Storage) {
+		weighted := opinfo.IsProduct(l.RootNode) && (l.Mode == plan.Storage || l.RootNode.Input(1).IsConst())
 		if (weighted || l.Excluded) && followsDequantizer(l.RootNode.Input(0)) && precedesQuantizer(l.LastNode.Output(0)) {
 			l.RootNode.SetInput(0, w.before(l.RootNode, "Sum", l.RootNode.Input(0)).Output(0))
 		}

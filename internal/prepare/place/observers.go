@@ -24,6 +24,10 @@ func observed(m *ir.Model, layers []*layer, ends []plan.Boundary) []observe.Targ
 		return channelAxis == nil || *channelAxis == *targets[i].ChannelAxis
 	}
 	for _, l := range layers {
+		if bias := l.planned.Bias(); bias != nil && l.planned.Mode == plan.Storage {
+			input := ir.Use{Node: l.Root}
+			bias.Correct = watch(input.Value().Name, correctionAxis(l, input))
+		}
 		if l.planned.Mode != plan.Static {
 			continue
 		}

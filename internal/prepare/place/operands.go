@@ -35,10 +35,10 @@ func describe(l *layer, types *backend.Types, choice recipe.Choice) {
 		planned.Lower = ""
 	}
 	// A table of embeddings has no activation to quantize.
-	if len(l.Inputs) == 0 && l.weighted() {
+	if len(l.Inputs) == 0 && l.weighted() && planned.Mode != plan.Storage {
 		planned.Mode = plan.WeightOnly
 	}
-	if planned.Mode != plan.WeightOnly {
+	if planned.Mode.QuantizesActivations() {
 		planned.Activation = activation(format(types.Activation, choice.Activations), choice)
 		planned.Operands = inputOperands(l, types)
 	}
@@ -58,6 +58,15 @@ func describe(l *layer, types *backend.Types, choice recipe.Choice) {
 		planned.Fixed = quant.Params(p.Fixed[types.Activation.Type])
 	}
 	planned.AbsorbClamp = slices.Contains(p.Fuse, backend.AbsorbClamp) && len(l.Nodes) > 1 && l.Last().Is("Relu", "Clip")
+}
+
+// correctStoredBias gives a layer that computes in float a bias to correct.
+func correctStoredBias(l *layer, choice recipe.Choice) {
+	if l.Bias != nil && len(l.Weights) == 1 && opinfo.IsProduct(l.Root) && recipe.On(choice.BiasCorrection) &&
+		!l.Root.Input(0).IsConst() && qdq.Dequantizer(l.Bias.Value()) == nil {
+		bias := plan.BiasOperand(plan.InputOf(*l.Bias), false, plan.BiasOptions{Correct: true})
+		l.planned.Operands = append(l.planned.Operands, bias)
+	}
 }
 
 // inputOperands lists the activations to quantize, and the constants that stand in the place of one.

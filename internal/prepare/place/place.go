@@ -28,7 +28,9 @@ func (l *layer) weighted() bool { return len(l.Weights) > 0 }
 
 // placer decides how each layer of one model is quantized.
 type placer struct {
-	opset int
+	// calibrates is set when the recipe needs statistics whatever its rules say.
+	calibrates bool
+	opset      int
 	// layerOf holds the layer of each node, and unmatched says why a root has no pattern.
 	layerOf   map[*ir.Node]*layer
 	unmatched map[*ir.Node]string
@@ -43,7 +45,7 @@ type placer struct {
 // Plan makes the plan for a model that has been rewritten. It does not change the model.
 func Plan(m *ir.Model, b *backend.Backend, r *recipe.Recipe) (*plan.Plan, error) {
 	p := &placer{
-		opset: m.Opsets.Version(""), backend: b, selector: r.Selector(),
+		opset: m.Opsets.Version(""), calibrates: r.Calibrates(), backend: b, selector: r.Selector(),
 		layerOf: map[*ir.Node]*layer{}, unmatched: map[*ir.Node]string{}, refused: map[string][]string{},
 	}
 	nodes := slices.Collect(m.Nodes())
@@ -114,7 +116,7 @@ func (p *placer) decide(l *layer) {
 		return
 	}
 	l.optional = l.Pattern.Quantize == backend.Between && !choice.Insisted
-	types, problem := chooseTypes(l, choice.Settings)
+	types, problem := p.chooseTypes(l, choice.Settings)
 	if types == nil {
 		l.planned.Reason = problem
 		if !l.optional && (l.weighted() || choice.Mode == "" || choice.Mode == plan.Static) {
@@ -126,7 +128,10 @@ func (p *placer) decide(l *layer) {
 		p.refuse(l, fmt.Sprintf("%s loads %s activations but computes them in float", p.backend.Name, types.Activation.Type))
 	}
 	describe(l, types, choice)
-	if bias := l.planned.Bias(); bias != nil && l.Root.Is("MatMul") {
+	if types.Mode == plan.Storage && p.calibrates {
+		correctStoredBias(l, choice)
+	}
+	if bias := l.planned.Bias(); bias != nil && types.Mode == plan.Static && l.Root.Is("MatMul") {
 		rank := l.Root.Input(0).Type.Rank()
 		bias.Row = rank > 2 && p.backend.Runtime.MergeLosesIntegers(rank, p.opset)
 	}

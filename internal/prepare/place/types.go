@@ -13,7 +13,7 @@ import (
 )
 
 // chooseTypes returns the pattern's first combination that honours the settings, or why there is none.
-func chooseTypes(l *layer, s recipe.Settings) (*backend.Types, string) {
+func (p *placer) chooseTypes(l *layer, s recipe.Settings) (*backend.Types, string) {
 	mode := cmp.Or(s.Mode, plan.Static)
 	if mode != plan.Static && !l.weighted() {
 		return nil, fmt.Sprintf("%s quantization covers only layers with weights", mode)
@@ -24,8 +24,12 @@ func chooseTypes(l *layer, s recipe.Settings) (*backend.Types, string) {
 	if mode == plan.WeightOnly && !isFloatMatrix(l) {
 		return nil, "weight-only quantization covers only the float matrices of MatMul, Gemm and embeddings"
 	}
-	for _, t := range l.Pattern.Combinations {
-		if t.Mode == mode && (mode == plan.WeightOnly || allows(t.Activation, s.Activations)) &&
+	allowed := l.Pattern.Combinations
+	if storage := p.backend.StorageTypes(); mode == plan.Storage && storage != nil {
+		allowed = []*backend.Types{storage}
+	}
+	for _, t := range allowed {
+		if t.Mode == mode && (!mode.QuantizesActivations() || allows(t.Activation, s.Activations)) &&
 			(!l.weighted() || allowsWeights(t.Weight, s.Weights)) {
 			return t, ""
 		}
