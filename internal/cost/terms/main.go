@@ -36,7 +36,7 @@ func main() {
 
 func run(args []string, out io.Writer) error {
 	if len(args) < 3 {
-		return errors.New("usage: terms BACKEND DATA PREPARED...")
+		return errors.New("give a backend, the data, and one or more prepared models")
 	}
 	b, err := backend.Load(args[0])
 	if err != nil {
@@ -54,12 +54,12 @@ func run(args []string, out io.Writer) error {
 	return nil
 }
 
-func count(modelPath, dataPath string, table *backend.CostTable) (*amounts, error) {
+func count(modelPath, dataPath string, table *backend.CostTable) (_ *amounts, err error) {
 	file, err := onnxio.Load(modelPath)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
+	defer func() { err = errors.Join(err, file.Close()) }()
 	m := file.Model
 	p, err := plan.Read(m)
 	if err != nil {
@@ -69,7 +69,7 @@ func count(modelPath, dataPath string, table *backend.CostTable) (*amounts, erro
 	if err != nil {
 		return nil, err
 	}
-	defer data.Close()
+	defer func() { err = errors.Join(err, data.Close()) }()
 	infer.Types(m)
 	shapes, err := cost.Trace(context.Background(), m, data)
 	if err != nil {
