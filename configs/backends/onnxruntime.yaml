@@ -153,9 +153,9 @@ costs:
         - {op: Conv, tile: 16, ns: {call: 2960, multiply_add: 0.024, output: 0.919, weight: 0.495, uncached: 0}}
         - {op: ConvTranspose, ns: {multiply_add: 0.0493, output: 0.513}}
         - {op: [MatMul, Gemm, LSTM, GRU, RNN], ns: {call: 0, multiply_add: 0.0281, output: 0.112, weight: 0.232}}
-        - {op: [Relu, BatchNormalization], when: {after: [Conv, Gemm, Add]}}
-        - {op: [Clip, LeakyRelu, HardSigmoid, Sigmoid, Tanh], when: {after: Conv}, ns: {output: 0.747}}
-        - {op: Add, when: {after: Conv}, ns: {output: 0.0704}}
+        - {op: [Relu, BatchNormalization], when: {after: [Conv, Gemm, Add, BatchNormalization]}}
+        - {op: [Clip, LeakyRelu, HardSigmoid, Sigmoid, Tanh], when: {after: [Conv, BatchNormalization]}, ns: {output: 0.747}}
+        - {op: Add, when: {after: [Conv, BatchNormalization]}, ns: {output: 0.0704}}
         - {op: Add, when: {after: [MatMul, Gemm]}, ns: {output: 1.01}}
         - {op: Mul, when: {after: Sigmoid, spatial: true, tensors: 2}, ns: {call: 2280, output: 0.73, uncached: 0.0306}}
         - {op: [Add, Sub, Mul, Div], when: {spatial: true}, ns: {call: 1910, output: 0.267, uncached: 0.125}}
