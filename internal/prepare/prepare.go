@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	"qtool/internal/algo/gptq"
 	"qtool/internal/backend"
 	"qtool/internal/dataset"
 	"qtool/internal/engine"
@@ -40,6 +41,9 @@ type preparer struct {
 	Options
 	ctx      context.Context
 	selector *recipe.Selector
+	// plan is nil until the layers are placed.
+	plan *plan.Plan
+	rounding
 }
 
 type pass struct {
@@ -53,8 +57,8 @@ func from(run func(*rewrite.Context) error) func(*preparer) error {
 	return func(p *preparer) error { return run(p.Context) }
 }
 
-// passes is the whole of Rewrite.
-var passes = []pass{
+// passes is the whole of prepare: first Rewrite's stage, then Plan's. Every pass keeps the float result.
+var passes = struct{ rewrite, plan []pass }{rewrite: []pass{
 	{"inline functions", from(rewrite.InlineFunctions), nil},
 	{"lift constants", from(rewrite.LiftConstants), nil},
 	{"widen half floats", (*preparer).widenHalves, quantizesActivations},
@@ -75,7 +79,19 @@ var passes = []pass{
 	{"balance channels", (*preparer).balance, calibrates},
 	{"bound activations", from(rewrite.BoundActivations), boundsActivations},
 	{"find types", (*preparer).findTypes, nil},
-}
+}, plan: []pass{
+	{"place layers", (*preparer).placeLayers, nil},
+	{"upgrade opset for wide types", (*preparer).upgradeForWideTypes, nil},
+	{"tie weights", (*preparer).tieWeights, nil},
+	{"have AWQ scale channels", (*preparer).joinAWQ, scalesForBlocks},
+	{"have damage measured", (*preparer).joinMeter, hasBudget},
+	{"round with GPTQ", (*preparer).roundWithGPTQ, nil},
+	{"spend the budget of bits", (*preparer).spendBudget, hasBudget},
+}}
+
+func scalesForBlocks(o Options) bool { return recipe.On(o.Recipe.Steps.AWQ) }
+
+func hasBudget(o Options) bool { return o.Recipe.BitsPerWeight > 0 }
 
 func quantizesActivations(o Options) bool { return o.Recipe.Default.Mode != plan.WeightOnly }
 
@@ -105,25 +121,15 @@ const (
 
 // Plan plans the quantization of a model that Rewrite has been through, and stores the plan in it.
 func Plan(ctx context.Context, m *ir.Model, opts Options) (*plan.Plan, error) {
-	p, err := place.Plan(m, opts.Backend, opts.Recipe)
-	if err == nil && needsWideTypes(p) && m.Opsets.Version("") < wideTypesOpset {
-		if err := rewrite.UpgradeOpset(rewrite.NewContext(m), wideTypesOpset); err != nil {
-			return nil, err
-		}
-		m.Graph.Prune()
-		infer.Types(m)
-		p, err = place.Plan(m, opts.Backend, opts.Recipe)
-	}
-	if err == nil {
-		err = Round(ctx, m, p, opts)
-	}
-	if err != nil {
+	p := &preparer{Context: &rewrite.Context{Model: m}, Options: opts, ctx: ctx, selector: opts.Recipe.Selector()}
+	if err := p.run(passes.plan); err != nil {
 		return nil, err
 	}
-	return p, p.Store(m)
+	gptq.Store(p.Context, p.weights)
+	return p.plan, p.plan.Store(m)
 }
 
-// Rewrite runs the passes that keep the float result.
+// Rewrite runs the passes that come before any layer is placed.
 func Rewrite(ctx context.Context, m *ir.Model, opts Options) error {
 	if plan.IsPrepared(m) {
 		return errors.New("this model is already prepared; give the float model, or go on with qtool calibrate")
@@ -139,18 +145,22 @@ func Rewrite(ctx context.Context, m *ir.Model, opts Options) error {
 			return err
 		}
 	}
-	for _, pass := range passes {
-		if err := ctx.Err(); err != nil {
+	return p.run(passes.rewrite)
+}
+
+func (p *preparer) run(stage []pass) error {
+	for _, pass := range stage {
+		if err := p.ctx.Err(); err != nil {
 			return err
 		}
-		if pass.when != nil && !pass.when(opts) {
+		if pass.when != nil && !pass.when(p.Options) {
 			continue
 		}
 		if err := cmp.Or(pass.run(p), p.Err()); err != nil {
 			return err
 		}
-		m.Graph.Prune()
-		if err := m.Check(); err != nil {
+		p.Model.Graph.Prune()
+		if err := p.Model.Check(); err != nil {
 			return fmt.Errorf("internal error: the pass %q broke the graph: %w", pass.name, err)
 		}
 	}
@@ -178,6 +188,24 @@ func (p *preparer) upgradeOpset() error {
 		return err
 	}
 	return rewrite.FoldConstants(p.Context)
+}
+
+func (p *preparer) placeLayers() (err error) {
+	p.plan, err = place.Plan(p.Model, p.Backend, p.Recipe)
+	return err
+}
+
+// upgradeForWideTypes places the layers again, since the upgrade changes nodes.
+func (p *preparer) upgradeForWideTypes() error {
+	if !needsWideTypes(p.plan) || p.Model.Opsets.Version("") >= wideTypesOpset {
+		return nil
+	}
+	if err := rewrite.UpgradeOpset(rewrite.NewContext(p.Model), wideTypesOpset); err != nil {
+		return err
+	}
+	p.Model.Graph.Prune()
+	infer.Types(p.Model)
+	return p.placeLayers()
 }
 
 func needsWideTypes(p *plan.Plan) bool {

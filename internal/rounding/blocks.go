@@ -18,7 +18,8 @@ type Blocks struct {
 	Type                 tensor.DType
 }
 
-func newBlocks(w Weight, g Grid) *Blocks {
+// NewBlocks returns room for w on the grid.
+func NewBlocks(w Weight, g Grid) *Blocks {
 	blocks := roundUp(w.Inputs(), g.Block) / g.Block
 	return &Blocks{
 		Codes:  tensor.New(tensor.Uint8, w.Outputs(), blocks, g.Block*g.Format.Type.Bits()/8),
@@ -73,15 +74,15 @@ func (b *Blocks) Dequantize(w Weight, factors []float32) *tensor.Tensor {
 	return tensor.Cast(tensor.Of(values, w.Shape...), w.Type)
 }
 
-// put quantizes one block of a strip. words is scratch.
-func (b *Blocks) put(s strip, block int, x []float32, grids *kernels.Grids, words []float32) {
-	grids.Pack(words, x, b.Type.Bits())
+// Put quantizes one block of a strip into b.
+func (f *Fitter) Put(b *Blocks, s Strip, block int, x []float32, grids *kernels.Grids) {
+	grids.Pack(f.words, x, b.Type.Bits())
 	perBlock, count := b.Codes.Shape[2]/4, b.Count()
 	codes := tensor.Reinterpret[float32](b.Codes.Bytes)
-	kernels.Transpose(codes[(s.first*count+block)*perBlock:], count*perBlock, words, s.width(), perBlock, s.count)
+	kernels.Transpose(codes[(s.First*count+block)*perBlock:], count*perBlock, f.words, s.Width(), perBlock, s.Count)
 	scales := tensor.Data[float32](b.Scales)
-	for c := range s.count {
-		at := (s.first+c)*count + block
+	for c := range s.Count {
+		at := (s.First+c)*count + block
 		scales[at], b.Zeros.Bytes[at] = grids.Scale[c], byte(grids.Zero[c])
 	}
 }

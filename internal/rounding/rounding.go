@@ -1,6 +1,5 @@
-// Package rounding chooses the integers of a weight with more care than rounding each to the nearest: it searches
-// for each block's scale and zero point, and, given the second moments of a layer's input, lets later weights
-// make up for the errors of earlier ones (GPTQ) and finds the channel scaling that suits the blocks (AWQ).
+// Package rounding holds quantized weights in blocks, and searches for each block's scale and zero point. It also
+// lends its view of a weight and its search to the algorithms that round with data.
 //
 // Output channels are independent, so the work goes by strips of them, laid side by side for the vector kernels.
 // No result depends on the number of threads.

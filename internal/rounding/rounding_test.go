@@ -2,7 +2,6 @@ package rounding_test
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"reflect"
 	"slices"
@@ -47,21 +46,6 @@ func product(a, b kernels.Matrix) []float32 {
 	c := make([]float32, a.Rows*b.Cols)
 	kernels.Product{A: a, B: b, C: c}.Run(1)
 	return c
-}
-
-// correlated returns two sets of inputs from one distribution, most of whose energy lies in a few directions.
-func correlated() (seen, unseen []float32) {
-	b := irtest.New(13)
-	const directions = 20
-	x := product(kernels.Dense(b.Random(1, 2*samples, directions).Floats(), 2*samples, directions), kernels.Dense(b.Random(1, directions, inputs).Floats(), directions, inputs))
-	kernels.Add(x, x, b.Random(1, len(x)).Floats())
-	return x[:len(x)/2], x[len(x)/2:]
-}
-
-func feedbackOf(x []float32, threads int) *rounding.Feedback {
-	h := rounding.NewHessian(inputs, 1, threads)
-	h.Add(x)
-	return h.Factor(0.01)[0]
 }
 
 func outputNoise(x []float32, w rounding.Weight, rounded *tensor.Tensor) float64 {
@@ -125,19 +109,11 @@ func TestSearchSparesInputsWithUnusualWeights(t *testing.T) {
 }
 
 func TestLayoutAndThreadsChangeNothing(t *testing.T) {
-	seen, _ := correlated()
 	for _, elem := range []tensor.DType{tensor.Float32, tensor.Float16} {
 		w := rounding.NewWeight(tensor.Cast(randomWeight().Tensor, elem), 1, 1)
 		other := transposed(w)
 		if !reflect.DeepEqual(must(rounding.Search(w, asymmetric4, 1)), must(rounding.Search(other, asymmetric4, 3))) {
 			t.Errorf("%s: Search differs", elem)
-		}
-		b := must(rounding.Compensate(w, asymmetric4, feedbackOf(seen, 1), 1))
-		if !reflect.DeepEqual(b, must(rounding.Compensate(other, asymmetric4, feedbackOf(seen, 3), 3))) {
-			t.Errorf("%s: Compensate differs", elem)
-		}
-		if !slices.Equal(b.Scales.Floats(), tensor.Cast(b.Scales, elem).Floats()) {
-			t.Errorf("%s cannot hold the scales", elem)
 		}
 		if !rounding.Same(w, other) {
 			t.Errorf("%s: a weight is not the same as its transpose", elem)
@@ -162,62 +138,5 @@ func TestZerosStayZeroAndNaNIsRefused(t *testing.T) {
 		if _, err := rounding.Search(w, asymmetric4, 2); !errors.Is(err, rounding.ErrNotFinite) {
 			t.Errorf("%v: got %v", bad, err)
 		}
-	}
-}
-
-func TestCompensationHelpsOnUnseenInputs(t *testing.T) {
-	w := randomWeight()
-	seen, unseen := correlated()
-	seen[7] = float32(math.NaN())
-	plain := outputNoise(unseen, w, must(rounding.Search(w, asymmetric4, 1)).Dequantize(w, nil))
-	if got := outputNoise(unseen, w, must(rounding.Compensate(w, asymmetric4, feedbackOf(seen, 1), 1)).Dequantize(w, nil)); !(got < plain/3) {
-		t.Errorf("compensation leaves %g, and search %g", got, plain)
-	}
-	if got := outputNoise(unseen, w, must(rounding.Compensate(w, asymmetric4, feedbackOf(nil, 1), 1)).Dequantize(w, nil)); !(got < 1.01*plain) {
-		t.Errorf("without samples compensation leaves %g, and search %g", got, plain)
-	}
-}
-
-func TestBalanceProtectsLoudInputs(t *testing.T) {
-	w, x := randomWeight(), irtest.New(13).Random(1, samples, inputs).Floats()
-	if factors := rounding.Balance([]rounding.Weight{w}, 32, feedbackOf(x, 1)); factors != nil {
-		t.Errorf("even inputs get the factors %v", factors)
-	}
-	for i := 0; i < len(x); i += 30 {
-		x[i] *= 20
-	}
-	f := feedbackOf(x, 1)
-	before := outputNoise(x, w, must(rounding.Compensate(w, asymmetric4, f, 1)).Dequantize(w, nil))
-	factors, scaled := rounding.Balance([]rounding.Weight{w}, 32, f), rounding.NewWeight(w.Clone(), 1, 1)
-	for i := range scaled.Len() {
-		scaled.Floats()[i] *= factors[i/outputs]
-	}
-	f.Rescale(factors)
-	if after := outputNoise(x, w, must(rounding.Compensate(scaled, asymmetric4, f, 1)).Dequantize(w, factors)); !(after < 0.8*before) {
-		t.Errorf("scaling leaves %g, from %g", after, before)
-	}
-}
-
-func TestChannelsKeepPairsWithinTheLimit(t *testing.T) {
-	w := randomWeight()
-	seen, _ := correlated()
-	// The scale is far too small, so that many pairs want to pass the limit.
-	c := rounding.Channels{Format: quant.Format{Type: tensor.Int8, Min: -127, Max: 127, Symmetric: true}, Params: []quant.Params{{Scale: 0.02}}}
-	largest := func(step int) (sum int32) {
-		b := must(rounding.CompensateChannels(w, c, []*rounding.Feedback{feedbackOf(seen, 1)}, 1))
-		for output := range outputs {
-			for k := 0; k+1 < inputs; k += step {
-				pair := b.Integer(output, k) + b.Integer(output, k+1)
-				sum = max(sum, pair, -pair)
-			}
-		}
-		return sum
-	}
-	got := []bool{largest(2) > 128}
-	c.PairSum = 128
-	got = append(got, largest(2) > 128, largest(1) > 128)
-	c.AnyStart = true
-	if got = append(got, largest(1) > 128); fmt.Sprint(got) != "[true false true false]" {
-		t.Errorf("over the limit: unbounded, even pairs, odd pairs, odd pairs with AnyStart: %v", got)
 	}
 }

@@ -18,10 +18,10 @@ func Search(w Weight, g Grid, threads int) (*Blocks, error) {
 }
 
 func byBands(w Weight, g Grid, importance []float32, threads int) (*Blocks, error) {
-	out, bands := newBlocks(w, g), w.bands(g.Block)
+	out, bands := NewBlocks(w, g), w.bands(g.Block)
 	errs := make([]error, max(threads, 1))
 	kernels.Parallel(threads, len(bands), func(part, lo, hi int) {
-		f := newFitter(g, w.Type)
+		f := NewFitter(g, w.Type)
 		for _, b := range bands[lo:hi] {
 			errs[part] = cmp.Or(errs[part], f.roundBand(out, w, b, importance))
 			b.release()
@@ -30,49 +30,50 @@ func byBands(w Weight, g Grid, importance []float32, threads int) (*Blocks, erro
 	return out, cmp.Or(errs...)
 }
 
-func (f *fitter) roundBand(out *Blocks, w Weight, b band, importance []float32) error {
+func (f *Fitter) roundBand(out *Blocks, w Weight, b band, importance []float32) error {
 	for _, s := range b.strips {
-		x, grids := f.block[:f.Block*s.width()], f.newGrids(f.grids, s.width())
+		x, grids := f.block[:f.Block*s.Width()], f.NewGrids(f.grids, s.Width())
 		for input := b.input; input < b.input+b.inputs; input += f.Block {
-			w.load(x, s, input)
-			if err := f.fit(grids, x, f.part(importance, input/f.Block)); err != nil {
+			w.Load(x, s, input)
+			if err := f.Fit(grids, x, f.Part(importance, input/f.Block)); err != nil {
 				return err
 			}
-			out.put(s, input/f.Block, x, grids, f.words)
+			f.Put(out, s, input/f.Block, x, grids)
 		}
 	}
 	return nil
 }
 
-// part returns one block's stretch of a list that has a value for each input, or is nil.
-func (g Grid) part(values []float32, block int) []float32 {
+// Part returns one block's stretch of a list that has a value for each input, or is nil.
+func (g Grid) Part(values []float32, block int) []float32 {
 	return values[min(block*g.Block, len(values)):min((block+1)*g.Block, len(values))]
 }
 
-// fitter chooses grids. It holds the scratch of one thread.
-type fitter struct {
+// Fitter chooses grids. It holds the scratch of one thread.
+type Fitter struct {
 	Grid
 	scaleType                 tensor.DType
 	block, words, grids       []float32
-	lo, hi, sum, step, middle [stripWidth]float32
-	loss                      [stripWidth]float32
+	lo, hi, sum, step, middle [StripWidth]float32
+	loss                      [StripWidth]float32
 }
 
-func newFitter(g Grid, scaleType tensor.DType) *fitter {
-	size := g.Block * stripWidth
-	return &fitter{Grid: g, scaleType: scaleType,
-		block: make([]float32, size), words: make([]float32, size/4), grids: make([]float32, 2*stripWidth)}
+// NewFitter returns a Fitter whose scales the given type can hold.
+func NewFitter(g Grid, scaleType tensor.DType) *Fitter {
+	size := g.Block * StripWidth
+	return &Fitter{Grid: g, scaleType: scaleType,
+		block: make([]float32, size), words: make([]float32, size/4), grids: make([]float32, 2*StripWidth)}
 }
 
-// newGrids lays grids over storage, which holds two values for each column.
-func (f *fitter) newGrids(storage []float32, width int) *kernels.Grids {
+// NewGrids lays grids over storage, which holds two values for each column.
+func (f *Fitter) NewGrids(storage []float32, width int) *kernels.Grids {
 	offset := least(f.Format.Type)
 	return &kernels.Grids{Scale: storage[:width], Zero: storage[width : 2*width], Loss: f.loss[:width],
 		Lo: float32(f.Format.Min - offset), Hi: float32(f.Format.Max - offset)}
 }
 
-// fit chooses the grid of each column of a block. Without an importance for each row, it spans the extremes.
-func (f *fitter) fit(grids *kernels.Grids, x, importance []float32) error {
+// Fit chooses the grid of each column of a block. Without an importance for each row, it spans the extremes.
+func (f *Fitter) Fit(grids *kernels.Grids, x, importance []float32) error {
 	if err := f.span(grids, x); err != nil {
 		return err
 	}
@@ -83,7 +84,7 @@ func (f *fitter) fit(grids *kernels.Grids, x, importance []float32) error {
 	return nil
 }
 
-func (f *fitter) span(grids *kernels.Grids, x []float32) error {
+func (f *Fitter) span(grids *kernels.Grids, x []float32) error {
 	width, offset := len(grids.Scale), least(f.Format.Type)
 	lo, hi, sum := f.lo[:width], f.hi[:width], f.sum[:width]
 	clear(lo)
@@ -105,9 +106,10 @@ func (f *fitter) span(grids *kernels.Grids, x []float32) error {
 
 // The search cuts the span by up to mostCut steps of the grid, which clips the extremes to serve the rest
 // better. It also widens it a little, since some scales happen to land nearer to the weights.
+// Each try costs a pass over the weight, and cutStep makes that 14 of them.
 const mostCut, leastCut, cutStep = 3.3, -0.6, 0.3
 
-func (f *fitter) search(grids *kernels.Grids, x, importance []float32) {
+func (f *Fitter) search(grids *kernels.Grids, x, importance []float32) {
 	copy(f.step[:], grids.Scale)
 	levels := grids.Hi - grids.Lo
 	centres := []float32{grids.Zero[0]}
@@ -132,7 +134,7 @@ func (f *fitter) search(grids *kernels.Grids, x, importance []float32) {
 const leastHalf, greatestHalf = 0x1p-24, 65504
 
 // narrow rounds scales to the type that the model will hold them in, before any integer depends on them.
-func (f *fitter) narrow(scales []float32) {
+func (f *Fitter) narrow(scales []float32) {
 	if f.scaleType == tensor.Float32 {
 		return
 	}

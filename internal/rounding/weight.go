@@ -30,18 +30,21 @@ func (w Weight) Outputs() int { return w.matrix.Rows }
 // Inputs returns the number of weights of one output channel.
 func (w Weight) Inputs() int { return w.matrix.Columns() }
 
-// stripWidth is how many output channels are worked on at once.
-const stripWidth = 192
+// StripWidth is how many output channels are worked on at once: whole tiles of the matrix kernels, and few enough
+// for a block of them to stay in the nearest caches.
+const StripWidth = 192
 
-// strip is a run of output channels.
-type strip struct{ first, count int }
+// Strip is a run of output channels.
+type Strip struct{ First, Count int }
 
-func (s strip) width() int { return roundUp(s.count, kernels.GridLanes) }
+// Width is Count, filled up to whole vectors.
+func (s Strip) Width() int { return roundUp(s.Count, kernels.GridLanes) }
 
-func strips(first, count int) []strip {
-	var all []strip
-	for at := 0; at < count; at += stripWidth {
-		all = append(all, strip{first + at, min(stripWidth, count-at)})
+// Strips divides count output channels, from the first on.
+func Strips(first, count int) []Strip {
+	var all []Strip
+	for at := 0; at < count; at += StripWidth {
+		all = append(all, Strip{first + at, min(StripWidth, count-at)})
 	}
 	return all
 }
@@ -52,48 +55,48 @@ func (w Weight) run(at, count int) *tensor.Tensor {
 	return &tensor.Tensor{Type: w.Type, Shape: []int{count}, Bytes: w.Bytes[at*size:][:count*size]}
 }
 
-// load fills dst with a row for each input from the given one on, and a column for each output of the strip.
+// Load fills dst with a row for each input from the given one on, and a column for each output of the strip.
 // Whatever lies beyond the weight is zero.
-func (w Weight) load(dst []float32, s strip, input int) {
-	width := s.width()
+func (w Weight) Load(dst []float32, s Strip, input int) {
+	width := s.Width()
 	rows := min(len(dst)/width, w.Inputs()-input)
-	if s.count < width || rows*width < len(dst) {
+	if s.Count < width || rows*width < len(dst) {
 		clear(dst)
 	}
 	switch {
 	case w.byInput && w.Type == tensor.Float32:
 		values := w.Floats()
 		for r := range rows {
-			copy(dst[r*width:][:s.count], values[w.matrix.Index(s.first, input+r):])
+			copy(dst[r*width:][:s.Count], values[w.matrix.Index(s.First, input+r):])
 		}
 	case w.byInput:
 		for r := range rows {
-			tensor.CastInto(tensor.Vector(dst[r*width:][:s.count]...), w.run(w.matrix.Index(s.first, input+r), s.count))
+			tensor.CastInto(tensor.Vector(dst[r*width:][:s.Count]...), w.run(w.matrix.Index(s.First, input+r), s.Count))
 		}
 	case w.taps == 1 && w.Type == tensor.Float32:
-		kernels.Transpose(dst, width, w.Floats()[w.matrix.Index(s.first, input):], w.Inputs(), s.count, rows)
+		kernels.Transpose(dst, width, w.Floats()[w.matrix.Index(s.First, input):], w.Inputs(), s.Count, rows)
 	default:
 		w.gather(dst, s, input, rows)
 	}
 }
 
-func (w Weight) gather(dst []float32, s strip, input, rows int) {
+func (w Weight) gather(dst []float32, s Strip, input, rows int) {
 	from, count := input, rows
 	if w.taps > 1 {
 		from, count = 0, w.Inputs()
 	}
 	values := tensor.New(tensor.Float32, count)
-	for c := range s.count {
-		tensor.CastInto(values, w.run((s.first+c)*w.Inputs()+from, count))
+	for c := range s.Count {
+		tensor.CastInto(values, w.run((s.First+c)*w.Inputs()+from, count))
 		for r, row := 0, values.Floats(); r < rows; r++ {
-			dst[r*s.width()+c] = row[w.matrix.Index(0, input+r)-from]
+			dst[r*s.Width()+c] = row[w.matrix.Index(0, input+r)-from]
 		}
 	}
 }
 
 // band is a rectangle of the matrix that is one stretch of the tensor's memory.
 type band struct {
-	strips        []strip
+	strips        []Strip
 	input, inputs int
 	memory        *tensor.Tensor
 }
@@ -105,12 +108,12 @@ const bandInputs = 128
 func (w Weight) bands(block int) []band {
 	var all []band
 	if !w.byInput {
-		for _, s := range strips(0, w.Outputs()) {
-			all = append(all, band{[]strip{s}, 0, w.Inputs(), w.run(s.first*w.Inputs(), s.count*w.Inputs())})
+		for _, s := range Strips(0, w.Outputs()) {
+			all = append(all, band{[]Strip{s}, 0, w.Inputs(), w.run(s.First*w.Inputs(), s.Count*w.Inputs())})
 		}
 		return all
 	}
-	height, across := roundUp(bandInputs, block), strips(0, w.Outputs())
+	height, across := roundUp(bandInputs, block), Strips(0, w.Outputs())
 	for input := 0; input < w.Inputs(); input += height {
 		rows := min(height, w.Inputs()-input)
 		all = append(all, band{across, input, rows, w.run(input*w.Outputs(), rows*w.Outputs())})
@@ -129,14 +132,14 @@ func Same(a, b Weight) bool {
 		return true
 	}
 	// Different weights differ at once, so most calls touch little memory.
-	x, y := make([]float32, bandInputs*stripWidth), make([]float32, bandInputs*stripWidth)
+	x, y := make([]float32, bandInputs*StripWidth), make([]float32, bandInputs*StripWidth)
 	defer onnxio.Release(a.Tensor)
 	defer onnxio.Release(b.Tensor)
-	for i, s := range strips(0, a.Outputs()) {
-		x, y := x[:bandInputs*s.width()], y[:bandInputs*s.width()]
+	for i, s := range Strips(0, a.Outputs()) {
+		x, y := x[:bandInputs*s.Width()], y[:bandInputs*s.Width()]
 		for input := 0; input < a.Inputs(); input += bandInputs {
-			a.load(x, s, input)
-			b.load(y, s, input)
+			a.Load(x, s, input)
+			b.Load(y, s, input)
 			if !slices.Equal(x, y) {
 				return false
 			}
@@ -149,4 +152,5 @@ func Same(a, b Weight) bool {
 	return true
 }
 
+// stripsBetweenReleases keeps some megabytes of a mapped table resident, without a system call for each strip.
 const stripsBetweenReleases = 16

@@ -1,4 +1,4 @@
-package rounding_test
+package prepare_test
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package rounding
+package gptq
 
 import (
 	"cmp"
@@ -33,7 +33,8 @@ func (h *Hessian) Add(rows []float32) {
 		if kernels.NextOutside(row, -largestInput, largestInput) < width {
 			continue
 		}
-		if h.pending = append(h.pending, row...); len(h.pending) == rowsAtOnce*width {
+		h.pending = append(h.pending, row...)
+		if len(h.pending) == rowsAtOnce*width {
 			h.flush()
 		}
 	}
@@ -132,6 +133,9 @@ func (f *Feedback) part(top, bottom, left, right int) kernels.Matrix {
 	n := len(f.order)
 	return kernels.Matrix{Data: f.shares[top*n+left:], Rows: bottom - top, Cols: right - left, RowStride: n, ColStride: 1}
 }
+
+// Cost returns what a unit of squared error at each input adds to the output's.
+func (f *Feedback) Cost() []float32 { return f.cost }
 
 // Rescale turns f into the feedback for weights whose inputs were each multiplied by a factor, while the
 // activations were divided by it.

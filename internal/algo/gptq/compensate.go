@@ -1,15 +1,16 @@
-package rounding
+package gptq
 
 import (
 	"cmp"
 
 	"qtool/internal/kernels"
 	"qtool/internal/quant"
+	"qtool/internal/rounding"
 )
 
 // Compensate rounds the inputs from the strongest to the weakest, each towards its weight plus a share of the
 // errors made so far. Each block's grid is searched first, for the errors that cost most.
-func Compensate(w Weight, g Grid, feedback *Feedback, threads int) (*Blocks, error) {
+func Compensate(w rounding.Weight, g rounding.Grid, feedback *Feedback, threads int) (*rounding.Blocks, error) {
 	return compensation{Weight: w, Grid: g, feedback: []*Feedback{feedback}}.run(threads)
 }
 
@@ -24,29 +25,29 @@ type Channels struct {
 }
 
 // CompensateChannels is Compensate on given scales, with the feedback of each group. A row of the result is one block.
-func CompensateChannels(w Weight, c Channels, feedback []*Feedback, threads int) (*Blocks, error) {
-	g := Grid{Format: c.Format, Block: roundUp(w.Inputs(), 8)}
+func CompensateChannels(w rounding.Weight, c Channels, feedback []*Feedback, threads int) (*rounding.Blocks, error) {
+	g := rounding.Grid{Format: c.Format, Block: (w.Inputs() + 7) / 8 * 8}
 	return compensation{Weight: w, Grid: g, Channels: c, feedback: feedback}.run(threads)
 }
 
 type compensation struct {
-	Weight
-	Grid     Grid
+	rounding.Weight
+	Grid     rounding.Grid
 	Channels Channels
 	feedback []*Feedback
 }
 
-func (c compensation) run(threads int) (*Blocks, error) {
-	var all []strip
+func (c compensation) run(threads int) (*rounding.Blocks, error) {
+	var all []rounding.Strip
 	perGroup := c.Outputs() / len(c.feedback)
 	for g := range c.feedback {
-		all = append(all, strips(g*perGroup, perGroup)...)
+		all = append(all, rounding.Strips(g*perGroup, perGroup)...)
 	}
-	out, errs := newBlocks(c.Weight, c.Grid), make([]error, max(threads, 1))
+	out, errs := rounding.NewBlocks(c.Weight, c.Grid), make([]error, max(threads, 1))
 	kernels.Parallel(threads, len(all), func(part, lo, hi int) {
-		r := &stripRounder{compensation: c, fitter: newFitter(c.Grid, c.Type)}
+		r := &stripRounder{compensation: c, fitter: rounding.NewFitter(c.Grid, c.Type)}
 		for _, s := range all[lo:hi] {
-			errs[part] = cmp.Or(errs[part], r.round(out, s, c.feedback[s.first/perGroup]))
+			errs[part] = cmp.Or(errs[part], r.round(out, s, c.feedback[s.First/perGroup]))
 		}
 	})
 	return out, cmp.Or(errs...)
@@ -55,7 +56,7 @@ func (c compensation) run(threads int) (*Blocks, error) {
 // stripRounder holds a strip with a row for each input.
 type stripRounder struct {
 	compensation
-	fitter *fitter
+	fitter *rounding.Fitter
 	*Feedback
 	width int
 	grids []*kernels.Grids
@@ -67,32 +68,34 @@ type stripRounder struct {
 
 func zeroed[T any](s []T, n int) []T { return append(s[:0], make([]T, n)...) }
 
-func (r *stripRounder) round(out *Blocks, s strip, f *Feedback) error {
-	r.Feedback, r.width = f, s.width()
+func (r *stripRounder) round(out *rounding.Blocks, s rounding.Strip, f *Feedback) error {
+	r.Feedback, r.width = f, s.Width()
 	size := r.Grid.Block * r.width
 	r.values, r.shift = zeroed(r.values, out.Count()*size), zeroed(r.shift, r.Inputs()*r.width)
 	r.storage, r.rounded = zeroed(r.storage, out.Count()*2*r.width), zeroed(r.rounded, r.Inputs())
-	r.load(r.values, s, 0)
+	r.Load(r.values, s, 0)
 	r.grids = r.grids[:0]
 	for b := range out.Count() {
-		grids := r.fitter.newGrids(r.storage[b*2*r.width:], r.width)
-		if r.grids = append(r.grids, grids); r.Channels.Params != nil {
+		grids := r.fitter.NewGrids(r.storage[b*2*r.width:], r.width)
+		r.grids = append(r.grids, grids)
+		if r.Channels.Params != nil {
 			r.adopt(grids, s)
-		} else if err := r.fitter.fit(grids, r.values[b*size:][:size], r.Grid.part(f.cost, b)); err != nil {
+		} else if err := r.fitter.Fit(grids, r.values[b*size:][:size], r.Grid.Part(f.cost, b)); err != nil {
 			return err
 		}
 	}
 	r.roundRows(0, r.Inputs())
 	for b, grids := range r.grids {
-		out.put(s, b, r.values[b*size:][:size], grids, r.fitter.words)
+		r.fitter.Put(out, s, b, r.values[b*size:][:size], grids)
 	}
 	return nil
 }
 
-func (r *stripRounder) adopt(grids *kernels.Grids, s strip) {
+func (r *stripRounder) adopt(grids *kernels.Grids, s rounding.Strip) {
+	least, _ := r.Grid.Format.Type.Limits()
 	for c := range grids.Scale {
-		p := r.Channels.Params[(s.first+c)%len(r.Channels.Params)]
-		grids.Scale[c], grids.Zero[c] = p.Scale, float32(p.Zero-least(r.Grid.Format.Type))
+		p := r.Channels.Params[(s.First+c)%len(r.Channels.Params)]
+		grids.Scale[c], grids.Zero[c] = p.Scale, float32(p.Zero-int32(least))
 	}
 }
 

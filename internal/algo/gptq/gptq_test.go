@@ -1,0 +1,53 @@
+package gptq_test
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+
+	"qtool/internal/algo/algotest"
+	"qtool/internal/algo/gptq"
+	"qtool/internal/algo/tie"
+	"qtool/internal/dataset"
+	"qtool/internal/ir"
+	"qtool/internal/ir/irtest"
+	"qtool/internal/plan"
+	"qtool/internal/quant"
+	"qtool/internal/rewrite"
+	"qtool/internal/tensor"
+)
+
+func TestRoundUsesTheRowsOfEverySampleInOrder(t *testing.T) {
+	seen, _ := correlated()
+	var feeds [][]*tensor.Tensor
+	for first := 0; first < samples; first += 50 {
+		feeds = append(feeds, []*tensor.Tensor{tensor.Of(seen[first*inputs:][:50*inputs], 50, inputs)})
+	}
+	for _, jobs := range []int{1, 3} {
+		b := irtest.New(17)
+		x := b.Input("x", tensor.Float32, -1, inputs)
+		m := b.Model(b.Op("Add", b.Op("MatMul", x, b.Weight(inputs, outputs)), b.Op("MatMul", x, b.Weight(inputs, outputs))))
+		p := algotest.Plan(m, tensor.Uint4, quant.PerBlock, "")
+		weights := tie.Weights(m, p)
+		if err := gptq.Round(t.Context(), m, gptq.Choose(p, weights, true), dataset.FromTensors(feeds), gptq.Options{Jobs: jobs}); err != nil {
+			t.Fatal(err)
+		}
+		gptq.Store(rewrite.NewContext(m), weights)
+		for _, l := range p.Layers {
+			w := l.Weight()
+			want := must(gptq.Compensate(plan.MatrixOf(w.Use(m.NodesByName())), w.Grid(), feedbackOf(seen, 1), 1))
+			if w.Rounding != plan.GPTQ || !reflect.DeepEqual(m.ValuesByName()[w.Rounded.Codes].Const, want.Codes) {
+				t.Errorf("%d jobs: %s has other codes than its Hessian gives", jobs, l.Name)
+			}
+		}
+	}
+}
+
+func TestAWeightThatCannotBeRoundedIsNamed(t *testing.T) {
+	b := irtest.New(17)
+	m := b.Model(b.Op("LSTM", b.Input("x", tensor.Float32, 3, 1, 4), b.Weight(1, 16, 4), b.Weight(1, 16, 4), ir.Int("hidden_size", 4)))
+	p := algotest.Plan(m, tensor.Int8, quant.PerChannel, plan.GPTQ)
+	if chosen := gptq.Choose(p, tie.Weights(m, p), true); chosen != nil || len(p.Warnings) != 2 || !strings.Contains(p.Warnings[1], "input 2 of LSTM") {
+		t.Errorf("chose %d weights, and warned %q", len(chosen), p.Warnings)
+	}
+}
