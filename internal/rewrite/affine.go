@@ -91,8 +91,6 @@ func representable(list []float32, elem tensor.DType) bool {
 	return kernels.NextOutside(list, -limit, limit) == len(list)
 }
 
-func abs(v float32) float32 { return math.Float32frombits(math.Float32bits(v) &^ (1 << 31)) }
-
 // affine is a node that applies a channelMap to its one input that is not constant.
 type affine struct {
 	channelMap

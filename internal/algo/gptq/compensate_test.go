@@ -13,48 +13,17 @@ import (
 	"qtool/internal/kernels"
 	"qtool/internal/quant"
 	"qtool/internal/rounding"
+	rt "qtool/internal/rounding/roundingtest"
 	"qtool/internal/tensor"
 )
 
-// The sizes leave a short block, a short strip and a short band.
-const inputs, outputs, samples = 150, 200, 400
-
-var asymmetric4 = rounding.Grid{Format: quant.NewFormat(tensor.Uint4, false), Block: 32}
-
-func must(b *rounding.Blocks, err error) *rounding.Blocks {
-	if err != nil {
-		panic(err)
-	}
-	return b
-}
-
-func randomWeight() rounding.Weight {
-	return rounding.NewWeight(irtest.New(13).Random(1, inputs, outputs), 1, 1)
-}
-
-func transposed(w rounding.Weight) rounding.Weight {
-	t := tensor.New(tensor.Float32, outputs, inputs)
-	kernels.Transpose(t.Floats(), inputs, w.Floats(), outputs, inputs, outputs)
-	return rounding.NewWeight(tensor.Cast(t, w.Type), 0, 1)
-}
-
-func noise(want, got []float32) float64 {
-	var d kernels.Differences
-	d.Compare(want, got)
-	return d.Noise / d.Signal
-}
-
-func product(a, b kernels.Matrix) []float32 {
-	c := make([]float32, a.Rows*b.Cols)
-	kernels.Product{A: a, B: b, C: c}.Run(1)
-	return c
-}
+const inputs, outputs, samples = rt.Inputs, rt.Outputs, rt.Samples
 
 // correlated returns two sets of inputs from one distribution, most of whose energy lies in a few directions.
 func correlated() (seen, unseen []float32) {
 	b := irtest.New(13)
 	const directions = 20
-	x := product(kernels.Dense(b.Random(1, 2*samples, directions).Floats(), 2*samples, directions), kernels.Dense(b.Random(1, directions, inputs).Floats(), directions, inputs))
+	x := rt.Product(kernels.Dense(b.Random(1, 2*samples, directions).Floats(), 2*samples, directions), kernels.Dense(b.Random(1, directions, inputs).Floats(), directions, inputs))
 	kernels.Add(x, x, b.Random(1, len(x)).Floats())
 	return x[:len(x)/2], x[len(x)/2:]
 }
@@ -65,20 +34,13 @@ func feedbackOf(x []float32, threads int) *gptq.Feedback {
 	return h.Factor(0.01)[0]
 }
 
-func outputNoise(x []float32, w rounding.Weight, rounded *tensor.Tensor) float64 {
-	of := func(t *tensor.Tensor) []float32 {
-		return product(kernels.Dense(x, samples, inputs), kernels.Dense(t.Floats(), inputs, outputs))
-	}
-	return noise(of(w.Tensor), of(rounded))
-}
-
 func TestLayoutAndThreadsChangeNothing(t *testing.T) {
 	seen, _ := correlated()
 	for _, elem := range []tensor.DType{tensor.Float32, tensor.Float16} {
-		w := rounding.NewWeight(tensor.Cast(randomWeight().Tensor, elem), 1, 1)
-		other := transposed(w)
-		b := must(gptq.Compensate(w, asymmetric4, feedbackOf(seen, 1), 1))
-		if !reflect.DeepEqual(b, must(gptq.Compensate(other, asymmetric4, feedbackOf(seen, 3), 3))) {
+		w := rounding.NewWeight(tensor.Cast(rt.RandomWeight().Tensor, elem), 1, 1)
+		other := rt.Transposed(w)
+		b := rt.Must(gptq.Compensate(w, rt.Asymmetric4, feedbackOf(seen, 1), 1))
+		if !reflect.DeepEqual(b, rt.Must(gptq.Compensate(other, rt.Asymmetric4, feedbackOf(seen, 3), 3))) {
 			t.Errorf("%s: Compensate differs", elem)
 		}
 		if !slices.Equal(b.Scales.Floats(), tensor.Cast(b.Scales, elem).Floats()) {
@@ -88,20 +50,20 @@ func TestLayoutAndThreadsChangeNothing(t *testing.T) {
 }
 
 func TestCompensationHelpsOnUnseenInputs(t *testing.T) {
-	w := randomWeight()
+	w := rt.RandomWeight()
 	seen, unseen := correlated()
 	seen[7] = float32(math.NaN())
-	plain := outputNoise(unseen, w, must(rounding.Search(w, asymmetric4, 1)).Dequantize(w, nil))
-	if got := outputNoise(unseen, w, must(gptq.Compensate(w, asymmetric4, feedbackOf(seen, 1), 1)).Dequantize(w, nil)); !(got < plain/3) {
+	plain := rt.OutputNoise(unseen, w, rt.Must(rounding.Search(w, rt.Asymmetric4, 1)).Dequantize(w, nil))
+	if got := rt.OutputNoise(unseen, w, rt.Must(gptq.Compensate(w, rt.Asymmetric4, feedbackOf(seen, 1), 1)).Dequantize(w, nil)); !(got < plain/3) {
 		t.Errorf("compensation leaves %g, and search %g", got, plain)
 	}
-	if got := outputNoise(unseen, w, must(gptq.Compensate(w, asymmetric4, feedbackOf(nil, 1), 1)).Dequantize(w, nil)); !(got < 1.01*plain) {
+	if got := rt.OutputNoise(unseen, w, rt.Must(gptq.Compensate(w, rt.Asymmetric4, feedbackOf(nil, 1), 1)).Dequantize(w, nil)); !(got < 1.01*plain) {
 		t.Errorf("without samples compensation leaves %g, and search %g", got, plain)
 	}
 }
 
 func TestRescaledFeedbackProtectsLoudInputs(t *testing.T) {
-	w, x := randomWeight(), irtest.New(13).Random(1, samples, inputs).Floats()
+	w, x := rt.RandomWeight(), irtest.New(13).Random(1, samples, inputs).Floats()
 	if factors := awq.Factors([]rounding.Weight{w}, 32, feedbackOf(x, 1).Cost()); factors != nil {
 		t.Errorf("even inputs get the factors %v", factors)
 	}
@@ -109,24 +71,24 @@ func TestRescaledFeedbackProtectsLoudInputs(t *testing.T) {
 		x[i] *= 20
 	}
 	f := feedbackOf(x, 1)
-	before := outputNoise(x, w, must(gptq.Compensate(w, asymmetric4, f, 1)).Dequantize(w, nil))
+	before := rt.OutputNoise(x, w, rt.Must(gptq.Compensate(w, rt.Asymmetric4, f, 1)).Dequantize(w, nil))
 	factors, scaled := awq.Factors([]rounding.Weight{w}, 32, f.Cost()), rounding.NewWeight(w.Clone(), 1, 1)
 	for i := range scaled.Len() {
 		scaled.Floats()[i] *= factors[i/outputs]
 	}
 	f.Rescale(factors)
-	if after := outputNoise(x, w, must(gptq.Compensate(scaled, asymmetric4, f, 1)).Dequantize(w, factors)); !(after < 0.8*before) {
+	if after := rt.OutputNoise(x, w, rt.Must(gptq.Compensate(scaled, rt.Asymmetric4, f, 1)).Dequantize(w, factors)); !(after < 0.8*before) {
 		t.Errorf("scaling leaves %g, from %g", after, before)
 	}
 }
 
 func TestChannelsKeepPairsWithinTheLimit(t *testing.T) {
-	w := randomWeight()
+	w := rt.RandomWeight()
 	seen, _ := correlated()
 	// The scale is far too small, so that many pairs want to pass the limit.
 	c := gptq.Channels{Format: quant.Format{Type: tensor.Int8, Min: -127, Max: 127, Symmetric: true}, Params: []quant.Params{{Scale: 0.02}}}
 	largest := func(step int) (sum int32) {
-		b := must(gptq.CompensateChannels(w, c, []*gptq.Feedback{feedbackOf(seen, 1)}, 1))
+		b := rt.Must(gptq.CompensateChannels(w, c, []*gptq.Feedback{feedbackOf(seen, 1)}, 1))
 		for output := range outputs {
 			for k := 0; k+1 < inputs; k += step {
 				pair := b.Integer(output, k) + b.Integer(output, k+1)

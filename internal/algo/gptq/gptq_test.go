@@ -14,6 +14,7 @@ import (
 	"qtool/internal/plan"
 	"qtool/internal/quant"
 	"qtool/internal/rewrite"
+	rt "qtool/internal/rounding/roundingtest"
 	"qtool/internal/tensor"
 )
 
@@ -35,7 +36,7 @@ func TestRoundUsesTheRowsOfEverySampleInOrder(t *testing.T) {
 		gptq.Store(rewrite.NewContext(m), weights)
 		for _, l := range p.Layers {
 			w := l.Weight()
-			want := must(gptq.Compensate(plan.MatrixOf(w.Use(m.NodesByName())), w.Grid(), feedbackOf(seen, 1), 1))
+			want := rt.Must(gptq.Compensate(plan.MatrixOf(w.Use(m.NodesByName())), w.Grid(), feedbackOf(seen, 1), 1))
 			if w.Rounding != plan.GPTQ || !reflect.DeepEqual(m.ValuesByName()[w.Rounded.Codes].Const, want.Codes) {
 				t.Errorf("%d jobs: %s has other codes than its Hessian gives", jobs, l.Name)
 			}
