@@ -1,11 +1,11 @@
 package engine
 
 import (
-	"bytes"
 	"slices"
 
 	"qtool/internal/ir"
 	"qtool/internal/ops"
+	"qtool/internal/qdq"
 	"qtool/internal/tensor"
 )
 
@@ -39,11 +39,8 @@ func fuseFakeQuantize(p *program, dequantize *ir.Node) {
 	if !isPerTensor(dequantize, "DequantizeLinear") || !isPerTensor(quantize, "QuantizeLinear") {
 		return
 	}
-	for i := 1; i <= 2; i++ {
-		a, b := quantize.Input(i).Const, dequantize.Input(i).Const
-		if a.Type != b.Type || !bytes.Equal(a.Bytes, b.Bytes) {
-			return
-		}
+	if quantize.Input(2).Const.Type != dequantize.Input(2).Const.Type || !qdq.Read(quantize).SameAs(qdq.Read(dequantize)) {
+		return
 	}
 	p.replace(dequantize, ops.FusedDomain, "FakeQuantize", quantize.Inputs())
 }

@@ -6,6 +6,7 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/ops"
+	"qtool/internal/qdq"
 	"qtool/internal/tensor"
 )
 
@@ -57,24 +58,17 @@ func (p *program) extendProduct(product, last *ir.Node, addends []*ir.Value, att
 	}
 }
 
-// clampBounds returns the bounds of a Relu, or of a Clip whose bounds are float32 constants.
+// clampBounds returns the bounds of a well-formed Relu, or of such a Clip whose bounds are float32 constants.
 func (p *program) clampBounds(n *ir.Node) (lo, hi float32, ok bool) {
-	inf := float32(math.Inf(1))
+	bounds, ok := qdq.Clamp(n)
 	switch {
-	case isPlain(n, "Relu", 1):
-		return 0, inf, true
-	case !n.Is("Clip") || n.Input(0) == nil || n.Output(0) == nil:
+	case !ok || n.Input(0) == nil || n.Output(0) == nil:
 		return 0, 0, false
+	case n.Is("Relu"):
+		return bounds.Lo, bounds.Hi, isPlain(n, "Relu", 1)
 	case p.opset(n) < 11:
-		return n.Float("min", -math.MaxFloat32), n.Float("max", math.MaxFloat32), len(n.Inputs()) == 1
+		return max(bounds.Lo, -math.MaxFloat32), min(bounds.Hi, math.MaxFloat32), len(n.Inputs()) == 1
 	}
-	bounds := [2]float32{-inf, inf}
-	for i := range bounds {
-		if v := n.Input(1 + i); v != nil {
-			if bounds[i], ok = floatConstant(v); !ok {
-				return 0, 0, false
-			}
-		}
-	}
-	return bounds[0], bounds[1], len(n.Attrs) == 0
+	otherType := func(v *ir.Value) bool { return v != nil && !isConstOf(v, tensor.Float32) }
+	return bounds.Lo, bounds.Hi, len(n.Attrs) == 0 && !slices.ContainsFunc(n.Inputs()[1:], otherType)
 }

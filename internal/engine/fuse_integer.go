@@ -4,7 +4,10 @@ import (
 	"slices"
 
 	"qtool/internal/ir"
+	"qtool/internal/opinfo"
 	"qtool/internal/ops"
+	"qtool/internal/qdq"
+	"qtool/internal/quant"
 	"qtool/internal/tensor"
 )
 
@@ -15,18 +18,14 @@ func fuseIntegerProduct(p *program, n *ir.Node) {
 	if !ok {
 		return
 	}
-	x, w := plainDequantize(n.Input(0)), plainDequantize(n.Input(1))
-	if x == nil || w == nil || !dequantizesBytesAlike(x) || !dequantizesChannels(w, channelAxis) {
+	x, w := plainCodes(n.Input(0)), plainCodes(n.Input(1))
+	if x == nil || w == nil || !isBytesPerTensor(x) || !w.IsWeight() || w.Granularity == quant.PerChannel && w.Axis != channelAxis {
 		return
 	}
-	var zeros *tensor.Tensor
-	if zero := w.Input(2); zero != nil {
-		zeros = zero.Const
-	}
-	if !ops.IntegersAreFaster(n, w.Input(0).Const, zeros) {
+	if !ops.IntegersAreFaster(n, w.Codes.Const, qdq.Initializer(w.Zero)) {
 		return
 	}
-	inputs := []*ir.Value{x.Input(0), x.Input(1), x.Input(2), w.Input(0), w.Input(1), w.Input(2), nil}
+	inputs := []*ir.Value{x.Codes, x.Scale, x.Zero, w.Codes, w.Scale, w.Zero, nil}
 	attrs := slices.DeleteFunc(slices.Clone(n.Attrs), func(a ir.Attr) bool { return a.Name == "beta" })
 	if bias := n.Input(2); n.Op == "Conv" {
 		inputs[len(inputs)-1] = bias
@@ -41,40 +40,26 @@ func integerForm(n *ir.Node) (op string, channelAxis int, ok bool) {
 	switch {
 	case n.Output(0) == nil:
 	case n.Is("Conv"):
-		return ops.IntegerConv, 0, true
-	case n.Is("Gemm") && n.Int("transB", 0) != 0:
-		return ops.IntegerMatMul, 0, n.Float("beta", 1) == 1
+		return ops.IntegerConv, opinfo.ChannelAxis(n), true
 	case n.Is("Gemm") || isPlain(n, "MatMul", 2):
-		return ops.IntegerMatMul, 1, n.Float("beta", 1) == 1
+		return ops.IntegerMatMul, opinfo.ChannelAxis(n) + 2, n.Float("beta", 1) == 1
 	}
 	return "", 0, false
 }
 
-// plainDequantize returns the DequantizeLinear that makes v, if it has constant float32 parameters and no blocks.
-func plainDequantize(v *ir.Value) *ir.Node {
+// plainCodes describes what a DequantizeLinear makes v from, if it has constant float32 parameters and no blocks.
+func plainCodes(v *ir.Value) *qdq.Quantized {
 	n := v.Producer()
-	if n == nil || !n.Is("DequantizeLinear") || !isConstOf(n.Input(1), tensor.Float32) || n.Input(0) == nil ||
-		slices.ContainsFunc(n.Attrs, func(a ir.Attr) bool { return a.Name != "axis" }) {
+	if !n.Is("DequantizeLinear") || slices.ContainsFunc(n.Attrs, func(a ir.Attr) bool { return a.Name != "axis" }) {
 		return nil
 	}
-	if zero := n.Input(2); zero != nil && (!zero.IsConst() || zero.Const.Len() != n.Input(1).Const.Len()) {
+	q := qdq.Read(n)
+	if q.Codes == nil || !q.Known() || !isConstOf(q.Scale, tensor.Float32) || q.Zero != nil && q.Zero.Const.Len() != q.Scale.Const.Len() {
 		return nil
 	}
-	return n
+	return &q
 }
 
-func dequantizesBytesAlike(n *ir.Node) bool {
-	return n.Input(1).Const.Len() == 1 && (isConstOf(n.Input(2), tensor.Uint8) || isConstOf(n.Input(2), tensor.Int8))
-}
-
-// dequantizesChannels reports whether n's input is constant, with one scale or one for each index along axis.
-func dequantizesChannels(n *ir.Node, axis int) bool {
-	if !n.Input(0).IsConst() {
-		return false
-	}
-	weights, scale, along := n.Input(0).Const, n.Input(1).Const, n.Int("axis", 1)
-	if along < 0 {
-		along += weights.Rank()
-	}
-	return scale.Len() == 1 || along == axis && axis < weights.Rank() && slices.Equal(scale.Shape, weights.Shape[axis:axis+1])
+func isBytesPerTensor(q *qdq.Quantized) bool {
+	return q.Fixed() && (isConstOf(q.Zero, tensor.Uint8) || isConstOf(q.Zero, tensor.Int8))
 }

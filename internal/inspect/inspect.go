@@ -11,6 +11,7 @@ import (
 	"qtool/internal/infer"
 	"qtool/internal/ir"
 	"qtool/internal/plan"
+	"qtool/internal/qdq"
 	"qtool/internal/rewrite"
 	"qtool/internal/tensor"
 )
@@ -107,7 +108,7 @@ func kindOf(m *ir.Model) Kind {
 		return Prepared
 	}
 	for n := range m.Nodes() {
-		if isConversion(n) || isIntegerOperator(n) || slices.Contains(weightOnlyOperators, n.Op) {
+		if qdq.IsConversion(n) || qdq.IsIntegerOperator(n) || qdq.IsWeightOnlyOperator(n) {
 			return Quantized
 		}
 	}
@@ -153,7 +154,7 @@ func countOperators(m *ir.Model) []Operator {
 func weighLayers(m *ir.Model) []Layer {
 	layers, counted := []Layer{}, map[*ir.Value]bool{}
 	for n := range m.Nodes() {
-		if isConversion(n) || convertsConstant(n) {
+		if qdq.IsConversion(n) || convertsConstant(n) {
 			continue
 		}
 		layer, largest := Layer{Name: n.Name, Op: n.FullOp()}, 0
@@ -181,7 +182,7 @@ func weighLayers(m *ir.Model) []Layer {
 }
 
 func convertsConstant(n *ir.Node) bool {
-	for n != nil && n.Output(0) != nil && (isConversion(n) || n.Is("Cast", "Identity", "Transpose", "Reshape")) {
+	for n != nil && n.Output(0) != nil && (qdq.IsConversion(n) || n.Is("Cast", "Identity", "Transpose", "Reshape")) {
 		if n.Input(0).IsConst() {
 			return true
 		}

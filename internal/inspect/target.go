@@ -7,7 +7,9 @@ import (
 
 	"qtool/internal/backend"
 	"qtool/internal/ir"
+	"qtool/internal/opinfo"
 	"qtool/internal/plan"
+	"qtool/internal/qdq"
 	"qtool/internal/rewrite"
 	"qtool/internal/tensor"
 )
@@ -117,9 +119,9 @@ func (j *judge) verdict(n *ir.Node) Verdict {
 	switch {
 	case slices.Contains(j.Runtime.Refuses, n.Op):
 		return Verdict{Runs: Refused, Reason: "the target does not load this operator"}
-	case isConversion(n) || n.Input(0) == nil || n.Output(0) == nil || n.Is("Shape", "Size") || n.Subgraphs() != nil:
+	case qdq.IsConversion(n) || n.Input(0) == nil || n.Output(0) == nil || n.Is("Shape", "Size") || n.Subgraphs() != nil:
 		return Verdict{}
-	case isIntegerOperator(n) || slices.Contains(weightOnlyOperators, n.Op):
+	case qdq.IsIntegerOperator(n) || qdq.IsWeightOnlyOperator(n):
 		return j.operatorForm(n)
 	case isNarrowInteger(n.Input(0).Type.Elem) && isNarrowInteger(n.Output(0).Type.Elem):
 		return Verdict{Runs: OnIntegers, Reason: "it reads and writes integers"}
@@ -136,10 +138,10 @@ func mayBeFloat(v *ir.Value) bool {
 }
 
 func (j *judge) unitVerdict(u *unit) Verdict {
-	if !slices.ContainsFunc(u.inputs, func(g *grid) bool { return g != nil }) {
+	if !slices.ContainsFunc(u.inputs, func(g *encoded) bool { return g != nil }) {
 		return Verdict{Runs: InFloat, Reason: "no input is quantized"}
 	}
-	if w := u.input(1); w != nil && w.block > 0 {
+	if w := u.input(1); w != nil && w.Block > 0 {
 		return j.blockedVerdict(u)
 	}
 	if u.add != nil && u.input(0) != nil && j.Runtime.MergeLosesIntegers(u.root.Input(0).Type.Rank(), j.opset) {
@@ -161,7 +163,7 @@ func (j *judge) unitVerdict(u *unit) Verdict {
 	}
 	// A float node must read a dequantized activation somewhere. That is a loss only if more is quantized around it.
 	weighted := u.input(1) != nil && u.input(1).constant != nil
-	if weighted || u.exit.grid != nil && u.input(0) != nil || best.stage > stageInputs && u.root.Is("Conv", "Gemm", "MatMul") {
+	if weighted || u.exit.encoding != nil && u.input(0) != nil || best.stage > stageInputs && opinfo.Is(u.root, opinfo.Convolution, opinfo.MatrixProduct) {
 		return Verdict{Runs: Fallback, Reason: best.why}
 	}
 	return Verdict{Runs: InFloat, Reason: best.why}
@@ -218,7 +220,7 @@ func (u *unit) describe() string {
 	var types []string
 	for _, g := range u.inputs[:min(len(u.inputs), 2)] {
 		if g != nil {
-			types = append(types, cmp.Or(g.runs, g.elem).String())
+			types = append(types, cmp.Or(g.runs, g.Format.Type).String())
 		}
 	}
 	return strings.Join(slices.Compact(types), " x ")

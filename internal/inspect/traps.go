@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"qtool/internal/backend"
 	"qtool/internal/ir"
 	"qtool/internal/opinfo"
+	"qtool/internal/qdq"
 	"qtool/internal/quant"
 	"qtool/internal/tensor"
 )
@@ -61,8 +63,8 @@ func (j *judge) checkNode(n *ir.Node) {
 			j.report(backend.NegativeIndex, n.Name, Fails, "the target takes no negative index")
 		}
 	}
-	if dq := n.Input(0).Producer(); j.Runtime.Has(backend.DoublePair) && isQuantizer(n) && isDequantizer(dq) && isLonePair(dq.Input(0).Producer()) {
-		if first, second := gridOf(dq), gridOf(n); first.elem == second.elem && first.fixed() && second.fixed() && !first.sameAs(second) {
+	if dq := n.Input(0).Producer(); j.Runtime.Has(backend.DoublePair) && qdq.IsQuantize(n) && qdq.IsDequantize(dq) && isLonePair(dq.Input(0).Producer()) {
+		if first, second := qdq.Read(dq), qdq.Read(n); first.Format.Type == second.Format.Type && first.Fixed() && second.Fixed() && !first.SameAs(second) {
 			j.report(backend.DoublePair, n.Name, Changed, "two Q/DQ pairs in a row are merged into one with other parameters")
 		}
 	}
@@ -77,11 +79,11 @@ func (j *judge) checkUnit(u *unit, p *backend.Pattern) {
 			j.report(failingOperator, n.Name, Fails, "it is made an integer operator, which needs %s", need)
 		}
 	}
-	if slices.ContainsFunc(o.activations, func(g *grid) bool { return !g.perTensor() }) {
+	if slices.ContainsFunc(o.activations, func(g *encoded) bool { return !g.perTensor() }) {
 		j.report(backend.AxisConstant, n.Name, Fails, "a constant operand has more than one scale")
 	}
-	if n.Is("Softmax") && u.exit.grid != nil {
-		j.checkSoftmax(n, u.exit.grid, j.opset)
+	if n.Is("Softmax") && u.exit.encoding != nil {
+		j.checkSoftmax(n, u.exit.encoding, j.opset)
 	}
 	switch {
 	case u.rounded:
@@ -98,19 +100,20 @@ func (j *judge) checkUnit(u *unit, p *backend.Pattern) {
 
 func (j *judge) checkScales(u *unit, o operands) {
 	n, x, w := u.root, o.activations[0], o.weight
-	if !x.fixed() || w.scales == nil {
+	if !x.Fixed() || !w.KnownScale {
 		return
 	}
-	if out := u.exit.grid; j.Runtime.MaxMultiplier > 0 && out != nil && out.fixed() {
-		if m := x.scales[0] * slices.Max(w.scales) / out.scales[0]; m >= j.Runtime.MaxMultiplier {
+	if out := u.exit.encoding; j.Runtime.MaxMultiplier > 0 && out != nil && out.Fixed() {
+		largest := slices.MaxFunc(w.Params, func(a, b quant.Params) int { return cmp.Compare(a.Scale, b.Scale) })
+		if m := x.Params[0].Scale * largest.Scale / out.Params[0].Scale; m >= j.Runtime.MaxMultiplier {
 			j.report(largeMultiplier, n.Name, Fails, "input scale x weight scale / output scale is %.4g, not below %v", m, j.Runtime.MaxMultiplier)
 		}
 	}
-	if !j.Runtime.Has(backend.BiasScale) || o.bias == nil || o.bias.scales == nil {
+	if !j.Runtime.Has(backend.BiasScale) || o.bias == nil || !o.bias.KnownScale {
 		return
 	}
-	for channel := range max(len(w.scales), len(o.bias.scales)) {
-		got, want := o.bias.scales[channel%len(o.bias.scales)], n.Float("alpha", 1)*x.scales[0]*w.scales[channel%len(w.scales)]
+	for channel := range max(len(w.Params), len(o.bias.Params)) {
+		got, want := o.bias.Channel(channel).Scale, n.Float("alpha", 1)*x.Params[0].Scale*w.Channel(channel).Scale
 		// The tolerance lets scales pass that were rounded to float16.
 		if math.Abs(float64(got-want)) > 2e-3*math.Abs(float64(want)) {
 			j.report(backend.BiasScale, n.Name, Wrong, "the bias has scale %.6g, but is read as having %.6g", got, want)
@@ -120,18 +123,19 @@ func (j *judge) checkScales(u *unit, o operands) {
 }
 
 // checkWeight checks the constant weight of n, which the operator of the node float reads in the same way.
-func (j *judge) checkWeight(n, float *ir.Node, activation tensor.DType, w *grid) {
-	if j.Runtime.Has(backend.ZeroPoints) && float.Is("Conv") && len(slices.Compact(slices.Clone(w.zeros))) > 1 {
+func (j *judge) checkWeight(n, float *ir.Node, activation tensor.DType, w *encoded) {
+	otherZero := func(p quant.Params) bool { return p.Zero != w.Params[0].Zero }
+	if j.Runtime.Has(backend.ZeroPoints) && float.Is("Conv") && slices.ContainsFunc(w.Params, otherZero) {
 		j.report(backend.ZeroPoints, n.Name, Fails, "the weight's zero points differ between channels")
 	}
-	i := slices.IndexFunc(j.Types, func(t backend.Types) bool { return t.Activation.Type == activation && t.Weight.Type == w.elem })
-	layout := opinfo.WeightLayout(float, w.constant.Shape)
+	i := slices.IndexFunc(j.Types, func(t backend.Types) bool { return t.Activation.Type == activation && t.Weight.Type == w.Format.Type })
+	layout := opinfo.LayoutOf(ir.Use{Node: float, Index: 1}, w.constant.Shape)
 	if i < 0 || layout.Axis < 0 || layout.Depthwise() {
 		return
 	}
 	allowed, limit := j.Types[i].Weight, j.Types[i].Weight.PairSum
 	// A range cut to half of the type or less is another way to bound the pairs.
-	if whole, used := quant.NewFormat(w.elem, true), allowed.Format(true); limit == 0 && used.Max <= whole.Max/2+1 {
+	if whole, used := quant.NewFormat(w.Format.Type, true), allowed.Format(true); limit == 0 && used.Max <= whole.Max/2+1 {
 		limit = 2 * used.Max
 	}
 	if limit == 0 {
@@ -143,17 +147,16 @@ func (j *judge) checkWeight(n, float *ir.Node, activation tensor.DType, w *grid)
 }
 
 // largestPair returns the largest magnitude of the sum of two weights whose products a target adds first.
-func largestPair(w *grid, layout opinfo.Layout) (largest int32) {
-	stored := w.constant.Type == w.elem
-	if !tensor.Castable(w.constant.Type) || !stored && (w.scales == nil || w.zeros == nil) {
+func largestPair(w *encoded, layout opinfo.Layout) (largest int32) {
+	stored := w.constant.Type == w.Format.Type
+	if !tensor.Castable(w.constant.Type) || !stored && !w.Known() {
 		return 0
 	}
-	scheme := quant.NewFormat(w.elem, false)
-	quant.NewMatrix(w.constant.Shape, layout.Axis, max(layout.Taps, 1)).EachRow(w.constant.Floats(), func(row int, values []float32) {
+	layout.Matrix(w.constant.Shape).EachRow(w.constant.Floats(), func(row int, values []float32) {
 		for k := 0; k+1 < len(values); k += 2 {
 			sum := int32(values[k] + values[k+1])
 			if !stored {
-				sum = scheme.Quantize(values[k], w.params(row)) + scheme.Quantize(values[k+1], w.params(row))
+				sum = w.Format.Quantize(values[k], w.Channel(row)) + w.Format.Quantize(values[k+1], w.Channel(row))
 			}
 			largest = max(largest, sum, -sum)
 		}
@@ -161,7 +164,7 @@ func largestPair(w *grid, layout opinfo.Layout) (largest int32) {
 	return largest
 }
 
-func (j *judge) checkSoftmax(n *ir.Node, out *grid, opset int) {
+func (j *judge) checkSoftmax(n *ir.Node, out *encoded, opset int) {
 	shape, axis := n.Input(0).Type.Shape, n.Int("axis", -1)
 	if opset < 13 {
 		axis = n.Int("axis", 1)
@@ -169,7 +172,7 @@ func (j *judge) checkSoftmax(n *ir.Node, out *grid, opset int) {
 	if axis < 0 {
 		axis += len(shape)
 	}
-	if j.Runtime.SoftmaxSteps == 0 || !out.fixed() || axis < 0 || axis >= len(shape) {
+	if j.Runtime.SoftmaxSteps == 0 || !out.Fixed() || axis < 0 || axis >= len(shape) {
 		return
 	}
 	if shape = shape[axis:]; opset >= 13 {
@@ -179,7 +182,7 @@ func (j *judge) checkSoftmax(n *ir.Node, out *grid, opset int) {
 	for _, d := range shape {
 		length *= d.Size
 	}
-	if steps := 1 / out.scales[0]; hasFixedShape(ir.Type{Shape: shape}) && steps > j.Runtime.SoftmaxSteps*float32(length) {
+	if steps := 1 / out.Params[0].Scale; hasFixedShape(ir.Type{Shape: shape}) && steps > j.Runtime.SoftmaxSteps*float32(length) {
 		j.report(softmaxScale, n.Name, Wrong, "an output scale of 1/%.0f is too fine for an axis of length %d", steps, length)
 	}
 }

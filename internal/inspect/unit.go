@@ -10,6 +10,7 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/opinfo"
 	"qtool/internal/plan"
+	"qtool/internal/qdq"
 	"qtool/internal/quant"
 	"qtool/internal/tensor"
 )
@@ -19,9 +20,9 @@ type unit struct {
 	root *ir.Node
 	// add is the Add that the target merges into a MatMul as its bias.
 	add *ir.Node
-	// values are the operands, and inputs their grids, nil for floats.
+	// values are the operands, and inputs their encodings, nil for floats.
 	values []*ir.Value
-	inputs []*grid
+	inputs []*encoded
 	exit   exit
 	// rounded marks a float weight that the target quantizes by itself.
 	rounded bool
@@ -34,7 +35,7 @@ func (u *unit) op() string {
 	return u.root.FullOp()
 }
 
-func (u *unit) input(i int) *grid {
+func (u *unit) input(i int) *encoded {
 	if i >= len(u.inputs) {
 		return nil
 	}
@@ -60,20 +61,22 @@ func (j *judge) unitAt(n *ir.Node) *unit {
 	if j.movesAcross(n) {
 		j.carry(u)
 	}
-	weighted := slices.Contains([]string{"Conv", "ConvTranspose", "Gemm"}, u.op()) && n.Input(1).IsConst()
-	if slices.Contains(j.Workarounds, plan.ShieldFloatLayers) && weighted && u.inputs[0] != nil && u.exit.grid != nil {
+	// The target rounds the weights of the operators that take a bias.
+	weighted := (opinfo.Of(n).Bias > 0 || u.add != nil) && n.Input(1).IsConst()
+	if j.ShieldFloat && weighted && u.inputs[0] != nil && u.exit.encoding != nil {
 		u.rounded = true
-		u.inputs[1] = &grid{elem: tensor.Int8, runs: tensor.Int8, zeros: []int64{0}, constant: n.Input(1).Const}
+		rounded := qdq.Quantized{Encoding: quant.NewFormat(tensor.Int8, false).PerTensor().With(quant.Params{}), KnownZero: true}
+		u.inputs[1] = &encoded{Quantized: rounded, runs: tensor.Int8, constant: n.Input(1).Const}
 	}
 	return u
 }
 
-// carry gives a node that only moves values the grid of its one quantized side on the other side too.
+// carry gives a node that only moves values the encoding of its one quantized side on the other side too.
 func (j *judge) carry(u *unit) {
-	switch in, out := u.inputs[0], u.exit.grid; {
+	switch in, out := u.inputs[0], u.exit.encoding; {
 	case in != nil && out == nil && !u.exit.shared:
-		u.exit.grid = j.arriving(u.root.Output(0))
-	case in == nil && out != nil && out.fixed() && u.exit.clamp == nil && !u.root.Is("Concat"):
+		u.exit.encoding = j.arriving(u.root.Output(0))
+	case in == nil && out != nil && out.Fixed() && u.exit.clamp == nil && !u.root.Is("Concat"):
 		u.inputs[0] = j.asRun(*out, true)
 	}
 }
@@ -122,10 +125,10 @@ func object(stage int, format string, args ...any) *objection {
 	return &objection{stage, fmt.Sprintf(format, args...)}
 }
 
-// operands are a unit's grids by their role in a pattern.
+// operands are a unit's encodings by their role in a pattern.
 type operands struct {
-	activations  []*grid
-	weight, bias *grid
+	activations  []*encoded
+	weight, bias *encoded
 	floatBias    bool
 }
 
@@ -160,18 +163,18 @@ func (j *judge) objectionTo(u *unit, p *backend.Pattern) *objection {
 		return object(stageConditions, "its integer form needs %s", need)
 	}
 	output := cmp.Or(p.OutputByTensors[u.tensorInputs()], p.Output)
-	if u.exit.grid == nil && (output.Required() || output == plan.Optional && u.exit.shared) {
+	if u.exit.encoding == nil && (output.Required() || output == plan.Optional && u.exit.shared) {
 		return object(stageOutput, "%s", u.exit.why)
 	}
 	sides := o.activations
-	if output != plan.None && u.exit.grid != nil {
-		sides = append(slices.Clip(sides), u.exit.grid)
+	if output != plan.None && u.exit.encoding != nil {
+		sides = append(slices.Clip(sides), u.exit.encoding)
 	}
 	types, mismatch := j.typesFor(p, sides, o.weight)
 	if mismatch != nil {
 		return mismatch
 	}
-	if why := cmp.Or(j.biasFault(u, o, types), j.gridFault(u, sides, o.weight, types), outputFault(p, output, sides)); why != "" {
+	if why := cmp.Or(j.biasFault(u, o, types), j.encodingFault(u, sides, o.weight, types), outputFault(p, output, sides)); why != "" {
 		return object(stageParameters, "%s", why)
 	}
 	return nil
@@ -187,10 +190,10 @@ func (u *unit) tensorInputs() (count int) {
 }
 
 // typesFor picks the pattern's combination for the activations on all sides of a unit, and its weight.
-func (j *judge) typesFor(p *backend.Pattern, sides []*grid, weight *grid) (*backend.Types, *objection) {
+func (j *judge) typesFor(p *backend.Pattern, sides []*encoded, weight *encoded) (*backend.Types, *objection) {
 	var fitting []*backend.Types
 	for _, t := range p.Combinations {
-		differs := slices.ContainsFunc(sides, func(g *grid) bool { return g.runs != t.Activation.Type })
+		differs := slices.ContainsFunc(sides, func(g *encoded) bool { return g.runs != t.Activation.Type })
 		if !t.Emulated && !differs && (weight == nil || weight.runs == t.Weight.Type) {
 			fitting = append(fitting, t)
 		}
@@ -218,13 +221,13 @@ func (j *judge) typesFor(p *backend.Pattern, sides []*grid, weight *grid) (*back
 	return nil, object(stageTypes, "the target has no form of it for these types")
 }
 
-func allowsScales(t *backend.Types, weight *grid) bool {
+func allowsScales(t *backend.Types, weight *encoded) bool {
 	return weight == nil || weight.perTensor() || slices.Contains(t.Weight.Granularity, quant.PerChannel)
 }
 
 // quantizesBias reports whether the target itself quantizes the unit's float bias when it loads the model.
 func (j *judge) quantizesBias(u *unit) bool {
-	return slices.Contains(j.Workarounds, plan.ShieldFloatLayers) && u.exit.grid != nil && u.values[len(u.values)-1].IsConst()
+	return j.ShieldFloat && u.exit.encoding != nil && u.values[len(u.values)-1].IsConst()
 }
 
 func (j *judge) biasFault(u *unit, o operands, t *backend.Types) string {
@@ -234,16 +237,16 @@ func (j *judge) biasFault(u *unit, o operands, t *backend.Types) string {
 		return "its bias is not int32 behind a DequantizeLinear"
 	case o.bias != nil && !t.Bias.IsInteger():
 		return "its bias is not float"
-	case o.bias != nil && o.bias.elem != t.Bias:
-		return fmt.Sprintf("its bias is %s, not %s", o.bias.elem, t.Bias)
+	case o.bias != nil && o.bias.Format.Type != t.Bias:
+		return fmt.Sprintf("its bias is %s, not %s", o.bias.Format.Type, t.Bias)
 	}
 	return ""
 }
 
-// gridFault checks granularity and symmetry. What a target lists as a trap, it fuses without a look.
-func (j *judge) gridFault(u *unit, sides []*grid, weight *grid, t *backend.Types) string {
-	lopsided := func(g *grid, allowed backend.Integers) bool {
-		return j.Runtime.NeedsSymmetry && g != nil && g.elem.IsSigned() && !slices.Contains(allowed.Symmetric, false) && !g.symmetric()
+// encodingFault checks granularity and symmetry. What a target lists as a trap, it fuses without a look.
+func (j *judge) encodingFault(u *unit, sides []*encoded, weight *encoded, t *backend.Types) string {
+	lopsided := func(g *encoded, allowed backend.Integers) bool {
+		return j.Runtime.NeedsSymmetry && g != nil && g.Format.Type.IsSigned() && !slices.Contains(allowed.Symmetric, false) && !g.Symmetric()
 	}
 	for _, g := range sides {
 		if !g.perTensor() && (g.constant == nil || !j.Runtime.Has(backend.AxisConstant)) {
@@ -264,26 +267,26 @@ func (j *judge) gridFault(u *unit, sides []*grid, weight *grid, t *backend.Types
 	return ""
 }
 
-func axisFault(n *ir.Node, weight *grid) string {
+func axisFault(n *ir.Node, weight *encoded) string {
 	if weight == nil || weight.constant == nil || weight.perTensor() {
 		return ""
 	}
-	if want := opinfo.WeightLayout(n, weight.constant.Shape).Axis; want >= 0 && want != weight.axis {
-		return fmt.Sprintf("its weight's scales lie along axis %d, not %d", weight.axis, want)
+	if want := opinfo.LayoutOf(ir.Use{Node: n, Index: 1}, weight.constant.Shape).Axis; want >= 0 && want != weight.Axis {
+		return fmt.Sprintf("its weight's scales lie along axis %d, not %d", weight.Axis, want)
 	}
 	return ""
 }
 
 // outputFault checks an output that has to have certain parameters; it is the last of the sides.
-func outputFault(p *backend.Pattern, output plan.Output, sides []*grid) string {
+func outputFault(p *backend.Pattern, output plan.Output, sides []*encoded) string {
 	if output != plan.Shared && output != plan.Fixed {
 		return ""
 	}
 	out := sides[len(sides)-1]
-	if output == plan.Shared && slices.ContainsFunc(sides, func(g *grid) bool { return !g.sameAs(out) }) {
+	if output == plan.Shared && slices.ContainsFunc(sides, func(g *encoded) bool { return !g.SameAs(out.Quantized) }) {
 		return "its input and output differ in scale or zero point"
 	}
-	if want := p.Fixed[out.elem]; output == plan.Fixed && (!out.fixed() || backend.Params(out.params(0)) != want) {
+	if want := p.Fixed[out.Format.Type]; output == plan.Fixed && (!out.Fixed() || backend.Params(out.Channel(0)) != want) {
 		return fmt.Sprintf("its output does not have scale %v and zero point %d", want.Scale, want.Zero)
 	}
 	return ""
@@ -296,23 +299,23 @@ func (j *judge) blockedVerdict(u *unit) Verdict {
 	switch {
 	case blocks.Min == 0:
 		listed := slices.ContainsFunc(j.Types, func(t backend.Types) bool {
-			return t.Mode == plan.WeightOnly && t.Weight.Type == w.elem && slices.Contains(t.Weight.BlockSizes, w.block)
+			return t.Mode == plan.WeightOnly && t.Weight.Type == w.Format.Type && slices.Contains(t.Weight.BlockSizes, w.Block)
 		})
 		if !listed {
-			why = fmt.Sprintf("the target has no %s weights in blocks of %d", w.elem, w.block)
+			why = fmt.Sprintf("the target has no %s weights in blocks of %d", w.Format.Type, w.Block)
 		}
 	case !u.root.Is("MatMul"):
 		why = "the target has no form of it for weights in blocks"
 	case u.add != nil:
 		why = "with the Add after it this becomes a Gemm, which has no form for weights in blocks"
-	case w.elem.Bits() != 4 || w.constant == nil || w.constant.Rank() != 2 || w.axis != 0:
+	case w.Format.Type.Bits() != 4 || w.constant == nil || w.constant.Rank() != 2 || w.Axis != 0:
 		why = "its blocks are not 4-bit, along axis 0 of a constant matrix"
-	case w.block < blocks.Min || bits.OnesCount(uint(w.block)) != 1:
+	case w.Block < blocks.Min || bits.OnesCount(uint(w.Block)) != 1:
 		why = fmt.Sprintf("its block size is not a power of two of at least %d", blocks.Min)
 	}
 	if why != "" {
 		return Verdict{Runs: Fallback, Reason: why}
 	}
-	j.checkBlockSize(u.root, w.block)
-	return Verdict{Runs: WeightOnly, Reason: fmt.Sprintf("with %s weights in blocks of %d", w.elem, w.block)}
+	j.checkBlockSize(u.root, w.Block)
+	return Verdict{Runs: WeightOnly, Reason: fmt.Sprintf("with %s weights in blocks of %d", w.Format.Type, w.Block)}
 }

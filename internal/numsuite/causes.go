@@ -8,6 +8,7 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
 	"qtool/internal/observe"
+	"qtool/internal/quant"
 	"qtool/internal/tensor"
 )
 
@@ -155,7 +156,7 @@ func (v *shadows) ranges(sh *shadow, observed map[*ir.Value]*observe.Tensor) []R
 func newRange(place string, q *quantizer, l kernels.Losses, t *observe.Tensor) Range {
 	g := q.grid()
 	return Range{
-		Place: place, Type: q.scheme.Type, Scale: q.params.Scale, Zero: q.params.Zero, Lo: finite(g.Lo), Hi: finite(g.Hi), Min: l.Min, Max: l.Max,
+		Place: place, Type: q.encoding.Format.Type, Scale: q.params().Scale, Zero: q.params().Zero, Lo: finite(g.Lo), Hi: finite(g.Hi), Min: l.Min, Max: l.Max,
 		RoundingSQNR: Decibels(l.Signal, l.Rounding), ClippingSQNR: Decibels(l.Signal, l.Clipping), Histogram: newHistogram(t, q.intended),
 	}
 }
@@ -163,12 +164,12 @@ func newRange(place string, q *quantizer, l kernels.Losses, t *observe.Tensor) R
 func finite(x float32) float32 { return min(max(x, -math.MaxFloat32), math.MaxFloat32) }
 
 // newHistogram spreads t's bins, whose widths grow with their values, over even ones. It is nil when t is.
-func newHistogram(t *observe.Tensor, bounds span) *Histogram {
+func newHistogram(t *observe.Tensor, bounds quant.Extent) *Histogram {
 	if t == nil || t.Count == 0 {
 		return nil
 	}
 	lo, hi := t.Extremes()
-	h := &Histogram{Lo: float64(max(lo, bounds.lo)), Hi: float64(min(hi, bounds.hi)), Counts: make([]int64, histogramBins)}
+	h := &Histogram{Lo: float64(max(lo, bounds.Lo)), Hi: float64(min(hi, bounds.Hi)), Counts: make([]int64, histogramBins)}
 	h.Hi = max(h.Hi, h.Lo+1e-30, math.Nextafter(h.Lo, math.Inf(1)))
 	position := func(x float64) float64 { return min(max((x-h.Lo)/(h.Hi-h.Lo), 0), 1-1e-9) * histogramBins }
 	var counts [histogramBins]float64

@@ -7,6 +7,7 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
+	"qtool/internal/qdq"
 )
 
 // gains are the factors by which a layer scales what goes into its weighted node and what comes out. Each has
@@ -35,7 +36,7 @@ func (s *side) gainsAround(root *ir.Node, nodes []*ir.Node) *gains {
 		return g
 	}
 	g.source = root.Input(0)
-	for n := g.source.Producer(); slices.Contains(nodes, n) && (isDequantize(n) || len(s.activations(n)) == 1); n = g.source.Producer() {
+	for n := g.source.Producer(); slices.Contains(nodes, n) && (qdq.IsDequantize(n) || len(s.activations(n)) == 1); n = g.source.Producer() {
 		g.in, g.source = append(g.in, s.gainOf(n)), s.activations(n)[0]
 	}
 	g.source = s.head(g.source)

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"qtool/internal/ir"
+	"qtool/internal/qdq"
+	"qtool/internal/quant"
 )
 
 // layer is what each graph does between paired values.
@@ -97,7 +99,7 @@ func (m *matcher) ownQuantizer(p *pair) *quantizer {
 	if nodes == nil {
 		return nil
 	}
-	dequantized := func(v *ir.Value) bool { return isDequantize(v.Producer()) }
+	dequantized := func(v *ir.Value) bool { return qdq.IsDequantize(v.Producer()) }
 	root := m.cand.rootOf(nodes)
 	onIntegers := slices.ContainsFunc(root.Inputs(), dequantized)
 	if isProduct(root) {
@@ -108,7 +110,7 @@ func (m *matcher) ownQuantizer(p *pair) *quantizer {
 	}
 	bounds, _ := m.ref.clampOf(p.ref.Producer())
 	if p.ref.Producer().Is("HardSigmoid") {
-		bounds = span{0, 1}
+		bounds = quant.Extent{Lo: 0, Hi: 1}
 	}
 	if p.origin != nil {
 		q.intended = rescaledBounds(bounds, p.origin)
@@ -116,7 +118,7 @@ func (m *matcher) ownQuantizer(p *pair) *quantizer {
 		q.intended = bounds
 	}
 	if !q.enforces(q.intended) {
-		q.intended = unbounded
+		q.intended = qdq.Unbounded
 	}
 	return q
 }
@@ -126,22 +128,22 @@ func (m *matcher) ownQuantizer(p *pair) *quantizer {
 func (m *matcher) noteHiddenClamp(q *quantizer) {
 	clamps := func(s ir.Source) bool { return slices.Contains([]string{"Clip", "HardSigmoid", "HardSwish"}, s.Op) }
 	if n := q.in.Producer(); q.plain && n != nil && m.ofCand[q.in] == nil && slices.ContainsFunc(n.Sources, clamps) {
-		q.intended = span{q.grid().Lo, q.grid().Hi}
+		q.intended = quant.Extent{Lo: q.grid().Lo, Hi: q.grid().Hi}
 	}
 }
 
 // rescaledBounds returns what is left of a clamp after a rescaling: a floor of zero survives positive scales.
-func rescaledBounds(bounds span, o *ir.Origin) span {
-	if bounds.lo == 0 && o.Shift == nil && !slices.ContainsFunc(o.Scale, func(s float32) bool { return s <= 0 }) {
-		return span{0, unbounded.hi}
+func rescaledBounds(bounds quant.Extent, o *ir.Origin) quant.Extent {
+	if bounds.Lo == 0 && o.Shift == nil && !slices.ContainsFunc(o.Scale, func(s float32) bool { return s <= 0 }) {
+		return quant.Extent{Lo: 0, Hi: qdq.Unbounded.Hi}
 	}
-	return unbounded
+	return qdq.Unbounded
 }
 
 // rootOf picks the last node with a weight, or else the last that is more than a trimming of its input.
 func (s *side) rootOf(nodes []*ir.Node) *ir.Node {
 	trimming := func(n *ir.Node) bool {
-		return isQuantize(n) || isDequantize(n) || n.Is("Relu", "Clip", "Identity", "Cast", "Dropout")
+		return qdq.IsConversion(n) || qdq.IsClamp(n) || n.Is("Identity", "Cast", "Dropout")
 	}
 	for _, fits := range []func(*ir.Node) bool{s.isWeighted, isProduct, func(n *ir.Node) bool { return !trimming(n) }} {
 		for _, n := range slices.Backward(nodes) {
@@ -156,12 +158,12 @@ func (s *side) rootOf(nodes []*ir.Node) *ir.Node {
 func (l *layer) onlyMovesIntegers() bool {
 	own := l.out.own
 	if own == nil || l.inputs == nil || l.inner != nil || slices.ContainsFunc(l.inputs, func(p *pair) bool {
-		return p.own == nil || p.own.params != own.params || p.own.scheme != own.scheme
+		return p.own == nil || !p.own.encoding.Equal(own.encoding)
 	}) {
 		return false
 	}
 	last := l.out.cand.Producer()
-	return (last.Is(movements...) || last.Is("Concat")) && l.candRoot == last
+	return (qdq.Moves(last) || last.Is("Concat")) && l.candRoot == last
 }
 
 // unmatched names the weighted nodes that are the root of no layer.

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"qtool/internal/ir"
+	"qtool/internal/qdq"
 	"qtool/internal/tensor"
 )
 
@@ -85,7 +86,7 @@ func (e *editor) rescale(anchor *ir.Node, v *ir.Value, r *rescaling, rank int) *
 // DequantizeLinear of its own, which leaves the runtime free to fuse what it fused before.
 func (e *editor) result(p *pair, lowered *side) *ir.Value {
 	// A lookup in a table of integers has no quantizer after it.
-	if dq := p.cand.Producer(); e.values[p.cand.Name] == nil && isDequantize(dq) && len(lowered.floats(dq.Input(1))) == 1 {
+	if dq := p.cand.Producer(); e.values[p.cand.Name] == nil && qdq.IsDequantize(dq) && len(lowered.floats(dq.Input(1))) == 1 {
 		var inputs []*ir.Value
 		for _, v := range dq.Inputs() {
 			if v != nil && e.values[v.Name] != nil {
@@ -103,9 +104,9 @@ func (e *editor) result(p *pair, lowered *side) *ir.Value {
 	if q == nil || e.values[q.integers.Name] == nil {
 		return e.values[p.cand.Name]
 	}
-	zero := tensor.Cast(tensor.Scalar(q.params.Zero), q.scheme.Type)
-	v := e.op(nil, "DequantizeLinear", e.values[q.integers.Name], e.constant(tensor.Scalar(q.params.Scale)), e.constant(zero))
-	if q.scheme.Type.Bits() != 8 {
+	zero := tensor.Cast(tensor.Scalar(q.params().Zero), q.encoding.Format.Type)
+	v := e.op(nil, "DequantizeLinear", e.values[q.integers.Name], e.constant(tensor.Scalar(q.params().Scale)), e.constant(zero))
+	if q.encoding.Format.Type.Bits() != 8 {
 		v.Producer().Domain = q.integers.Producer().Domain
 	}
 	return v

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"qtool/internal/ir"
+	"qtool/internal/qdq"
 	"qtool/internal/rewrite"
 )
 
@@ -89,7 +90,7 @@ func (m *matcher) pairValues(p *ports, misfits map[string]bool) {
 // computing lists the candidate's nodes that work on activations, other than to quantize them.
 func (m *matcher) computing() []*ir.Node {
 	return slices.DeleteFunc(slices.Collect(m.cand.Graph.Nodes()), func(n *ir.Node) bool {
-		return m.cand.isStatic(n.Output(0)) || isQuantize(n) || m.cand.quantizerBefore(n.Output(0)) != nil
+		return m.cand.isStatic(n.Output(0)) || qdq.MakesCodes(n) || m.cand.quantizerBefore(n.Output(0)) != nil
 	})
 }
 
@@ -115,7 +116,7 @@ func (m *matcher) pairByName() {
 			// In operator form only the integers have a name.
 			if q := m.cand.soleQuantizer(head); q != nil {
 				m.link(named[strings.TrimSuffix(q.integers.Name, integerSuffix)], head, nil)
-			} else if isDequantize(n) {
+			} else if qdq.IsDequantize(n) {
 				m.link(named[strings.TrimSuffix(n.Input(0).Name, integerSuffix)], head, nil)
 			}
 		}

@@ -17,6 +17,7 @@ import (
 
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
+	"qtool/internal/qdq"
 	"qtool/internal/tensor"
 )
 
@@ -271,7 +272,7 @@ func (c *comparison) noteOwn(v *shadows) error {
 			entry.Cause = &cause
 		}
 		if entry.Ranges = v.ranges(sh, observed); entry.Ranges == nil {
-			entry.Histogram = newHistogram(observed[sh.out.cand], unbounded)
+			entry.Histogram = newHistogram(observed[sh.out.cand], qdq.Unbounded)
 		}
 	}
 	return nil

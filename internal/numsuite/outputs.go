@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"qtool/internal/dataset"
-	"qtool/internal/ir"
 	"qtool/internal/kernels"
 	"qtool/internal/tensor"
 )
@@ -46,53 +45,6 @@ func Worst(outputs []Output) Output {
 // Poor reports whether the user should be warned of the output.
 func (o Output) Poor() bool {
 	return o.Quality() < PoorSQNR || slices.ContainsFunc(o.Flags, func(f Flag) bool { return f.Kind != SmallScale })
-}
-
-// counterparts returns the index in others of each value: by name, or by position when no name is shared.
-// It is -1 for a value that has none.
-func counterparts(values, others []*ir.Value) []int {
-	indices := make([]int, len(values))
-	for i, v := range values {
-		indices[i] = slices.IndexFunc(others, func(o *ir.Value) bool { return o.Name == v.Name })
-	}
-	if len(values) == len(others) && !slices.ContainsFunc(indices, func(i int) bool { return i >= 0 }) {
-		for i := range indices {
-			indices[i] = i
-		}
-	}
-	return indices
-}
-
-// ports says which of the reference's inputs and outputs are which of the candidate's.
-type ports struct {
-	ref, cand *ir.Graph
-	// feeds has the reference's index for each of the candidate's inputs.
-	feeds []int
-	// outputs has the candidate's index for each of the reference's outputs, or -1.
-	outputs []int
-}
-
-func matchPorts(ref, cand *ir.Graph) (*ports, error) {
-	p := &ports{ref, cand, counterparts(cand.Feeds(), ref.Feeds()), counterparts(ref.Outputs(), cand.Outputs())}
-	if i := slices.Index(p.feeds, -1); i >= 0 {
-		return nil, fmt.Errorf("the candidate has an input %q and the reference has not", cand.Feeds()[i].Name)
-	}
-	if !slices.ContainsFunc(p.outputs, func(i int) bool { return i >= 0 }) {
-		return nil, errors.New("the two models have no output in common")
-	}
-	return p, nil
-}
-
-// feed turns the reference's inputs into the candidate's.
-func (p *ports) feed(refFeed []*tensor.Tensor) []*tensor.Tensor {
-	feed, inputs := make([]*tensor.Tensor, len(p.feeds)), p.cand.Feeds()
-	for i, from := range p.feeds {
-		feed[i] = refFeed[from]
-		if want := inputs[i].Type.Elem; want.IsFloat() && feed[i].Type.IsFloat() || want.IsInteger() && feed[i].Type.IsInteger() {
-			feed[i] = tensor.Cast(feed[i], want)
-		}
-	}
-	return feed
 }
 
 // outputTally sums one output over samples.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"qtool/internal/quant"
 	"qtool/internal/text"
 )
 
@@ -37,15 +38,13 @@ const (
 	smallGap, harmGap = 25.0, 10.0
 )
 
-// span is the smallest and largest of some values.
-type span struct{ lo, hi float32 }
-
-func (s *span) include(v span) {
-	if v.lo < s.lo {
-		s.lo = v.lo
+// include widens s to hold v.
+func include(s *quant.Extent, v quant.Extent) {
+	if v.Lo < s.Lo {
+		s.Lo = v.Lo
 	}
-	if v.hi > s.hi {
-		s.hi = v.hi
+	if v.Hi > s.Hi {
+		s.Hi = v.Hi
 	}
 }
 
@@ -53,11 +52,11 @@ func (s *span) include(v span) {
 type part struct {
 	signal, noise float64
 	count         int
-	want, got     span
+	want, got     quant.Extent
 }
 
 func newParts(n int) []part {
-	none := span{math.MaxFloat32, -math.MaxFloat32}
+	none := quant.Extent{Lo: math.MaxFloat32, Hi: -math.MaxFloat32}
 	return slices.Repeat([]part{{want: none, got: none}}, n)
 }
 
@@ -86,8 +85,8 @@ func sumAlong(want, got []float32, size, inner int) []part {
 			y := got[start+i]
 			if e := float64(x) - float64(y); e-e == 0 {
 				c.signal, c.noise, c.count = c.signal+float64(x)*float64(x), c.noise+e*e, c.count+1
-				c.want.include(span{x, x})
-				c.got.include(span{y, y})
+				include(&c.want, quant.Extent{Lo: x, Hi: x})
+				include(&c.got, quant.Extent{Lo: y, Hi: y})
 			}
 		}
 		if k++; k == size {
@@ -111,8 +110,8 @@ func (p *parts) add(sample parts) {
 		for i, s := range sample[axis] {
 			c := &channels[i]
 			c.signal, c.noise, c.count = c.signal+s.signal, c.noise+s.noise, c.count+s.count
-			c.want.include(s.want)
-			c.got.include(s.got)
+			include(&c.want, s.want)
+			include(&c.got, s.got)
 		}
 	}
 }
@@ -120,7 +119,7 @@ func (p *parts) add(sample parts) {
 // flags finds the channels that died and those drowned by larger ones, in a tensor of the given SQNR.
 func (p parts) flags(whole float64) []Flag {
 	var flags []Flag
-	dead := func(c part, _ float64) bool { return c.want.hi > c.want.lo && c.got.hi == c.got.lo }
+	dead := func(c part, _ float64) bool { return c.want.Hi > c.want.Lo && c.got.Hi == c.got.Lo }
 	if axis, found := p.most(dead); found != nil {
 		flags = append(flags, channelFlag(DeadChannels, axis, found, len(p[axis]), "constant in the candidate but not in the reference"))
 	}

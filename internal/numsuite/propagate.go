@@ -25,7 +25,7 @@ func (l *logger) tap() *ir.Value {
 	switch q := l.through; {
 	case q == nil:
 		return l.pair.cand
-	case q.plain && q.scheme.Type.Bits() == 8:
+	case q.plain && q.encoding.Format.Type.Bits() == 8:
 		return q.integers
 	}
 	return l.through.outs[0]
@@ -37,7 +37,7 @@ func (l *logger) decode(buffer []float32, t *tensor.Tensor, start, end int) []fl
 	if t.Type == tensor.Float32 {
 		values = tensor.Data[float32](t)[start:end]
 	} else {
-		kernels.Dequantize(values, t.Bytes[start:end], t.Type.IsSigned(), l.through.params.Scale, l.through.params.Zero)
+		kernels.Dequantize(values, t.Bytes[start:end], t.Type.IsSigned(), l.through.params().Scale, l.through.params().Zero)
 	}
 	return l.back.apply(buffer, values, start, l.back.run(t.Shape))
 }

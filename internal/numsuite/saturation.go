@@ -8,6 +8,7 @@ import (
 	"qtool/internal/engine"
 	"qtool/internal/ir"
 	"qtool/internal/ops"
+	"qtool/internal/qdq"
 	"qtool/internal/tensor"
 )
 
@@ -33,7 +34,7 @@ func (c *comparison) integerProducts() (products []integerProduct, inputs []*ir.
 	for i, l := range c.chosen {
 		n := l.candRoot
 		q, dq := c.cand.quantizerBefore(n.Input(0)), n.Input(1).Producer()
-		if q == nil || !c.cand.isWeighted(n) || !isDequantize(dq) {
+		if q == nil || !c.cand.isWeighted(n) || !qdq.IsDequantize(dq) {
 			continue
 		}
 		weights, err := c.cand.constant(dq.Input(0))
@@ -41,7 +42,7 @@ func (c *comparison) integerProducts() (products []integerProduct, inputs []*ir.
 			return nil, nil, err
 		}
 		// The zero point only fills a convolution's border, so a dynamic one may as well be 0.
-		products, inputs = append(products, integerProduct{&c.report.Layers[i], n, weights, q.params.Zero}), append(inputs, q.integers)
+		products, inputs = append(products, integerProduct{&c.report.Layers[i], n, weights, q.params().Zero}), append(inputs, q.integers)
 	}
 	return products, inputs, nil
 }

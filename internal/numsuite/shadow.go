@@ -8,6 +8,7 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
 	"qtool/internal/observe"
+	"qtool/internal/qdq"
 	"qtool/internal/tensor"
 )
 
@@ -181,7 +182,7 @@ func (st *study) newShadows(layers []*layer, histograms bool) *shadows {
 // hasConstants reports whether the candidate's layer has a weight, or another constant that is quantized.
 func (st *study) hasConstants(l *layer) bool {
 	return slices.ContainsFunc(l.candNodes, func(n *ir.Node) bool {
-		return st.cand.isWeighted(n) || slices.ContainsFunc(n.Inputs(), func(v *ir.Value) bool { return st.cand.static[v] && isDequantize(v.Producer()) })
+		return st.cand.isWeighted(n) || slices.ContainsFunc(n.Inputs(), func(v *ir.Value) bool { return st.cand.static[v] && qdq.IsDequantize(v.Producer()) })
 	})
 }
 

@@ -2,13 +2,14 @@ package numsuite
 
 import (
 	"fmt"
-	"math"
 	"slices"
 
 	"qtool/internal/engine"
 	"qtool/internal/infer"
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
+	"qtool/internal/opinfo"
+	"qtool/internal/qdq"
 	"qtool/internal/quant"
 	"qtool/internal/tensor"
 )
@@ -35,7 +36,7 @@ func newSide(m *ir.Model) *side {
 			for _, v := range n.Outputs() {
 				s.static[v] = true
 			}
-		} else if isQuantize(n) && n.Output(0) != nil {
+		} else if qdq.MakesCodes(n) && n.Output(0) != nil {
 			s.quantizers[n.Output(0)] = s.readQuantizer(n)
 		}
 	}
@@ -77,43 +78,25 @@ func (s *side) constant(v *ir.Value) (*tensor.Tensor, error) {
 
 // floats returns a value's numbers, or nil when they are not known before the run.
 func (s *side) floats(v *ir.Value) []float32 {
-	t, err := s.constant(v)
-	if err != nil || t == nil || !tensor.Castable(t.Type) {
+	t := s.known(v)
+	if t == nil || !tensor.Castable(t.Type) {
 		return nil
 	}
 	return t.Floats()
 }
 
-// unbounded is the span of every number.
-var unbounded = span{float32(math.Inf(-1)), float32(math.Inf(1))}
-
-// clampOf returns the bounds of a Relu, or of a Clip whose bounds are constant.
-func (s *side) clampOf(n *ir.Node) (span, bool) {
-	if n.Is("Relu") {
-		return span{0, unbounded.hi}, true
+// known is the qdq.Constants of the model.
+func (s *side) known(v *ir.Value) *tensor.Tensor {
+	t, err := s.constant(v)
+	if err != nil {
+		return nil
 	}
-	if !n.Is("Clip") {
-		return unbounded, false
-	}
-	bounds := [2]float32{n.Float("min", unbounded.lo), n.Float("max", unbounded.hi)}
-	for i := range bounds {
-		if v := n.Input(i + 1); v != nil {
-			values := s.floats(v)
-			if len(values) != 1 {
-				return unbounded, false
-			}
-			bounds[i] = values[0]
-		}
-	}
-	return span{bounds[0], bounds[1]}, true
+	return t
 }
 
-// Q and DQ exist in ONNX Runtime's domain too.
-func isQuantize(n *ir.Node) bool {
-	return n != nil && (n.Op == "QuantizeLinear" || n.Op == "DynamicQuantizeLinear")
-}
+func (s *side) clampOf(n *ir.Node) (quant.Extent, bool) { return qdq.Constants(s.known).Clamp(n) }
 
-func isDequantize(n *ir.Node) bool { return n != nil && n.Op == "DequantizeLinear" }
+func (s *side) read(n *ir.Node) qdq.Quantized { return qdq.Constants(s.known).Read(n) }
 
 // quantizer is the node that quantizes an activation, with those that dequantize it again.
 type quantizer struct {
@@ -121,64 +104,58 @@ type quantizer struct {
 	outs         []*ir.Value
 	// plain is set when one constant scale and zero point, of an integer type, serve all those nodes.
 	// The fields below it hold only then.
-	plain  bool
-	scheme quant.Format
-	params quant.Params
+	plain    bool
+	encoding quant.Encoding
 	// intended are the bounds that the model itself puts on the values.
-	intended span
+	intended quant.Extent
 }
 
 func (s *side) readQuantizer(n *ir.Node) *quantizer {
-	q := &quantizer{in: n.Input(0), integers: n.Output(0), intended: unbounded}
-	elem := q.integers.Type.Elem
-	q.params, q.plain = s.paramsOf(n)
-	q.plain = q.plain && elem.IsInteger() && elem.Bits() <= 16 && !q.integers.IsOutput()
+	q := &quantizer{in: n.Input(0), integers: n.Output(0), intended: qdq.Unbounded}
+	codes := s.read(n)
+	elem := codes.Format.Type
+	q.plain = codes.Fixed() && codes.Params[0].Scale > 0 && elem.IsInteger() && elem.Bits() <= 16 && !q.integers.IsOutput()
 	for _, use := range q.integers.Uses() {
-		if !isDequantize(use.Node) || use.Node.Output(0) == nil {
+		if !qdq.IsDequantize(use.Node) || use.Node.Output(0) == nil {
 			q.plain = false
 			continue
 		}
-		params, ok := s.paramsOf(use.Node)
-		q.plain = q.plain && ok && params == q.params && use.Node.Graph() == s.Graph
+		q.plain = q.plain && s.read(use.Node).SameAs(codes) && use.Node.Graph() == s.Graph
 		q.outs = append(q.outs, use.Node.Output(0))
 	}
-	if q.plain = q.plain && q.outs != nil; q.plain {
-		q.scheme = quant.NewFormat(elem, false)
-	}
+	q.plain = q.plain && q.outs != nil
+	q.encoding = codes.Encoding
 	if len(q.outs) == 1 {
 		q.intended, _ = s.clampOf(q.outs[0].SoleReader())
 	}
 	return q
 }
 
-func (s *side) paramsOf(n *ir.Node) (quant.Params, bool) {
-	scale, zero := s.floats(n.Input(1)), []float32{0}
-	if n.Input(2) != nil {
-		zero = s.floats(n.Input(2))
+// params returns the scale and zero point, or zeros for a quantizer that is not plain.
+func (q *quantizer) params() quant.Params {
+	if !q.plain {
+		return quant.Params{}
 	}
-	if len(scale) != 1 || len(zero) != 1 || !(scale[0] > 0) {
-		return quant.Params{}, false
-	}
-	return quant.Params{Scale: scale[0], Zero: int32(zero[0])}, true
+	return q.encoding.Params[0]
 }
 
 func (q *quantizer) grid() kernels.Grid {
-	lo, hi := q.scheme.Range(q.params)
-	return kernels.Grid{Step: q.params.Scale, Lo: lo, Hi: hi, Floor: q.intended.lo, Ceiling: q.intended.hi}
+	lo, hi := q.encoding.Format.Range(q.params())
+	return kernels.Grid{Step: q.params().Scale, Lo: lo, Hi: hi, Floor: q.intended.Lo, Ceiling: q.intended.Hi}
 }
 
 // enforces reports whether the quantizer's range lies within bounds, give or take half a step.
-func (q *quantizer) enforces(bounds span) bool {
+func (q *quantizer) enforces(bounds quant.Extent) bool {
 	if q == nil || !q.plain {
 		return false
 	}
 	g := q.grid()
-	return g.Lo >= bounds.lo-g.Step/2 && g.Hi <= bounds.hi+g.Step/2
+	return g.Lo >= bounds.Lo-g.Step/2 && g.Hi <= bounds.Hi+g.Step/2
 }
 
 // soleQuantizer returns the plain quantizer that alone reads v, or nil.
 func (s *side) soleQuantizer(v *ir.Value) *quantizer {
-	if n := v.SoleReader(); isQuantize(n) {
+	if n := v.SoleReader(); qdq.MakesCodes(n) {
 		if q := s.quantizers[n.Output(0)]; q != nil && q.plain {
 			return q
 		}
@@ -188,7 +165,7 @@ func (s *side) soleQuantizer(v *ir.Value) *quantizer {
 
 // quantizerBefore returns the quantizer that v comes out of, or nil.
 func (s *side) quantizerBefore(v *ir.Value) *quantizer {
-	if n := v.Producer(); isDequantize(n) {
+	if n := v.Producer(); qdq.IsDequantize(n) {
 		return s.quantizers[n.Input(0)]
 	}
 	return nil
@@ -218,7 +195,7 @@ func (s *side) copies(v *ir.Value) []*ir.Value {
 
 // isWeighted reports whether n applies a constant weight.
 func (s *side) isWeighted(n *ir.Node) bool {
-	if n.Is("Gather") {
+	if opinfo.Is(n, opinfo.Lookup) {
 		table := n.Input(0)
 		// A table of one column holds the scales of another.
 		return table != nil && s.isStatic(table) && table.Type.Rank() == 2 && table.Type.Shape[1].Size != 1 && !s.isStatic(n.Input(1)) &&
@@ -231,7 +208,7 @@ func (s *side) isWeighted(n *ir.Node) bool {
 }
 
 func isProduct(n *ir.Node) bool {
-	return n.Is("Conv", "ConvTranspose", "Gemm", "MatMul") ||
+	return opinfo.IsProduct(n) ||
 		n.Domain == ir.MicrosoftDomain && slices.Contains([]string{"MatMulNBits", "FusedConv", "FusedGemm"}, n.Op)
 }
 

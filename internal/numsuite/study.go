@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"qtool/internal/ir"
+	"qtool/internal/qdq"
 	"qtool/internal/text"
 )
 
@@ -25,7 +26,7 @@ func newStudy(ref *reference, cand *ir.Model, lower bool) (*study, error) {
 		return nil, err
 	}
 	if lower {
-		lowerToQDQ(m)
+		qdq.Lower(m)
 	}
 	p.floatPorts(m)
 	st := &study{reference: ref, ports: p}

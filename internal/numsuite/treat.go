@@ -6,6 +6,7 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
+	"qtool/internal/opinfo"
 	"qtool/internal/quant"
 	"qtool/internal/rewrite"
 	"qtool/internal/tensor"
@@ -66,19 +67,19 @@ func (s *surgery) regraft(l *layer, w *Weight) error {
 
 // reach holds the two lowest and the two highest of the samples' extremes.
 type reach struct {
-	first, second span
+	first, second quant.Extent
 	samples       int
 }
 
 func (r reach) with(l kernels.Losses) reach {
-	r.second.include(span{max(l.Min, r.first.lo), min(l.Max, r.first.hi)})
-	r.first.include(span{l.Min, l.Max})
+	include(&r.second, quant.Extent{Lo: max(l.Min, r.first.Lo), Hi: min(l.Max, r.first.Hi)})
+	include(&r.first, quant.Extent{Lo: l.Min, Hi: l.Max})
 	r.samples++
 	return r
 }
 
 // expected is what calibration on other samples is likely to find: it will not have seen the most extreme of these.
-func (r reach) expected() span {
+func (r reach) expected() quant.Extent {
 	if r.samples < 2 {
 		return r.first
 	}
@@ -88,7 +89,7 @@ func (r reach) expected() span {
 // widen fits the quantizers of the treated layers to the extremes of their values. Quantizers with equal
 // parameters are taken to share them.
 func (s *surgery) widen() {
-	wanted := map[quant.Params]*span{}
+	wanted := map[quant.Params]*quant.Extent{}
 	for _, l := range s.layers {
 		touched := append(slices.Clone(l.inner), l.out.own)
 		for _, in := range l.inputs {
@@ -96,26 +97,26 @@ func (s *surgery) widen() {
 		}
 		for _, q := range touched {
 			if q != nil && q.plain && s.has(l, widenRanges) {
-				wanted[q.params] = &span{q.grid().Lo, q.grid().Hi}
+				wanted[q.params()] = &quant.Extent{Lo: q.grid().Lo, Hi: q.grid().Hi}
 			}
 		}
 	}
 	for q, r := range s.own.reaches {
-		if extent := wanted[q.params]; extent != nil {
-			extent.include(r.expected())
+		if extent := wanted[q.params()]; extent != nil {
+			include(extent, r.expected())
 		}
 	}
 	for n := range s.cand.Graph.Nodes() {
-		if q := s.cand.quantizers[n.Output(0)]; q != nil && q.plain && wanted[q.params] != nil {
-			s.refit(q, *wanted[q.params])
+		if q := s.cand.quantizers[n.Output(0)]; q != nil && q.plain && wanted[q.params()] != nil {
+			s.refit(q, *wanted[q.params()])
 		}
 	}
 }
 
-func (s *surgery) refit(q *quantizer, extent span) {
-	scheme := q.scheme
-	scheme.Symmetric = scheme.Type.IsSigned() && q.params.Zero == 0
-	p := scheme.Fit(extent.lo, extent.hi)
+func (s *surgery) refit(q *quantizer, extent quant.Extent) {
+	scheme := q.encoding.Format
+	scheme.Symmetric = scheme.Type.IsSigned() && q.params().Zero == 0
+	p := scheme.Fit(extent.Lo, extent.Hi)
 	scale, zero := s.constant(tensor.Scalar(p.Scale)), s.constant(scheme.Tensor([]int32{p.Zero}))
 	for _, v := range append([]*ir.Value{q.integers}, q.outs...) {
 		n := s.values[v.Name].Producer()
@@ -171,7 +172,7 @@ func (g *graft) copyNode(n *ir.Node) error {
 			return err
 		}
 		if i == 1 && !g.floated[g.layer.out] && isProduct(n) && in.IsConst() && in.Const.Type == tensor.Float32 {
-			in = g.constant(roundByChannel(in.Const, weightAxis(n.Op, n)))
+			in = g.constant(roundByChannel(in.Const, opinfo.ChannelAxis(n)))
 		}
 		c.SetInput(i, in)
 	}

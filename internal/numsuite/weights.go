@@ -5,10 +5,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"qtool/internal/engine"
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
+	"qtool/internal/opinfo"
+	"qtool/internal/qdq"
+	"qtool/internal/quant"
 	"qtool/internal/tensor"
 )
 
@@ -21,8 +25,8 @@ type Weight struct {
 	MaxError float64 `json:"max_error"`
 	Elements int     `json:"elements"`
 	// Type is the stored element type, and Granularity one of tensor, channel and block, or empty for floats.
-	Type        tensor.DType `json:"type"`
-	Granularity string       `json:"granularity,omitempty"`
+	Type        tensor.DType      `json:"type"`
+	Granularity quant.Granularity `json:"granularity,omitempty"`
 	// WorstChannel is the output channel, or the row of a table, with the lowest SQNR.
 	WorstChannel     int     `json:"worst_channel"`
 	WorstChannelSQNR float64 `json:"worst_channel_sqnr_db"`
@@ -40,7 +44,7 @@ type weight struct {
 	// groups splits the channels, and each row reads inputs channels of its own group.
 	groups, inputs int
 	elem           tensor.DType
-	granularity    string
+	granularity    quant.Granularity
 }
 
 func (w *weight) row(c int) []float32 {
@@ -71,7 +75,7 @@ func (s *side) weightOf(n *ir.Node) (*weight, error) {
 	}
 	w := &weight{groups: n.Int("group", 1)}
 	w.elem, w.granularity = s.storage(n.Input(1))
-	if axis := (weightAxis(floatOp(n), n) + t.Rank()) % t.Rank(); axis > 0 {
+	if axis := (opinfo.ChannelAxis(unfused(n)) + t.Rank()) % t.Rank(); axis > 0 {
 		if t, err = s.moveToFront(t, axis); err != nil {
 			return nil, err
 		}
@@ -80,11 +84,9 @@ func (s *side) weightOf(n *ir.Node) (*weight, error) {
 	return w, nil
 }
 
-func floatOp(n *ir.Node) string {
-	if n.Op == "FusedConv" || n.Op == "FusedGemm" {
-		return n.Op[len("Fused"):]
-	}
-	return n.Op
+// unfused returns a node with the attributes of n, and its operator without ONNX Runtime's fused activation.
+func unfused(n *ir.Node) *ir.Node {
+	return ir.NewNode(n.Name, strings.TrimPrefix(n.Op, "Fused"), nil, nil, n.Attrs...)
 }
 
 func (s *side) moveToFront(t *tensor.Tensor, axis int) (*tensor.Tensor, error) {
@@ -103,23 +105,22 @@ func (s *side) moveToFront(t *tensor.Tensor, axis int) (*tensor.Tensor, error) {
 }
 
 // storage says how a static value is stored.
-func (s *side) storage(v *ir.Value) (elem tensor.DType, granularity string) {
+func (s *side) storage(v *ir.Value) (elem tensor.DType, granularity quant.Granularity) {
 	for n := v.Producer(); n != nil && n.Input(0) != nil; n = v.Producer() {
-		if v = n.Input(0); isDequantize(n) {
+		if v = n.Input(0); qdq.IsDequantize(n) {
 			return v.Type.Elem, s.granularity(n)
 		}
 	}
 	return v.Type.Elem, ""
 }
 
-func (s *side) granularity(dq *ir.Node) string {
-	switch {
-	case dq.Int("block_size", 0) > 0:
-		return "block"
-	case len(s.floats(dq.Input(1))) == 1:
-		return "tensor"
+func (s *side) granularity(dq *ir.Node) quant.Granularity {
+	q := s.read(dq)
+	// The scales of a table's rows are looked up during the run.
+	if !q.KnownScale && q.Granularity == quant.PerTensor {
+		return quant.PerChannel
 	}
-	return "channel"
+	return q.Granularity
 }
 
 // packedWeight unpacks the weight of a MatMulNBits.
@@ -135,7 +136,7 @@ func (s *side) packedWeight(n *ir.Node) (*weight, error) {
 		return nil, errWeightForm
 	}
 	field := func(b byte, i int) float32 { return float32(b >> (i * bits % 8) & (1<<bits - 1)) }
-	w := &weight{values: make([]float32, channels*inputs), channels: channels, groups: 1, inputs: inputs, granularity: "block"}
+	w := &weight{values: make([]float32, channels*inputs), channels: channels, groups: 1, inputs: inputs, granularity: quant.PerBlock}
 	w.elem = map[int]tensor.DType{2: tensor.Uint2, 4: tensor.Uint4, 8: tensor.Uint8}[bits]
 	for i, scale := range scales {
 		c, b := i/blocks, i%blocks
@@ -170,14 +171,14 @@ func (s *side) tableOf(n *ir.Node) (*weight, error) {
 }
 
 // lookUpAll runs an integer lookup, and the nodes that scale its result, on every index.
-func (s *side) lookUpAll(lookup *ir.Node, rows int) (t *tensor.Tensor, granularity string, err error) {
+func (s *side) lookUpAll(lookup *ir.Node, rows int) (t *tensor.Tensor, granularity quant.Granularity, err error) {
 	last := lookup
-	granularity = "block"
+	granularity = quant.PerBlock
 	for !last.Output(0).Type.Elem.IsFloat() || last.Is("Cast") {
-		if last = last.Output(0).SoleReader(); !isDequantize(last) && !last.Is("Cast", "Sub", "Mul") {
+		if last = last.Output(0).SoleReader(); !qdq.IsDequantize(last) && !last.Is("Cast", "Sub", "Mul") {
 			return nil, "", errWeightForm
 		}
-		if granularity = "channel"; isDequantize(last) {
+		if granularity = quant.PerChannel; qdq.IsDequantize(last) {
 			granularity = s.granularity(last)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 
 	"qtool/internal/infer"
 	"qtool/internal/ir"
+	"qtool/internal/qdq"
 	"qtool/internal/tensor"
 )
 
@@ -38,8 +39,9 @@ func (c *Context) fuseHardSigmoid(n *ir.Node) {
 			continue
 		}
 		x, offset, ok := m.split(clip.Input(0).Producer())
-		low, top := clipBounds(clip)
-		if !ok || low != 0 || !(top > 0) || !m.near(coefficient*top, 1) || len(factors) == 2 && factors[1-at] != x ||
+		bounds, known := qdq.Clamp(clip)
+		top := float64(bounds.Hi)
+		if !ok || !known || bounds.Lo != 0 || !(top > 0) || math.IsInf(top, 1) || !m.near(coefficient*top, 1) || len(factors) == 2 && factors[1-at] != x ||
 			!m.closed() || c.kept(m.nodes...) {
 			continue
 		}
@@ -51,17 +53,6 @@ func (c *Context) fuseHardSigmoid(n *ir.Node) {
 		}
 		return
 	}
-}
-
-// clipBounds returns NaN for a bound that is absent or computed.
-func clipBounds(n *ir.Node) (low, high float64) {
-	bound := func(attr string, i int) float64 {
-		if value, ok := number(n.Input(i)); ok {
-			return float64(value)
-		}
-		return float64(n.Float(attr, float32(math.NaN())))
-	}
-	return bound("min", 1), bound("max", 2)
 }
 
 func slopeAndOffset(hardSigmoid *ir.Node) (alpha, beta float32) {

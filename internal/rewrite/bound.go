@@ -6,6 +6,7 @@ import (
 
 	"qtool/internal/infer"
 	"qtool/internal/ir"
+	"qtool/internal/qdq"
 )
 
 // Beyond these inputs, each function is within 5e-6 of its limit.
@@ -75,8 +76,8 @@ func gateFloor(x *ir.Value, first, mul *ir.Node) (floor float32, ok bool) {
 	case first.Is("Add") && first.Input(0) == x:
 		offset, scalar := number(first.Input(1))
 		if gate = first.Output(0).SoleReader(); gate.Is("Clip") {
-			low, _ := clipBounds(gate)
-			floor, ok = -offset, scalar && low == 0
+			bounds, known := qdq.Clamp(gate)
+			floor, ok = -offset, scalar && known && bounds.Lo == 0
 		}
 	}
 	return floor, ok && floor < 0 && !math.IsInf(float64(floor), 0) && mul.Is("Mul") && gate.Output(0).SoleReader() == mul

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"qtool/internal/ir"
+	"qtool/internal/qdq"
 )
 
 // Region is a set of values joined by operators that commute with a positive factor for each channel. Only linear
@@ -139,8 +140,8 @@ func (g *grower) cross(n *ir.Node, v *ir.Value) bool {
 
 // isRelu reports whether a Clip only removes negative values. Any other bound would differ between channels.
 func isRelu(clip *ir.Node) bool {
-	low, high := clipBounds(clip)
-	return low == 0 && (high >= math.MaxFloat32 || clip.Input(2) == nil && clip.Attr("max") == nil)
+	bounds, known := qdq.Clamp(clip)
+	return known && bounds.Lo == 0 && bounds.Hi >= math.MaxFloat32
 }
 
 // keepsSecondAxis reports whether n treats each index of axis 1 apart and leaves it in its place.

@@ -1,0 +1,88 @@
+package numsuite
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"qtool/internal/ir"
+	"qtool/internal/qdq"
+	"qtool/internal/tensor"
+)
+
+// counterparts returns the index in others of each value: by name, or by position when no name is shared.
+// It is -1 for a value that has none.
+func counterparts(values, others []*ir.Value) []int {
+	indices := make([]int, len(values))
+	for i, v := range values {
+		indices[i] = slices.IndexFunc(others, func(o *ir.Value) bool { return o.Name == v.Name })
+	}
+	if len(values) == len(others) && !slices.ContainsFunc(indices, func(i int) bool { return i >= 0 }) {
+		for i := range indices {
+			indices[i] = i
+		}
+	}
+	return indices
+}
+
+// ports says which of the reference's inputs and outputs are which of the candidate's.
+type ports struct {
+	ref, cand *ir.Graph
+	// feeds has the reference's index for each of the candidate's inputs.
+	feeds []int
+	// outputs has the candidate's index for each of the reference's outputs, or -1.
+	outputs []int
+}
+
+func matchPorts(ref, cand *ir.Graph) (*ports, error) {
+	p := &ports{ref, cand, counterparts(cand.Feeds(), ref.Feeds()), counterparts(ref.Outputs(), cand.Outputs())}
+	if i := slices.Index(p.feeds, -1); i >= 0 {
+		return nil, fmt.Errorf("the candidate has an input %q and the reference has not", cand.Feeds()[i].Name)
+	}
+	if !slices.ContainsFunc(p.outputs, func(i int) bool { return i >= 0 }) {
+		return nil, errors.New("the two models have no output in common")
+	}
+	return p, nil
+}
+
+// feed turns the reference's inputs into the candidate's.
+func (p *ports) feed(refFeed []*tensor.Tensor) []*tensor.Tensor {
+	feed, inputs := make([]*tensor.Tensor, len(p.feeds)), p.cand.Feeds()
+	for i, from := range p.feeds {
+		feed[i] = refFeed[from]
+		if want := inputs[i].Type.Elem; want.IsFloat() && feed[i].Type.IsFloat() || want.IsInteger() && feed[i].Type.IsInteger() {
+			feed[i] = tensor.Cast(feed[i], want)
+		}
+	}
+	return feed
+}
+
+// floatPorts quantizes the inputs, and dequantizes the outputs, that are floats in the reference but
+// integers in the candidate m.
+func (p *ports) floatPorts(m *ir.Model) {
+	names := ir.NewNames(m)
+	for i, v := range m.Graph.Feeds() {
+		uses := v.Uses()
+		j := slices.IndexFunc(uses, func(u ir.Use) bool { return qdq.IsDequantize(u.Node) && u.Node.Graph() == m.Graph })
+		if want := p.ref.Feeds()[p.feeds[i]].Type.Elem; j >= 0 && want.IsFloat() && v.Type.Elem.IsInteger() {
+			dq := uses[j].Node
+			integers := names.Value(v.Name + "_integers")
+			v.ReplaceUses(integers)
+			q := ir.NewNode(integers.Name, "QuantizeLinear", []*ir.Value{v, dq.Input(1), dq.Input(2)}, []*ir.Value{integers}, dq.Attrs...)
+			q.Domain, v.Type.Elem = dq.Domain, want
+			m.Graph.InsertAfter(nil, q)
+		}
+	}
+	outputs := slices.Clone(m.Graph.Outputs())
+	for i, j := range p.outputs {
+		if j < 0 || !p.ref.Outputs()[i].Type.Elem.IsFloat() || !qdq.IsQuantize(outputs[j].Producer()) {
+			continue
+		}
+		integers, q := outputs[j], outputs[j].Producer()
+		outputs[j], integers.Name = &ir.Value{Name: integers.Name}, names.Fresh(integers.Name+"_integers")
+		dq := ir.NewNode(integers.Name, "DequantizeLinear", []*ir.Value{integers, q.Input(1), q.Input(2)}, outputs[j:j+1], ir.Int("axis", q.Int("axis", 1)))
+		dq.Domain = q.Domain
+		m.Graph.Append(dq)
+	}
+	m.Graph.SetOutputs(outputs...)
+}
