@@ -9,7 +9,6 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/plan"
 	"qtool/internal/qdq"
-	"qtool/internal/quant"
 	"qtool/internal/tensor"
 )
 
@@ -35,14 +34,17 @@ func (q *quantizer) leader() *quantizer {
 
 // adopt takes the encoding of one of the model's own Q or DQ nodes, if it is plain enough.
 func (q *quantizer) adopt(n *ir.Node) {
-	if n == nil || !n.Input(1).IsConst() || n.Input(1).Const.Len() != 1 || n.Input(2) != nil && !n.Input(2).IsConst() {
+	if n == nil {
+		return
+	}
+	given := qdq.Read(n)
+	if !given.Fixed() {
 		return
 	}
 	q.fixed, q.Given = true, true
-	q.Params = quant.Params{Scale: n.Input(1).Const.Floats()[0]}
-	if zero := n.Input(2); zero != nil {
-		q.wanted.Format = quant.NewFormat(zero.Const.Type, false)
-		q.Params.Zero = int32(zero.Const.Int64s()[0])
+	q.Params = given.Params[0]
+	if given.Zero != nil {
+		q.wanted.Format = given.Format
 	}
 }
 

@@ -129,7 +129,7 @@ func (j *judge) checkWeight(n, float *ir.Node, activation tensor.DType, w *encod
 		j.report(backend.ZeroPoints, n.Name, Fails, "the weight's zero points differ between channels")
 	}
 	i := slices.IndexFunc(j.Types, func(t backend.Types) bool { return t.Activation.Type == activation && t.Weight.Type == w.Format.Type })
-	layout := opinfo.LayoutOf(ir.Use{Node: float, Index: 1}, w.constant.Shape)
+	layout := opinfo.WeightLayout(float, w.constant.Shape)
 	if i < 0 || layout.Axis < 0 || layout.Depthwise() {
 		return
 	}

@@ -63,7 +63,7 @@ func (j *judge) unitAt(n *ir.Node) *unit {
 	}
 	// The target rounds the weights of the operators that take a bias.
 	weighted := (opinfo.Of(n).Bias > 0 || u.add != nil) && n.Input(1).IsConst()
-	if j.ShieldFloat && weighted && u.inputs[0] != nil && u.exit.encoding != nil {
+	if slices.Contains(j.Workarounds, plan.ShieldFloatLayers) && weighted && u.inputs[0] != nil && u.exit.encoding != nil {
 		u.rounded = true
 		rounded := qdq.Quantized{Encoding: quant.NewFormat(tensor.Int8, false).PerTensor().With(quant.Params{}), KnownZero: true}
 		u.inputs[1] = &encoded{Quantized: rounded, runs: tensor.Int8, constant: n.Input(1).Const}
@@ -227,7 +227,7 @@ func allowsScales(t *backend.Types, weight *encoded) bool {
 
 // quantizesBias reports whether the target itself quantizes the unit's float bias when it loads the model.
 func (j *judge) quantizesBias(u *unit) bool {
-	return j.ShieldFloat && u.exit.encoding != nil && u.values[len(u.values)-1].IsConst()
+	return slices.Contains(j.Workarounds, plan.ShieldFloatLayers) && u.exit.encoding != nil && u.values[len(u.values)-1].IsConst()
 }
 
 func (j *judge) biasFault(u *unit, o operands, t *backend.Types) string {
@@ -271,7 +271,7 @@ func axisFault(n *ir.Node, weight *encoded) string {
 	if weight == nil || weight.constant == nil || weight.perTensor() {
 		return ""
 	}
-	if want := opinfo.LayoutOf(ir.Use{Node: n, Index: 1}, weight.constant.Shape).Axis; want >= 0 && want != weight.Axis {
+	if want := opinfo.WeightLayout(n, weight.constant.Shape).Axis; want >= 0 && want != weight.Axis {
 		return fmt.Sprintf("its weight's scales lie along axis %d, not %d", weight.Axis, want)
 	}
 	return ""

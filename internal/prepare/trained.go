@@ -7,6 +7,7 @@ import (
 	"qtool/internal/engine"
 	"qtool/internal/ir"
 	"qtool/internal/qdq"
+	"qtool/internal/quant"
 	"qtool/internal/tensor"
 )
 
@@ -40,15 +41,7 @@ func allConstant(values []*ir.Value) bool {
 // quantizedWeight returns the DQ that computes v from constants, per tensor or per axis, for one reader.
 func quantizedWeight(v *ir.Value) *ir.Node {
 	dq := qdq.Dequantizer(v)
-	if dq == nil || v.SoleReader() == nil || qdq.Stored(v) == nil || !allConstant(dq.Inputs()) || dq.Int("block_size", 0) != 0 {
-		return nil
-	}
-	shape, scale, axis := dq.Input(0).Const.Shape, dq.Input(1).Const, dq.Int("axis", 1)
-	if axis < 0 {
-		axis += len(shape)
-	}
-	perAxis := scale.Rank() == 1 && axis >= 0 && axis < len(shape) && shape[axis] == scale.Len()
-	if len(shape) == 0 || scale.Len() != 1 && !perAxis {
+	if dq == nil || v.SoleReader() == nil || !qdq.Read(dq).IsWeight() || dq.Input(0).Const.Rank() == 0 {
 		return nil
 	}
 	return dq
@@ -105,11 +98,10 @@ func (p *preparer) foldTranspose(n *ir.Node) error {
 	if err != nil {
 		return err
 	}
-	if dq.Input(1).Const.Len() > 1 {
-		axis := (dq.Int("axis", 1) + integers.Rank()) % integers.Rank()
-		moved := integers.Rank() - 1 - axis
+	if weight := qdq.Read(dq); weight.Granularity == quant.PerChannel {
+		moved := integers.Rank() - 1 - weight.Axis
 		if perm := n.Ints("perm"); perm != nil {
-			moved = slices.Index(perm, axis)
+			moved = slices.Index(perm, weight.Axis)
 		}
 		dq.SetAttr(ir.Int("axis", moved))
 	}
@@ -127,7 +119,7 @@ func (p *preparer) foldBatchNormIntoScales(bn *ir.Node) {
 		return
 	}
 	dq := quantizedWeight(conv.Input(1))
-	if dq == nil || !symmetricByChannel(dq) {
+	if dq == nil || !symmetricByChannel(qdq.Read(dq)) {
 		return
 	}
 	integers, old := dq.Input(0).Const.Clone(), dq.Input(1).Const.Floats()
@@ -163,8 +155,6 @@ func (p *preparer) foldBatchNormIntoScales(bn *ir.Node) {
 	conv.SetOutput(0, out)
 }
 
-func symmetricByChannel(dq *ir.Node) bool {
-	weight, scale, zero := dq.Input(0).Const, dq.Input(1).Const, dq.Input(2)
-	return weight.Type == tensor.Int8 && weight.Len() > 0 && scale.Type == tensor.Float32 && (scale.Len() == 1 || dq.Int("axis", 1) == 0) &&
-		(zero == nil || !slices.ContainsFunc(zero.Const.Bytes, func(b byte) bool { return b != 0 }))
+func symmetricByChannel(w qdq.Quantized) bool {
+	return w.Format.Type == tensor.Int8 && w.Codes.Const.Len() > 0 && w.Scale.Const.Type == tensor.Float32 && w.Axis == 0 && w.Symmetric()
 }

@@ -1,11 +1,11 @@
 package emit
 
 import (
-	"math"
 	"slices"
 
 	"qtool/internal/ir"
 	"qtool/internal/plan"
+	"qtool/internal/qdq"
 	"qtool/internal/tensor"
 )
 
@@ -46,8 +46,8 @@ func (w *writer) absorbClamp(l *Layer) {
 		return
 	}
 	before := clamp.Input(0)
-	lo, hi, known := clampBounds(clamp)
-	if f := out.Format; !known || f.Quantize(lo, out.Params) != f.Min || f.Quantize(hi, out.Params) != f.Max {
+	bounds, known := qdq.Clamp(clamp)
+	if f := out.Format; !known || f.Quantize(bounds.Lo, out.Params) != f.Min || f.Quantize(bounds.Hi, out.Params) != f.Max {
 		if l.Output.Required() {
 			w.Quantizers = append(w.Quantizers, &Quantizer{Value: before, Name: before.Name, Format: out.Format, Params: out.Params, Produced: true})
 		}
@@ -57,23 +57,6 @@ func (w *writer) absorbClamp(l *Layer) {
 	l.LastNode.Absorb(clamp)
 	clamp.Graph().Remove(clamp)
 	l.LastNode.SetOutput(slices.Index(l.LastNode.Outputs(), before), out.Value)
-}
-
-func clampBounds(n *ir.Node) (lo, hi float32, known bool) {
-	if n.Is("Relu") {
-		return 0, math.MaxFloat32, true
-	}
-	bounds := [2]float32{-math.MaxFloat32, math.MaxFloat32}
-	for i := range bounds {
-		switch v := n.Input(i + 1); {
-		case v == nil:
-		case v.IsConst() && v.Const.Len() == 1:
-			bounds[i] = v.Const.Floats()[0]
-		default:
-			return 0, 0, false
-		}
-	}
-	return bounds[0], bounds[1], true
 }
 
 // replace sends every reader of a quantizer's value through its Q/DQ pair, and returns the pair's result.

@@ -57,7 +57,7 @@ func describe(l *layer, types *backend.Types, choice recipe.Choice) {
 	if planned.Output == plan.Fixed {
 		planned.Fixed = quant.Params(p.Fixed[types.Activation.Type])
 	}
-	planned.AbsorbClamp = slices.Contains(p.Fuse, backend.AbsorbClamp) && len(l.Nodes) > 1 && l.Last().Is("Relu", "Clip")
+	planned.AbsorbClamp = slices.Contains(p.Fuse, backend.AbsorbClamp) && len(l.Nodes) > 1 && qdq.IsClamp(l.Last())
 }
 
 // correctStoredBias gives a layer that computes in float a bias to correct.

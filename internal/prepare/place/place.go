@@ -168,7 +168,7 @@ func (p *placer) obstacle(l *layer, choice recipe.Choice) string {
 }
 
 func typeObstacle(l *layer, choice recipe.Choice) string {
-	if l.Root.Op == "QuantizeLinear" || l.Root.Op == "DequantizeLinear" {
+	if qdq.IsQuantize(l.Root) || qdq.IsDequantize(l.Root) {
 		return "part of the model's own quantization"
 	}
 	values := slices.Clone(l.Last().Outputs())

@@ -66,7 +66,7 @@ func (s settler) arrivesQuantized(v *ir.Value, l *layer) bool {
 func (s settler) wanted(v *ir.Value, l *layer) bool {
 	return slices.ContainsFunc(v.Uses(), func(use ir.Use) bool {
 		reader := s.layerOf[use.Node]
-		return use.Node.Op == "QuantizeLinear" || sameIntegers(reader, l) && slices.Contains(reader.Inputs, use)
+		return qdq.IsQuantize(use.Node) || sameIntegers(reader, l) && slices.Contains(reader.Inputs, use)
 	})
 }
 
