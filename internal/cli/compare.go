@@ -8,9 +8,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"qtool/internal/backend"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/advice"
+	"qtool/internal/numsuite/match"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
 	"qtool/internal/recipe"
@@ -26,6 +30,7 @@ type compareOptions struct {
 	goal  goalFlags
 	files compareFiles
 
+	backend, recipe              string
 	views, ignore                []string
 	layers, related              []string
 	inputs, saturation, noAdvice bool
@@ -55,15 +60,17 @@ func newCompareCommand() *cobra.Command {
 	flags.StringSliceVar(&o.ignore, "ignore", nil, "operator `TYPES` that make no layer of their own and may be in one model only")
 	flags.BoolVar(&o.saturation, "saturation", false, "count the sums that would saturate on x86 processors without VNNI")
 	flags.BoolVar(&o.noAdvice, "no-advice", false, "do not try remedies")
+	flags.StringVar(&o.backend, "backend", backend.Default, "try remedies for this target, by `NAME` or as a YAML file")
+	flags.StringVar(&o.recipe, "recipe", "", "try remedies as rules added to this recipe, by `NAME` or as a file (default: the shipped one most like the candidate)")
 	return cmd
 }
 
 // options checks the flags, and returns what they ask for.
-func (o *compareOptions) options(cmd *cobra.Command, goal numsuite.Goal) (numsuite.Options, error) {
+func (o *compareOptions) options(cmd *cobra.Command, goal metrics.Goal) (numsuite.Options, error) {
 	opts := numsuite.Options{
 		Weights: slices.Contains(o.views, "weights"), Propagation: slices.Contains(o.views, "propagation") || o.inputs || o.files.tensors != "",
 		Shadows: slices.Contains(o.views, "shadow"), Inputs: o.inputs, Saturation: o.saturation, Histograms: o.files.html != "",
-		Accuracy: o.goal.labels != "" || goal.MaxDrop != nil, Jobs: o.data.jobs,
+		Scoring: metrics.Scoring{Accuracy: o.goal.labels != "" || goal.MaxDrop != nil}, Jobs: o.data.jobs,
 	}
 	for _, view := range o.views {
 		if view != "none" && !slices.Contains(allViews, view) {
@@ -79,7 +86,7 @@ func (o *compareOptions) options(cmd *cobra.Command, goal numsuite.Goal) (numsui
 		return opts, usageErrorf("without --data, only the weights view can be measured")
 	}
 	for _, glob := range o.layers {
-		opts.Layers = append(opts.Layers, numsuite.Selector{Text: glob, Pattern: recipe.Glob(glob)})
+		opts.Layers = append(opts.Layers, match.Selector{Text: glob, Pattern: recipe.Glob(glob)})
 	}
 	opts.Ignore = o.ignore
 	for _, set := range o.related {
@@ -87,10 +94,23 @@ func (o *compareOptions) options(cmd *cobra.Command, goal numsuite.Goal) (numsui
 			return opts, usageErrorf("--related %s: want two or more operator types, joined by commas", set)
 		}
 	}
-	if !o.noAdvice {
-		opts.AdviseBelow = max(numsuite.GoodSQNR, o.goal.minSQNR)
+	if o.noAdvice {
+		return opts, nil
 	}
-	return opts, nil
+	var err error
+	opts.Advice, err = o.adviceOptions()
+	return opts, err
+}
+
+// adviceOptions reads the backend and the recipe now, so that a mistake in either shows before the long run.
+func (o *compareOptions) adviceOptions() (*advice.Options, error) {
+	if o.recipe != "" {
+		if _, err := recipe.Load(o.recipe); err != nil {
+			return nil, err
+		}
+	}
+	target, err := backend.Load(o.backend)
+	return &advice.Options{Below: max(metrics.GoodSQNR, o.goal.minSQNR), Backend: target, Recipe: o.recipe}, err
 }
 
 func (o *compareOptions) run(cmd *cobra.Command, paths []string) (err error) {
@@ -103,7 +123,7 @@ func (o *compareOptions) run(cmd *cobra.Command, paths []string) (err error) {
 		return err
 	}
 	var models []*ir.Model
-	inputs := []string{o.data.path, o.goal.labels}
+	inputs := []string{o.data.path, o.goal.labels, o.backend, o.recipe}
 	for _, path := range paths {
 		file, loadErr := onnxio.Load(path)
 		if loadErr != nil {
@@ -115,7 +135,7 @@ func (o *compareOptions) run(cmd *cobra.Command, paths []string) (err error) {
 		}
 		models, inputs = append(models, file.Model), append(inputs, file.Paths...)
 	}
-	if err := errors.Join(o.files.check(inputs), checkOperators(opts.Matching, models)); err != nil {
+	if err := errors.Join(o.files.check(inputs), checkOperators(opts.Rules, models)); err != nil {
 		return err
 	}
 	data, err := o.data.open(cmd, models[0])
@@ -146,7 +166,7 @@ func (o *compareOptions) compare(cmd *cobra.Command, models []*ir.Model, data *d
 }
 
 // checkOperators refuses an operator type that is in neither model, as it must be misspelt.
-func checkOperators(rules numsuite.Matching, models []*ir.Model) error {
+func checkOperators(rules match.Rules, models []*ir.Model) error {
 	var ops []string
 	for _, m := range models {
 		for n := range m.Nodes() {

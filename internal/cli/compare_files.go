@@ -11,6 +11,7 @@ import (
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/match"
 	"qtool/internal/onnxio"
 	"qtool/internal/report"
 	"qtool/internal/tensor"
@@ -97,7 +98,7 @@ func (f *compareFiles) writeModels(models []*ir.Model, opts numsuite.Options, in
 	if f.loggedRef == "" && f.loggedCand == "" {
 		return nil
 	}
-	ref, cand, err := numsuite.WithLoggers(models[0], models[1], opts.Matching, opts.Layers)
+	ref, cand, err := match.WithLoggers(models[0], models[1], opts.Rules, opts.Layers)
 	if err == nil && f.loggedRef != "" {
 		_, err = onnxio.Save(ref, f.loggedRef, onnxio.SaveOptions{Protect: inputs})
 	}

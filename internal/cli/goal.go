@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"qtool/internal/dataset"
-	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/text"
 )
 
@@ -24,17 +24,17 @@ func (g *goalFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&g.labels, "labels", "", "class numbers in `FILE`: .npy in the data's order, or CSV by file name")
 }
 
-func (g *goalFlags) goal(cmd *cobra.Command) (numsuite.Goal, error) {
+func (g *goalFlags) goal(cmd *cobra.Command) (metrics.Goal, error) {
 	given := func(name string, value *float64) *float64 {
 		if cmd.Flags().Changed(name) {
 			return value
 		}
 		return nil
 	}
-	goal := numsuite.Goal{MinSQNR: given("min-sqnr", &g.minSQNR), MinCosine: given("min-cosine", &g.minCosine), MaxDrop: given("max-accuracy-drop", &g.maxDrop)}
+	goal := metrics.Goal{MinSQNR: given("min-sqnr", &g.minSQNR), MinCosine: given("min-cosine", &g.minCosine), MaxDrop: given("max-accuracy-drop", &g.maxDrop)}
 	switch {
-	case !(math.Abs(g.minSQNR) <= numsuite.ExactSQNR):
-		return goal, usageErrorf("--min-sqnr must be from -%g to %[1]g", numsuite.ExactSQNR)
+	case !(math.Abs(g.minSQNR) <= metrics.ExactSQNR):
+		return goal, usageErrorf("--min-sqnr must be from -%g to %[1]g", metrics.ExactSQNR)
 	case !(math.Abs(g.minCosine) <= 1):
 		return goal, usageErrorf("--min-cosine must be from -1 to 1")
 	case !(g.maxDrop >= 0 && g.maxDrop <= 100):

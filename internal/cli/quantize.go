@@ -8,6 +8,7 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/onnxio"
 	"qtool/internal/pipeline"
 	"qtool/internal/plan"
@@ -67,7 +68,7 @@ func (o *quantizeOptions) run(cmd *cobra.Command, path string) error {
 func check(cmd *cobra.Command, float, quantized *ir.Model, job pipeline.Job) error {
 	samples := job.Data.Spread(checkedSamples)
 	r, err := numsuite.Compare(cmd.Context(), float, quantized, samples, numsuite.Options{Jobs: job.Jobs, Stream: job.Recipe.Default.Mode == plan.WeightOnly})
-	if errors.Is(err, numsuite.ErrIncomparable) {
+	if errors.Is(err, metrics.ErrIncomparable) {
 		warnf(cmd, "the result is NOT CHECKED, since %v", err)
 		return nil
 	}

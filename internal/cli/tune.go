@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/onnxio"
 	"qtool/internal/pipeline"
 	"qtool/internal/report"
@@ -152,7 +152,7 @@ func (o *tuneOptions) write(cmd *cobra.Command, file *onnxio.File, r *tune.Resul
 	}
 	out := cmd.OutOrStdout()
 	printSummary(out, r.Summary, o.save.output, file.Size, size)
-	worst, cost := numsuite.Worst(r.Outputs), 0.0
+	worst, cost := metrics.Worst(r.Outputs), 0.0
 	for _, l := range r.Lifted {
 		cost += l.Cost
 	}

@@ -7,6 +7,8 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
+	"qtool/internal/numsuite/match"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/observe"
 	"qtool/internal/quant"
 	"qtool/internal/tensor"
@@ -43,19 +45,19 @@ func (c *Causes) Chief() (cause string, share float64) {
 }
 
 func (v *shadows) causes(sh *shadow) *Causes {
-	if sh.tally.samples == 0 || sqnrOf(sh.tally.Differences) > cleanSQNR {
+	if sh.tally.Count+sh.tally.Broken == 0 || metrics.SQNR(sh.tally.Differences) > cleanSQNR {
 		return nil
 	}
 	c := &Causes{}
 	c.addActivation(sh.ownNoise, sh.own.Rounding, sh.own.Clipping)
 	switch rest := sh.before.Noise; {
-	case sh.inner != nil:
+	case sh.Inner != nil:
 		if sh.weights.Signal > 0 {
 			c.Weights = min(rest, sh.weights.Noise/sh.weights.Signal*sh.before.Signal)
 		}
-		rounding, clipping := v.innerLosses(sh.layer)
+		rounding, clipping := v.innerLosses(sh.Layer)
 		c.addActivation(rest-c.Weights, rounding, clipping)
-	case v.hasConstants(sh.layer):
+	case v.HasConstants(sh.Layer):
 		c.Weights = rest
 	default:
 		c.Other = rest
@@ -77,8 +79,8 @@ func (c *Causes) addActivation(noise, rounding, clipping float64) {
 }
 
 // innerLosses adds up what the quantizers inside a layer take, each relative to its own signal.
-func (v *shadows) innerLosses(l *layer) (rounding, clipping float64) {
-	for _, q := range l.inner {
+func (v *shadows) innerLosses(l *match.Layer) (rounding, clipping float64) {
+	for _, q := range l.Inner {
 		if losses := v.losses[q]; losses != nil && losses.Signal > 0 {
 			rounding, clipping = rounding+losses.Rounding/losses.Signal, clipping+losses.Clipping/losses.Signal
 		}
@@ -132,32 +134,32 @@ func (v *shadows) observed() (map[*ir.Value]*observe.Tensor, error) {
 	}
 	tensors := map[*ir.Value]*observe.Tensor{}
 	for i, q := range v.inner {
-		tensors[q.integers] = stats.Tensor(strconv.Itoa(len(v.layers) + i))
+		tensors[q.Integers] = stats.Tensor(strconv.Itoa(len(v.layers) + i))
 	}
 	for i, sh := range v.layers {
-		tensors[sh.out.cand] = stats.Tensor(strconv.Itoa(i))
+		tensors[sh.Out.Cand] = stats.Tensor(strconv.Itoa(i))
 	}
 	return tensors, nil
 }
 
 func (v *shadows) ranges(sh *shadow, observed map[*ir.Value]*observe.Tensor) []Range {
 	var ranges []Range
-	for _, q := range sh.inner {
-		if q.plain {
-			ranges = append(ranges, newRange("input", q, *v.losses[q], observed[q.integers]))
+	for _, q := range sh.Inner {
+		if q.Plain {
+			ranges = append(ranges, newRange("input", q, *v.losses[q], observed[q.Integers]))
 		}
 	}
-	if q := sh.out.own; q != nil && !sh.inherits {
-		ranges = append(ranges, newRange("output", q, sh.own, observed[sh.out.cand]))
+	if q := sh.Out.Own; q != nil && !sh.Inherits {
+		ranges = append(ranges, newRange("output", q, sh.own, observed[sh.Out.Cand]))
 	}
 	return ranges
 }
 
-func newRange(place string, q *quantizer, l kernels.Losses, t *observe.Tensor) Range {
-	g := q.grid()
+func newRange(place string, q *match.Quantizer, l kernels.Losses, t *observe.Tensor) Range {
+	g := q.Grid()
 	return Range{
-		Place: place, Type: q.encoding.Format.Type, Scale: q.params().Scale, Zero: q.params().Zero, Lo: finite(g.Lo), Hi: finite(g.Hi), Min: l.Min, Max: l.Max,
-		RoundingSQNR: Decibels(l.Signal, l.Rounding), ClippingSQNR: Decibels(l.Signal, l.Clipping), Histogram: newHistogram(t, q.intended),
+		Place: place, Type: q.Encoding.Format.Type, Scale: q.Params().Scale, Zero: q.Params().Zero, Lo: finite(g.Lo), Hi: finite(g.Hi), Min: l.Min, Max: l.Max,
+		RoundingSQNR: metrics.Decibels(l.Signal, l.Rounding), ClippingSQNR: metrics.Decibels(l.Signal, l.Clipping), Histogram: newHistogram(t, q.Intended),
 	}
 }
 

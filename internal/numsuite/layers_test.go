@@ -14,18 +14,19 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/ir/irtest"
 	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/fixture"
+	"qtool/internal/numsuite/match"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/plan"
 	"qtool/internal/prepare"
 	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
 
-var unscaled = recipe.Recipe{Steps: recipe.Steps{Equalize: new(false), Smooth: new(false)}}
-
 func TestRescalingAndFoldingAreUndone(t *testing.T) {
-	m, data := network()
+	m, data := fixture.Network()
 	rewritten := m.Clone()
-	if err := prepare.Rewrite(t.Context(), rewritten, prepare.Options{Backend: must(backend.Load(backend.Default)), Recipe: &recipe.Recipe{}, Data: data}); err != nil {
+	if err := prepare.Rewrite(t.Context(), rewritten, prepare.Options{Backend: fixture.Must(backend.Load(backend.Default)), Recipe: &recipe.Recipe{}, Data: data}); err != nil {
 		t.Fatal(err)
 	}
 	if !slices.ContainsFunc(slices.Collect(rewritten.Values()), func(v *ir.Value) bool { return v.Origin != nil }) {
@@ -44,18 +45,18 @@ func TestRescalingAndFoldingAreUndone(t *testing.T) {
 }
 
 func TestEveryFormGivesTheSameFigures(t *testing.T) {
-	m, data := network()
-	qdq, operators := quantize(t, m, data, plan.QDQ, unscaled), quantize(t, m, data, plan.QOperator, unscaled)
+	m, data := fixture.Network()
+	qdq, operators := fixture.Quantize(t, m, data, plan.QDQ, fixture.Unscaled), fixture.Quantize(t, m, data, plan.QOperator, fixture.Unscaled)
 	want := compare(t, m, qdq, data, allViews)
 	for name, cand := range map[string]*ir.Model{
-		"operator form": operators, "handles only": renamed(qdq), "no names": anonymous(qdq), "operator form without names": anonymous(operators),
+		"operator form": operators, "handles only": fixture.Renamed(qdq), "no names": fixture.Anonymous(qdq), "operator form without names": fixture.Anonymous(operators),
 	} {
 		t.Run(name, func(t *testing.T) {
 			got := compare(t, m, cand, data, allViews)
 			for _, name := range []string{"Conv", "Conv_1", "Conv_2", "Add", "Gemm"} {
 				a, b := layerNamed(t, got, name), layerNamed(t, want, name)
-				near(t, name+"'s SQNR", *a.SQNR, *b.SQNR, 0.2)
-				near(t, name+"'s own SQNR", *a.LocalSQNR, *b.LocalSQNR, 0.05)
+				fixture.Near(t, name+"'s SQNR", *a.SQNR, *b.SQNR, 0.2)
+				fixture.Near(t, name+"'s own SQNR", *a.LocalSQNR, *b.LocalSQNR, 0.05)
 				if diff := cmp.Diff(b.WeightSQNR, a.WeightSQNR); diff != "" {
 					t.Errorf("%s's weight: %s", name, diff)
 				}
@@ -68,8 +69,8 @@ func TestEveryFormGivesTheSameFigures(t *testing.T) {
 }
 
 func TestSiblingsWithoutNamesAreToldApartByWeight(t *testing.T) {
-	m, data := perceptron()
-	cand := anonymous(quantize(t, m, data, plan.QDQ, unscaled))
+	m, data := fixture.Perceptron()
+	cand := fixture.Anonymous(fixture.Quantize(t, m, data, plan.QDQ, fixture.Unscaled))
 	var products []*ir.Node
 	for n := range cand.Nodes() {
 		if n.Is("MatMul") {
@@ -90,8 +91,8 @@ func TestSiblingsWithoutNamesAreToldApartByWeight(t *testing.T) {
 }
 
 func TestTheWorstLayerAndItsCause(t *testing.T) {
-	cnn, pictures := network()
-	mlp, rows := perceptron()
+	cnn, pictures := fixture.Network()
+	mlp, rows := fixture.Perceptron()
 	clipped := recipe.Settings{Percentile: 60}
 	for name, c := range map[string]struct {
 		model        *ir.Model
@@ -109,7 +110,7 @@ func TestTheWorstLayerAndItsCause(t *testing.T) {
 		"a narrow input":           {mlp, rows, rules(recipe.Rule{Name: "MatMul_3", Settings: clipped}), nil, "MatMul_3", numsuite.Clipping},
 	} {
 		t.Run(name, func(t *testing.T) {
-			cand := quantize(t, c.model, c.data, plan.QDQ, c.recipe)
+			cand := fixture.Quantize(t, c.model, c.data, plan.QDQ, c.recipe)
 			if c.damage != nil {
 				c.damage(cand.NodesByName()[c.layer])
 			}
@@ -150,13 +151,14 @@ func scaleOutput(factor float32) func(*ir.Node) {
 }
 
 func TestJobsChangeNothing(t *testing.T) {
-	m, data := network()
-	cand := quantize(t, m, data, plan.QDQ, rules(recipe.Rule{Name: "Conv_2", Settings: recipe.Settings{Percentile: 80}}))
+	m, data := fixture.Network()
+	cand := fixture.Quantize(t, m, data, plan.QDQ, rules(recipe.Rule{Name: "Conv_2", Settings: recipe.Settings{Percentile: 80}}))
 	opts := allViews
-	opts.Inputs, opts.Histograms, opts.Accuracy, opts.AdviseBelow, opts.Jobs = true, true, true, 40, 1
+	opts.Inputs, opts.Histograms, opts.Accuracy, opts.Jobs = true, true, true, 1
+	opts.Advice = adviceBelow(40)
 	want := compare(t, m, cand, data, opts)
 	opts.Jobs = 5
-	if diff := cmp.Diff(want, compare(t, m, cand, data, opts), cmpopts.IgnoreUnexported(numsuite.Layer{}, numsuite.Weight{}, numsuite.Accuracy{})); diff != "" {
+	if diff := cmp.Diff(want, compare(t, m, cand, data, opts), cmpopts.IgnoreUnexported(numsuite.Layer{}, numsuite.Weight{}, metrics.Accuracy{})); diff != "" {
 		t.Error(diff)
 	}
 	if l := layerNamed(t, want, "Add"); len(l.Inputs) != 2 || l.Ranges[0].Histogram == nil || want.Advice == nil {
@@ -165,26 +167,26 @@ func TestJobsChangeNothing(t *testing.T) {
 }
 
 func TestWeightsNeedNoData(t *testing.T) {
-	m, data := network()
-	r := compare(t, m, quantize(t, m, data, plan.QDQ, unscaled), nil, allViews)
+	m, data := fixture.Network()
+	r := compare(t, m, fixture.Quantize(t, m, data, plan.QDQ, fixture.Unscaled), nil, allViews)
 	l := layerNamed(t, r, "Gemm")
 	if l.SQNR != nil || l.LocalSQNR != nil || len(r.Outputs) > 0 || l.Weight.Granularity != "channel" || l.Weight.Type != tensor.Int8 || len(l.Weight.ChannelSQNR) != 10 {
 		t.Errorf("got %+v with %+v", l, l.Weight)
 	}
 	// Rounding normal values to 255 steps over 2.7 deviations each way.
-	near(t, "the weight's SQNR", *l.WeightSQNR, 44, 1.5)
+	fixture.Near(t, "the weight's SQNR", *l.WeightSQNR, 44, 1.5)
 }
 
 func TestChosenLayersKeepTheirFigures(t *testing.T) {
-	m, data := network()
-	cand, opts := quantize(t, m, data, plan.QDQ, rules()), allViews
+	m, data := fixture.Network()
+	cand, opts := fixture.Quantize(t, m, data, plan.QDQ, rules()), allViews
 	whole := compare(t, m, cand, data, opts)
-	opts.Layers = []numsuite.Selector{{Text: "Relu_1", Pattern: regexp.MustCompile("^Relu_1$")}}
+	opts.Layers = []match.Selector{{Text: "Relu_1", Pattern: regexp.MustCompile("^Relu_1$")}}
 	r := compare(t, m, cand, data, opts)
 	if len(r.Layers) != 1 || *r.Layers[0].Local != *layerNamed(t, whole, "Conv_1").Local {
 		t.Errorf("got %+v", r.Layers)
 	}
-	opts.Layers = []numsuite.Selector{{Text: "Gem", Pattern: regexp.MustCompile("^Gem$")}}
+	opts.Layers = []match.Selector{{Text: "Gem", Pattern: regexp.MustCompile("^Gem$")}}
 	if _, err := numsuite.Compare(t.Context(), m, cand, data, opts); err == nil || !strings.Contains(err.Error(), `did you mean "Gemm"`) {
 		t.Errorf("got %v", err)
 	}
@@ -199,7 +201,7 @@ func TestRelatedAndIgnoredOperators(t *testing.T) {
 		}
 		return b.Model(v)
 	}
-	ref, cand, data := chain("Sigmoid", "Tanh", "Neg"), anonymous(chain("HardSigmoid", "Sum", "Tanh", "Neg")), samples(irtest.New(13), 2, 1, 16)
+	ref, cand, data := chain("Sigmoid", "Tanh", "Neg"), fixture.Anonymous(chain("HardSigmoid", "Sum", "Tanh", "Neg")), fixture.Samples(irtest.New(13), 2, 1, 16)
 	if r := compare(t, ref, cand, data, allViews); len(r.Layers) != 1 {
 		t.Errorf("without help: %v", layerNames(r))
 	}
@@ -217,30 +219,20 @@ func TestANameThatMeansAnotherTensorIsNoPair(t *testing.T) {
 		inner := b.Op("Neg", b.Op("Transpose", b.Input("x", tensor.Float32, 2, 3), ir.Ints("perm", perm...)))
 		return b.Model(b.Op("MatMul", b.Op("Transpose", inner, ir.Ints("perm", perm...)), b.Weight(3, 4)))
 	}
-	r := compare(t, build(0, 1), build(1, 0), samples(irtest.New(13), 3, 2, 3), allViews)
+	r := compare(t, build(0, 1), build(1, 0), fixture.Samples(irtest.New(13), 3, 2, 3), allViews)
 	if len(r.Layers) != 1 || *r.Layers[0].LocalSQNR < 100 {
 		t.Errorf("got %+v", r.Layers)
 	}
 }
 
-func TestMergedWeightsAreListedAsUnmatched(t *testing.T) {
-	a, b := irtest.New(13), irtest.New(13)
-	ref := a.Model(a.Op("MatMul", a.Op("MatMul", a.Input("x", tensor.Float32, 1, 4), a.Weight(4, 5)), a.Weight(5, 6)))
-	cand := anonymous(b.Model(b.Op("MatMul", b.Input("x", tensor.Float32, 1, 4), b.Weight(4, 6))))
-	r := compare(t, ref, cand, nil, allViews)
-	if want := []numsuite.Node{{Name: "MatMul", Op: "MatMul"}}; !slices.Equal(r.Unmatched.Reference, want) || r.Layers[0].WeightSQNR != nil {
-		t.Errorf("got %+v", r)
-	}
-}
-
 func TestModules(t *testing.T) {
-	m, data := network()
+	m, data := fixture.Network()
 	nodes := m.NodesByName()
 	nodes["Conv"].Name, nodes["Conv_1"].Name = "/stem/a/Conv", "/stem/b/Conv"
 	for _, name := range []string{"Conv_2", "Add"} {
 		nodes[name].Metadata = []ir.Entry{{Key: "pkg.torch.onnx.name_scopes", Value: "['', 'body', 'body.0', '" + name + "']"}}
 	}
-	r := compare(t, m, quantize(t, m, data, plan.QDQ, rules()), data, allViews)
+	r := compare(t, m, fixture.Quantize(t, m, data, plan.QDQ, rules()), data, allViews)
 	var names []string
 	for _, module := range r.Modules {
 		names = append(names, module.Name)
@@ -248,16 +240,16 @@ func TestModules(t *testing.T) {
 	if !slices.Equal(names, []string{"stem", "body", "body.0"}) || r.Layers[1].Module != "stem/b" || r.Layers[2].Module != "body.0" {
 		t.Fatalf("modules %v of %+v", names, r.Layers)
 	}
-	sum := numsuite.NoiseShare(*r.Layers[0].LocalSQNR) + numsuite.NoiseShare(*r.Layers[1].LocalSQNR)
-	near(t, "the stem's own SQNR", *r.Modules[0].LocalSQNR, numsuite.Decibels(1, sum), 1e-9)
+	sum := metrics.NoiseShare(*r.Layers[0].LocalSQNR) + metrics.NoiseShare(*r.Layers[1].LocalSQNR)
+	fixture.Near(t, "the stem's own SQNR", *r.Modules[0].LocalSQNR, metrics.Decibels(1, sum), 1e-9)
 }
 
 func TestLoggedModelsGiveTheSameFigures(t *testing.T) {
-	m, data := network()
+	m, data := fixture.Network()
 	for _, format := range []plan.Form{plan.QDQ, plan.QOperator} {
-		cand := quantize(t, m, data, format, rules())
+		cand := fixture.Quantize(t, m, data, format, rules())
 		want := compare(t, m, cand, data, allViews)
-		a, b, err := numsuite.WithLoggers(m, cand, numsuite.Matching{}, nil)
+		a, b, err := match.WithLoggers(m, cand, match.Rules{}, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -266,7 +258,7 @@ func TestLoggedModelsGiveTheSameFigures(t *testing.T) {
 			t.Fatalf("%d loggers for %d layers", len(outputs), len(want.Layers))
 		}
 		for i, l := range want.Layers {
-			near(t, l.Name+" as "+outputs[i].Name, outputs[i].SQNR, *l.SQNR, 0.2)
+			fixture.Near(t, l.Name+" as "+outputs[i].Name, outputs[i].SQNR, *l.SQNR, 0.2)
 		}
 	}
 }
@@ -274,15 +266,15 @@ func TestLoggedModelsGiveTheSameFigures(t *testing.T) {
 func TestSaturationIsCountedOnlyWhereWeightsAllowIt(t *testing.T) {
 	for weight, saturates := range map[int8]bool{127: true, 64: false} {
 		build := func(quantized bool) *ir.Model {
-			return through(func(b *irtest.Builder, x *ir.Value) *ir.Value {
+			return fixture.Through(func(b *irtest.Builder, x *ir.Value) *ir.Value {
 				w := b.Op("DequantizeLinear", tensor.Of(slices.Repeat([]int8{weight}, 8), 4, 2), tensor.Scalar[float32](0.01))
 				if quantized {
-					x = fakeQuantized(b, x, 1, 0)
+					x = fixture.FakeQuantized(b, x, 1, 0)
 				}
 				return b.Op("MatMul", x, w)
 			}, 1, 4)
 		}
-		l := compare(t, build(false), build(true), rowsOf([]float32{255, 255, 1, 1}), numsuite.Options{Saturation: true}).Layers[0]
+		l := compare(t, build(false), build(true), fixture.RowsOf([]float32{255, 255, 1, 1}), numsuite.Options{Saturation: true}).Layers[0]
 		if saturates && *l.Saturated != (numsuite.Saturated{Count: 2, Sums: 4}) || saturates != (l.Flags != nil) {
 			t.Errorf("weights of %d: %+v, %v", weight, l.Saturated, l.Flags)
 		}
@@ -299,7 +291,7 @@ func TestLayersInABranchThatAllSamplesTake(t *testing.T) {
 	}
 	m := b.Model(b.Op("If", b.Input("first", tensor.Bool), branch("then_branch"), branch("else_branch")))
 	data := dataset.FromTensors([][]*tensor.Tensor{{b.Random(1, 4, 16), tensor.Scalar(false)}, {b.Random(1, 4, 16), tensor.Scalar(true)}})
-	cand := quantize(t, m, data, plan.QDQ, rules())
+	cand := fixture.Quantize(t, m, data, plan.QDQ, rules())
 	if r := compare(t, m, cand, data.Select([]int{0}), allViews); !slices.Equal(layerNames(r), []string{"MatMul_2", "Tanh_1", "MatMul_3"}) || *r.Layers[2].WeightSQNR < 35 {
 		t.Errorf("with one branch taken: %+v", r.Layers)
 	}
@@ -309,13 +301,13 @@ func TestLayersInABranchThatAllSamplesTake(t *testing.T) {
 }
 
 func TestAHardSigmoidFoldedIntoItsConv(t *testing.T) {
-	m := through(func(b *irtest.Builder, x *ir.Value) *ir.Value {
+	m := fixture.Through(func(b *irtest.Builder, x *ir.Value) *ir.Value {
 		x = b.Op("Conv", x, b.Weight(8, 8, 1, 1))
 		gate := b.Op("HardSigmoid", b.Op("Conv", x, b.Random(1, 8, 8, 1, 1), b.Weight(8)))
 		return b.Op("Conv", b.Op("Mul", x, gate), b.Weight(8, 8, 1, 1))
 	}, 1, 8, 6, 6)
-	data := samples(irtest.New(13), 8, 1, 8, 6, 6)
-	l := layerNamed(t, compare(t, m, quantize(t, m, data, plan.QDQ, rules()), data, allViews), "Conv_1")
+	data := fixture.Samples(irtest.New(13), 8, 1, 8, 6, 6)
+	l := layerNamed(t, compare(t, m, fixture.Quantize(t, m, data, plan.QDQ, rules()), data, allViews), "Conv_1")
 	if !slices.Contains(l.Nodes, "HardSigmoid") || *l.WeightSQNR < 40 || l.Causes.Clipping > 0.1 {
 		t.Errorf("got %+v with %+v and %+v", l, l.Weight, l.Causes)
 	}
@@ -332,8 +324,8 @@ func TestWeightsCompareAcrossAHardSwish(t *testing.T) {
 	} {
 		b := irtest.New(14)
 		y := activation(b, b.Op("Conv", b.Input("x", tensor.Float32, 1, 8, 6, 6), b.Weight(8, 8, 1, 1), b.Weight(8)))
-		m, data := b.Model(b.Op("Conv", b.Op("Mul", y, tensor.Scalar[float32](3)), b.Weight(8, 8, 1, 1))), samples(b, 8, 1, 8, 6, 6)
-		r := compare(t, m, quantize(t, m, data, plan.QDQ, rules()), data, allViews)
+		m, data := b.Model(b.Op("Conv", b.Op("Mul", y, tensor.Scalar[float32](3)), b.Weight(8, 8, 1, 1))), fixture.Samples(b, 8, 1, 8, 6, 6)
+		r := compare(t, m, fixture.Quantize(t, m, data, plan.QDQ, rules()), data, allViews)
 		for _, layer := range []string{"Conv", "Conv_1"} {
 			if w := layerNamed(t, r, layer).Weight; w == nil || w.SQNR < 40 {
 				t.Errorf("%s: the weights of %s give %+v, want over 40 dB", name, layer, w)

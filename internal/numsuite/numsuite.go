@@ -11,12 +11,15 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"slices"
 
 	"golang.org/x/sync/errgroup"
 
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
+	"qtool/internal/numsuite/advice"
+	"qtool/internal/numsuite/match"
+	"qtool/internal/numsuite/metrics"
+	"qtool/internal/numsuite/pass"
 	"qtool/internal/qdq"
 	"qtool/internal/tensor"
 )
@@ -30,14 +33,12 @@ type Options struct {
 	// Saturation counts the sums that would saturate on x86 without VNNI. It needs data.
 	Saturation bool
 	// Layers limits the views to some layers.
-	Layers []Selector
-	Matching
-	// Accuracy scores the first output as classes, against Labels if there are any.
-	Accuracy bool
-	Labels   [][]int64
-	// AdviseBelow is the output SQNR under which remedies are tried. It needs Shadows.
-	AdviseBelow float64
-	Sink        Sink
+	Layers []match.Selector
+	match.Rules
+	metrics.Scoring
+	// Advice, unless it is nil, asks for remedies to be tried. It needs Shadows.
+	Advice *advice.Options
+	Sink   Sink
 
 	// Stream runs both models as engine.Options.Stream says.
 	Stream   bool
@@ -57,22 +58,30 @@ type Sink interface {
 
 // Compare measures cand against ref on data, which feeds ref and may be nil. It changes neither model.
 func Compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts Options) (*Report, error) {
+	c, err := measure(ctx, ref, cand, data, opts)
+	if err != nil {
+		return nil, err
+	}
+	return c.report, c.advise(ctx, ref, cand)
+}
+
+func measure(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts Options) (*comparison, error) {
 	if opts.byLayer() {
 		var err error
-		if ref, err = unfold(ctx, ref, ref, data, opts.Jobs); err != nil {
+		if ref, err = match.Unfold(ctx, ref, ref, data, opts.Jobs); err != nil {
 			return nil, fmt.Errorf("the reference: %w", err)
 		}
-		if cand, err = unfold(ctx, cand, ref, data, opts.Jobs); err != nil {
+		if cand, err = match.Unfold(ctx, cand, ref, data, opts.Jobs); err != nil {
 			return nil, fmt.Errorf("the candidate: %w", err)
 		}
 	}
 	// Two values that look alike in the graphs may still differ in shape, which only a run can show.
 	misfits := map[string]bool{}
 	for {
-		r, err := compare(ctx, ref, cand, data, opts, misfits)
+		c, err := compare(ctx, ref, cand, data, opts, misfits)
 		misfit, ok := errors.AsType[*misfitError](err)
 		if !ok {
-			return r, err
+			return c, err
 		}
 		for _, name := range misfit.names {
 			misfits[name] = true
@@ -80,24 +89,23 @@ func Compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts O
 	}
 }
 
-func compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts Options, misfits map[string]bool) (*Report, error) {
-	st, err := newStudy(newReference(ref), cand, opts.byLayer())
+func compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts Options, misfits map[string]bool) (*comparison, error) {
+	st, err := newStudy(pass.NewReference(ref), cand, opts.byLayer())
 	if err != nil {
 		return nil, err
 	}
-	st.reference.stream = opts.Stream
+	st.reference.Stream = opts.Stream
 	c := &comparison{study: st, opts: opts, data: data}
-	c.report = &Report{Format: Format, Outputs: []Output{}, Layers: []Layer{}, Notes: []string{}}
+	c.report = &Report{Format: Format, Result: metrics.Result{Outputs: []metrics.Output{}, Notes: []string{}}, Layers: []Layer{}}
 	if opts.byLayer() {
-		st.match(opts.Matching, misfits)
-		if c.chosen, err = st.chosen(opts.Layers); err != nil {
+		st.Cut(opts.Rules, misfits)
+		if c.chosen, err = st.Chosen(opts.Layers); err != nil {
 			return nil, err
 		}
-		c.report.Unmatched.Reference = st.ref.unmatched(st.layers, func(l *layer) *ir.Node { return l.root })
-		c.report.Unmatched.Candidate = st.cand.unmatched(st.layers, func(l *layer) *ir.Node { return l.candRoot })
+		c.report.Unmatched = st.Unmatched()
 	}
 	for _, l := range c.chosen {
-		c.report.Layers = append(c.report.Layers, l.describe())
+		c.report.Layers = append(c.report.Layers, describe(l))
 	}
 	if data != nil {
 		if err := c.run(ctx); err != nil {
@@ -114,13 +122,19 @@ func compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts O
 			return nil, err
 		}
 	}
-	if c.wantsAdvice() {
-		if err := c.advise(ctx); err != nil {
-			return nil, err
-		}
-	}
 	c.report.Modules = rollUp(c.report.Layers)
-	return c.report, nil
+	return c, nil
+}
+
+// study is one candidate set beside the running reference.
+type study struct {
+	*match.Matcher
+	reference *pass.Reference
+}
+
+func newStudy(ref *pass.Reference, cand *ir.Model, lower bool) (*study, error) {
+	m, err := match.NewMatcher(ref, cand, lower)
+	return &study{m, ref}, err
 }
 
 // comparison is one call of Compare. The report has an entry for each chosen layer.
@@ -128,7 +142,7 @@ type comparison struct {
 	*study
 	opts   Options
 	data   *dataset.Set
-	chosen []*layer
+	chosen []*match.Layer
 	report *Report
 	own    *shadows
 }
@@ -147,7 +161,7 @@ func (c *comparison) weights(ctx context.Context) error {
 					err = fmt.Errorf("internal error at the weights of %q: %v", entry.Name, r)
 				}
 			}()
-			if entry.Weight = c.compareWeights(l); entry.Weight != nil {
+			if entry.Weight = compareWeights(c.WeightsOf(l)); entry.Weight != nil {
 				entry.WeightSQNR, entry.Flags = &entry.Weight.SQNR, append(entry.Flags, entry.Weight.flags()...)
 			}
 			return nil
@@ -162,16 +176,10 @@ func (c *comparison) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var scores *scorer
-	if c.opts.Accuracy {
-		if scores, err = newScorer(c.ports, c.opts.Labels); err != nil {
-			return err
-		}
-		p.onOutputs = append(p.onOutputs, scores.measure)
+	if p.outputs, err = metrics.NewMeter(c.Ports, c.opts.Scoring); err != nil {
+		return err
 	}
-	language := newLanguageScorer(c.ports)
-	p.onOutputs = append(p.onOutputs, language.measure)
-	views := make([]view, 1)
+	views := make([]pass.View, 1)
 	if views[0], err = p.view(); err != nil {
 		return err
 	}
@@ -181,25 +189,16 @@ func (c *comparison) run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if views = append(views, v); c.opts.AdviseBelow > 0 {
-			c.reference.memory = newMemory(c.checkedSamples())
-		}
+		views = append(views, v)
 	}
-	if err := c.reference.run(ctx, c.data, c.opts.Jobs, c.opts.Progress, views...); err != nil {
+	if err := c.reference.Run(ctx, c.data, c.opts.Jobs, c.opts.Progress, views...); err != nil {
 		return err
 	}
-	r := c.report
-	outputs, notes, err := c.ports.results(p.outputs, c.data)
+	result, err := p.outputs.Result(c.data)
 	if err != nil {
 		return err
 	}
-	r.Samples, r.Outputs, r.Notes, r.Accuracy = p.samples, outputs, append(r.Notes, notes...), scores.result()
-	if r.Language = language.result(); r.Language != nil {
-		// Its outputs differ in scale from position to position by nature.
-		for i := range outputs {
-			outputs[i].Flags = slices.DeleteFunc(outputs[i].Flags, func(f Flag) bool { return f.Kind == SmallScale })
-		}
-	}
+	c.report.Result = *result
 	c.noteAccumulated(p)
 	if c.own == nil {
 		return nil
@@ -214,8 +213,8 @@ func (c *comparison) newPropagation() (*propagation, error) {
 		if !c.opts.Propagation && !c.opts.Shadows {
 			break
 		}
-		p.logger(l.out, l.out.own)
-		for _, in := range l.inputs {
+		p.logger(l.Out, l.Out.Own)
+		for _, in := range l.Inputs {
 			if c.opts.Inputs {
 				p.inputLogger(l, in)
 			}
@@ -226,7 +225,7 @@ func (c *comparison) newPropagation() (*propagation, error) {
 	}
 	names := make([]string, len(p.loggers))
 	for i, l := range p.loggers {
-		if names[i] = l.pair.ref.Name; l.through != l.pair.own {
+		if names[i] = l.pair.Ref.Name; l.through != l.pair.Own {
 			names[i] += ":quantized"
 		}
 	}
@@ -239,18 +238,18 @@ func (c *comparison) noteAccumulated(p *propagation) {
 			return
 		}
 		entry := &c.report.Layers[i]
-		if entry.Accumulated = p.logger(l.out, l.out.own).metrics(c.data); entry.Accumulated != nil {
+		if entry.Accumulated = p.logger(l.Out, l.Out.Own).Metrics(c.data); entry.Accumulated != nil {
 			entry.SQNR = &entry.Accumulated.SQNR
 		}
 		if !c.opts.Shadows {
-			entry.Flags = append(entry.Flags, nonFiniteFlags(entry.Accumulated)...)
+			entry.Flags = append(entry.Flags, metrics.NonFiniteFlags(entry.Accumulated)...)
 		}
-		for _, in := range l.inputs {
+		for _, in := range l.Inputs {
 			if !c.opts.Inputs {
 				break
 			}
-			if m := p.inputLogger(l, in).metrics(c.data); m != nil {
-				entry.Inputs = append(entry.Inputs, Input{in.ref.Name, *m})
+			if m := p.inputLogger(l, in).Metrics(c.data); m != nil {
+				entry.Inputs = append(entry.Inputs, Input{in.Ref.Name, *m})
 			}
 		}
 	}
@@ -263,16 +262,16 @@ func (c *comparison) noteOwn(v *shadows) error {
 	}
 	for i, sh := range v.layers {
 		entry := &c.report.Layers[i]
-		if entry.Local = sh.tally.metrics(c.data); entry.Local == nil {
+		if entry.Local = sh.tally.Metrics(c.data); entry.Local == nil {
 			continue
 		}
-		entry.LocalSQNR, entry.Flags = &entry.Local.SQNR, append(entry.Flags, nonFiniteFlags(entry.Local)...)
+		entry.LocalSQNR, entry.Flags = &entry.Local.SQNR, append(entry.Flags, metrics.NonFiniteFlags(entry.Local)...)
 		if entry.Causes = v.causes(sh); entry.Causes != nil {
 			cause, _ := entry.Causes.Chief()
 			entry.Cause = &cause
 		}
 		if entry.Ranges = v.ranges(sh, observed); entry.Ranges == nil {
-			entry.Histogram = newHistogram(observed[sh.out.cand], qdq.Unbounded)
+			entry.Histogram = newHistogram(observed[sh.Out.Cand], qdq.Unbounded)
 		}
 	}
 	return nil

@@ -7,28 +7,31 @@ import (
 	"qtool/internal/engine"
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
+	"qtool/internal/numsuite/match"
+	"qtool/internal/numsuite/metrics"
+	"qtool/internal/numsuite/pass"
 	"qtool/internal/tensor"
 )
 
 // logger compares one of the candidate's tensors with the reference's while both models run whole.
 type logger struct {
-	pair *pair
+	pair *match.Pair
 	// through is the quantizer after which the value is read, or nil.
-	through *quantizer
+	through *match.Quantizer
 	slot    int
-	back    *rescaling
-	tally
+	back    *match.Rescaling
+	metrics.Tally
 }
 
 // tap returns the value to read. Integers are read as they are, so that the engine still computes on them.
 func (l *logger) tap() *ir.Value {
 	switch q := l.through; {
 	case q == nil:
-		return l.pair.cand
-	case q.plain && q.encoding.Format.Type.Bits() == 8:
-		return q.integers
+		return l.pair.Cand
+	case q.Plain && q.Encoding.Format.Type.Bits() == 8:
+		return q.Integers
 	}
-	return l.through.outs[0]
+	return l.through.Outs[0]
 }
 
 // decode returns the elements of t from start up to end as the reference's values, using buffer if it must.
@@ -37,9 +40,9 @@ func (l *logger) decode(buffer []float32, t *tensor.Tensor, start, end int) []fl
 	if t.Type == tensor.Float32 {
 		values = tensor.Data[float32](t)[start:end]
 	} else {
-		kernels.Dequantize(values, t.Bytes[start:end], t.Type.IsSigned(), l.through.params().Scale, l.through.params().Zero)
+		kernels.Dequantize(values, t.Bytes[start:end], t.Type.IsSigned(), l.through.Params().Scale, l.through.Params().Zero)
 	}
-	return l.back.apply(buffer, values, start, l.back.run(t.Shape))
+	return l.back.Apply(buffer, values, start, l.back.Run(t.Shape))
 }
 
 // misfitError names the values of the reference whose partners turned out to be other tensors.
@@ -54,45 +57,41 @@ type propagation struct {
 	*study
 	loggers []*logger
 	byValue map[[2]any]*logger
-	outputs []outputTally
-	samples int
-	// onOutputs are told of the candidate's outputs, and return a record.
-	onOutputs []func(s *sample, got []*tensor.Tensor) (func(), error)
-	sink      Sink
+	outputs *metrics.Meter
+	sink    Sink
 }
 
 // logger returns the logger of a pair as it is after a quantizer, which may be nil.
-func (p *propagation) logger(of *pair, through *quantizer) *logger {
+func (p *propagation) logger(of *match.Pair, through *match.Quantizer) *logger {
 	key := [2]any{of, through}
 	if p.byValue[key] == nil {
-		_, back := rescalings(of.origin)
-		p.byValue[key] = &logger{pair: of, through: through, slot: p.reference.log(of.ref), back: back}
+		_, back := match.Rescalings(of.Origin)
+		p.byValue[key] = &logger{pair: of, through: through, slot: p.reference.Log(of.Ref), back: back}
 		p.loggers = append(p.loggers, p.byValue[key])
 	}
 	return p.byValue[key]
 }
 
 // inputLogger returns the logger of an input as the layer's operator sees it.
-func (p *propagation) inputLogger(l *layer, in *pair) *logger {
-	for _, q := range l.inner {
-		if q.in == in.cand && q.outs != nil {
+func (p *propagation) inputLogger(l *match.Layer, in *match.Pair) *logger {
+	for _, q := range l.Inner {
+		if q.In == in.Cand && q.Outs != nil {
 			return p.logger(in, q)
 		}
 	}
-	return p.logger(in, in.own)
+	return p.logger(in, in.Own)
 }
 
-func (p *propagation) view() (view, error) {
+func (p *propagation) view() (pass.View, error) {
 	taps := make([]*ir.Value, len(p.loggers))
 	for i, l := range p.loggers {
 		taps[i] = l.tap()
 	}
-	plan, err := engine.Compile(p.cand.Model, engine.Options{Taps: taps, Stream: p.reference.stream})
+	plan, err := engine.Compile(p.Cand.Model, engine.Options{Taps: taps, Stream: p.reference.Stream})
 	if err != nil {
 		return nil, fmt.Errorf("the candidate: %w", err)
 	}
-	p.outputs = make([]outputTally, len(p.ports.outputs))
-	return func() meter {
+	return func() pass.Meter {
 		w := &propagator{propagation: p, worker: plan.NewWorker()}
 		return w.measure
 	}, nil
@@ -106,18 +105,18 @@ type propagator struct {
 	wide   tensor.Tensor
 }
 
-func (w *propagator) measure(s *sample) (func(), error) {
+func (w *propagator) measure(s *pass.Sample) (func(), error) {
 	found, misfit := make([]kernels.Differences, len(w.loggers)), &misfitError{}
 	var errSink error
-	got, err := w.worker.RunContext(s.ctx, w.ports.feed(s.feed), func(i int, t *tensor.Tensor) {
+	got, err := w.worker.RunContext(s.Ctx, w.Ports.Feed(s.Feed), func(i int, t *tensor.Tensor) {
 		l := w.loggers[i]
-		want, integers := s.logged[l.slot], l.through != nil && l.tap() == l.through.integers
-		if want.Type != tensor.Float32 || !integers && !t.Type.IsFloat() || !slices.Equal(want.Shape, t.Shape) || l.back.run(t.Shape) == 0 {
-			misfit.names = append(misfit.names, l.pair.ref.Name)
+		want, integers := s.Logged[l.slot], l.through != nil && l.tap() == l.through.Integers
+		if want.Type != tensor.Float32 || !integers && !t.Type.IsFloat() || !slices.Equal(want.Shape, t.Shape) || l.back.Run(t.Shape) == 0 {
+			misfit.names = append(misfit.names, l.pair.Ref.Name)
 			return
 		}
 		if !integers && t.Type != tensor.Float32 {
-			copyTensor(&w.wide, t)
+			pass.CopyTensor(&w.wide, t)
 			t = &w.wide
 		}
 		for start, values := 0, tensor.Data[float32](want); start < len(values); start += len(w.buffer) {
@@ -125,7 +124,7 @@ func (w *propagator) measure(s *sample) (func(), error) {
 			found[i].Compare(values[start:end], l.decode(w.buffer[:], t, start, end))
 		}
 		if w.sink != nil && errSink == nil {
-			errSink = w.sink.Add(s.index, i, want, tensor.Of(l.decode(make([]float32, t.Len()), t, 0, t.Len()), t.Shape...))
+			errSink = w.sink.Add(s.Index, i, want, tensor.Of(l.decode(make([]float32, t.Len()), t, 0, t.Len()), t.Shape...))
 		}
 	})
 	switch {
@@ -136,19 +135,12 @@ func (w *propagator) measure(s *sample) (func(), error) {
 	case errSink != nil:
 		return nil, errSink
 	}
-	index := s.index
-	records := []func(){w.ports.measureOutputs(s, got, w.outputs), func() {
-		w.samples++
+	recordOutputs, err := w.outputs.Measure(s, got)
+	index := s.Index
+	return func() {
+		recordOutputs()
 		for i, d := range found {
-			w.loggers[i].add(index, d)
+			w.loggers[i].Add(index, d)
 		}
-	}}
-	for _, tell := range w.onOutputs {
-		record, err := tell(s, got)
-		if err != nil {
-			return nil, err
-		}
-		records = append(records, record)
-	}
-	return all(records), nil
+	}, err
 }

@@ -3,6 +3,10 @@ package numsuite
 import (
 	"cmp"
 	"slices"
+
+	"qtool/internal/numsuite/advice"
+	"qtool/internal/numsuite/match"
+	"qtool/internal/numsuite/metrics"
 )
 
 // Format is the version of a Report's JSON.
@@ -10,19 +14,14 @@ const Format = 1
 
 // Report is everything that Compare found.
 type Report struct {
-	Format  int      `json:"format"`
-	Samples int      `json:"samples"`
-	Outputs []Output `json:"outputs"`
-	// Accuracy and Advice are nil when they were not asked for, or there is none to give.
-	Accuracy *Accuracy `json:"accuracy"`
-	Advice   *Advice   `json:"advice"`
-	// Language is nil unless the models are causal language models.
-	Language *Language `json:"language"`
+	Format int `json:"format"`
+	metrics.Result
+	// Advice is nil when it was not asked for, or there is none to give.
+	Advice *advice.Advice `json:"advice"`
 	// Layers are in the order of the reference's graph.
-	Layers    []Layer   `json:"layers"`
-	Modules   []Module  `json:"modules"`
-	Unmatched Unmatched `json:"unmatched"`
-	Notes     []string  `json:"notes"`
+	Layers    []Layer         `json:"layers"`
+	Modules   []Module        `json:"modules"`
+	Unmatched match.Unmatched `json:"unmatched"`
 }
 
 // Layer is one or more nodes of the reference, with their counterpart in the candidate.
@@ -44,39 +43,27 @@ type Layer struct {
 	LocalSQNR  *float64 `json:"local_sqnr_db"`
 	WeightSQNR *float64 `json:"weight_sqnr_db"`
 	// Accumulated includes the error of every layer before, and Local only the layer's own.
-	Accumulated *Metrics `json:"accumulated"`
-	Local       *Metrics `json:"local"`
-	Weight      *Weight  `json:"weight"`
-	Inputs      []Input  `json:"inputs,omitempty"`
+	Accumulated *metrics.Metrics `json:"accumulated"`
+	Local       *metrics.Metrics `json:"local"`
+	Weight      *Weight          `json:"weight"`
+	Inputs      []Input          `json:"inputs,omitempty"`
 
 	// Cause is the chief of Causes.
 	Cause  *string `json:"cause"`
 	Causes *Causes `json:"causes"`
 	Ranges []Range `json:"ranges,omitempty"`
 	// Histogram is that of the result, for a layer that has no range to show one with.
-	Histogram *Histogram `json:"histogram,omitempty"`
-	Saturated *Saturated `json:"saturated,omitempty"`
-	Flags     []Flag     `json:"flags,omitempty"`
+	Histogram *Histogram     `json:"histogram,omitempty"`
+	Saturated *Saturated     `json:"saturated,omitempty"`
+	Flags     []metrics.Flag `json:"flags,omitempty"`
 
-	scopes []string
+	matched *match.Layer
 }
 
 // Input is the accumulated error of a tensor as a layer reads it.
 type Input struct {
 	Tensor string `json:"tensor"`
-	Metrics
-}
-
-// Node names a node.
-type Node struct {
-	Name string `json:"name"`
-	Op   string `json:"op"`
-}
-
-// Unmatched lists the nodes with weights that have no figures of their own. What they do is part of a later layer.
-type Unmatched struct {
-	Reference []Node `json:"reference"`
-	Candidate []Node `json:"candidate"`
+	metrics.Metrics
 }
 
 // Module rolls up the layers of one source module that has several.
@@ -93,7 +80,7 @@ type Module struct {
 
 // OwnSQNR is the figure that a layer is ranked by: its own error, or failing that its weight's.
 func (l *Layer) OwnSQNR() float64 {
-	return *cmp.Or(l.LocalSQNR, l.WeightSQNR, l.SQNR, new(ExactSQNR))
+	return *cmp.Or(l.LocalSQNR, l.WeightSQNR, l.SQNR, new(metrics.ExactSQNR))
 }
 
 // WorstLayers returns the layers that have an error of their own, the largest first.
@@ -112,7 +99,7 @@ func rollUp(layers []Layer) []Module {
 	modules, index := []Module{}, map[string]int{}
 	var noise, worst []float64
 	for _, l := range layers {
-		for depth, scope := range l.scopes {
+		for depth, scope := range l.matched.Scopes() {
 			i, ok := index[scope]
 			if !ok {
 				i, index[scope] = len(modules), len(modules)
@@ -122,8 +109,8 @@ func rollUp(layers []Layer) []Module {
 			m := &modules[i]
 			m.Layers, m.SQNR = m.Layers+1, l.SQNR
 			if l.LocalSQNR != nil {
-				noise[i] += NoiseShare(*l.LocalSQNR)
-				m.LocalSQNR = new(Decibels(1, noise[i]))
+				noise[i] += metrics.NoiseShare(*l.LocalSQNR)
+				m.LocalSQNR = new(metrics.Decibels(1, noise[i]))
 			}
 			if l.OwnSQNR() < worst[i] {
 				m.WorstLayer, worst[i] = l.Name, l.OwnSQNR()
@@ -131,4 +118,17 @@ func rollUp(layers []Layer) []Module {
 		}
 	}
 	return slices.DeleteFunc(modules, func(m Module) bool { return m.Layers < 2 })
+}
+
+// describe returns the layer's entry in a report, without figures.
+func describe(l *match.Layer) Layer {
+	root := l.Root.Root()
+	entry := Layer{
+		Name: root.Name, Op: root.Op, Handle: root.Handle, Nodes: l.NodeNames(), Tensor: l.Out.Ref.Name,
+		Candidate: l.CandRoot.Name, matched: l,
+	}
+	if scopes := l.Scopes(); len(scopes) > 0 {
+		entry.Module = scopes[len(scopes)-1]
+	}
+	return entry
 }

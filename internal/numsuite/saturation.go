@@ -7,6 +7,8 @@ import (
 
 	"qtool/internal/engine"
 	"qtool/internal/ir"
+	"qtool/internal/numsuite/metrics"
+	"qtool/internal/numsuite/pass"
 	"qtool/internal/ops"
 	"qtool/internal/qdq"
 	"qtool/internal/tensor"
@@ -32,17 +34,17 @@ type integerProduct struct {
 
 func (c *comparison) integerProducts() (products []integerProduct, inputs []*ir.Value, err error) {
 	for i, l := range c.chosen {
-		n := l.candRoot
-		q, dq := c.cand.quantizerBefore(n.Input(0)), n.Input(1).Producer()
-		if q == nil || !c.cand.isWeighted(n) || !qdq.IsDequantize(dq) {
+		n := l.CandRoot
+		q, dq := c.Cand.QuantizerBefore(n.Input(0)), n.Input(1).Producer()
+		if q == nil || !c.Cand.IsWeighted(n) || !qdq.IsDequantize(dq) {
 			continue
 		}
-		weights, err := c.cand.constant(dq.Input(0))
+		weights, err := c.Cand.Constant(dq.Input(0))
 		if err != nil {
 			return nil, nil, err
 		}
 		// The zero point only fills a convolution's border, so a dynamic one may as well be 0.
-		products, inputs = append(products, integerProduct{&c.report.Layers[i], n, weights, q.params().Zero}), append(inputs, q.integers)
+		products, inputs = append(products, integerProduct{&c.report.Layers[i], n, weights, q.Params().Zero}), append(inputs, q.Integers)
 	}
 	return products, inputs, nil
 }
@@ -52,29 +54,29 @@ func (c *comparison) countSaturation(ctx context.Context) error {
 	if err != nil || products == nil {
 		return err
 	}
-	plan, err := engine.Compile(c.cand.Model, engine.Options{Taps: inputs})
+	plan, err := engine.Compile(c.Cand.Model, engine.Options{Taps: inputs})
 	if err != nil {
 		return err
 	}
 	totals := make([]Saturated, len(products))
-	err = inOrder(ctx, c.data.Spread(saturationSamples), c.opts.Jobs, nil, func() measurer {
+	err = pass.InOrder(ctx, c.data.Spread(saturationSamples), c.opts.Jobs, nil, func() pass.Measurer {
 		worker := plan.NewWorker()
 		return func(_ int, feed []*tensor.Tensor) (func(), error) {
 			var records []func()
 			var errCount error
-			_, err := worker.RunContext(ctx, c.ports.feed(feed), func(i int, x *tensor.Tensor) {
+			_, err := worker.RunContext(ctx, c.Ports.Feed(feed), func(i int, x *tensor.Tensor) {
 				count, sums, err := ops.CountSaturation(products[i].node, x, products[i].weights, products[i].zero)
 				errCount = cmp.Or(errCount, err)
 				records = append(records, func() { totals[i] = Saturated{totals[i].Count + count, totals[i].Sums + sums} })
 			})
-			return all(records), cmp.Or(err, errCount)
+			return pass.All(records), cmp.Or(err, errCount)
 		}
 	})
 	anywhere := false
 	for i, p := range products {
 		if p.entry.Saturated = &totals[i]; totals[i].Count > 0 {
 			message := fmt.Sprintf("would saturate in %.2g%% of its sums on x86 without VNNI", 100*float64(totals[i].Count)/float64(totals[i].Sums))
-			p.entry.Flags, anywhere = append(p.entry.Flags, Flag{Kind: Saturation, Message: message}), true
+			p.entry.Flags, anywhere = append(p.entry.Flags, metrics.Flag{Kind: metrics.Saturation, Message: message}), true
 		}
 	}
 	if !anywhere {

@@ -7,8 +7,10 @@ import (
 	"qtool/internal/engine"
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
+	"qtool/internal/numsuite/match"
+	"qtool/internal/numsuite/metrics"
+	"qtool/internal/numsuite/pass"
 	"qtool/internal/observe"
-	"qtool/internal/qdq"
 	"qtool/internal/tensor"
 )
 
@@ -22,30 +24,28 @@ type shadowPlan struct {
 
 type shadowFeed struct {
 	slot    int
-	forward *rescaling
+	forward *match.Rescaling
 	elem    tensor.DType
 }
 
 // compileShadows cuts a copy of the candidate at every pair. With bypass, activations are not quantized at all.
-func (st *study) compileShadows(layers []*layer, inner []*quantizer, bypass bool) (*shadowPlan, error) {
-	m := st.cand.Clone()
-	copies, fed := m.ValuesByName(), map[*ir.Value]*pair{}
+func (st *study) compileShadows(layers []*match.Layer, inner []*match.Quantizer, bypass bool) (*shadowPlan, error) {
+	m := st.Cand.Clone()
+	copies, fed := m.ValuesByName(), map[*ir.Value]*match.Pair{}
 	if bypass {
-		for _, q := range st.cand.quantizers {
-			if st.ofCand[q.in] == nil || st.ofCand[q.in].own != q {
-				bypassQuantizer(q, copies)
-			}
+		for _, q := range st.InnerQuantizers() {
+			bypassQuantizer(q, copies)
 		}
 	}
 	var stubs []*ir.Value
-	for _, p := range st.pairs() {
-		if p.cand.Producer() == nil {
+	for _, p := range st.Pairs() {
+		if p.Cand.Producer() == nil {
 			continue
 		}
-		stub := &ir.Value{Name: p.cand.Name, Type: p.cand.Type}
-		readAs := []*ir.Value{p.cand}
-		if p.own != nil {
-			readAs = p.own.outs
+		stub := &ir.Value{Name: p.Cand.Name, Type: p.Cand.Type}
+		readAs := []*ir.Value{p.Cand}
+		if p.Own != nil {
+			readAs = p.Own.Outs
 		}
 		for _, v := range readAs {
 			copies[v.Name].ReplaceUses(stub)
@@ -54,10 +54,10 @@ func (st *study) compileShadows(layers []*layer, inner []*quantizer, bypass bool
 	}
 	var taps []*ir.Value
 	for _, l := range layers {
-		taps = append(taps, copies[l.out.cand.Name])
+		taps = append(taps, copies[l.Out.Cand.Name])
 	}
 	for _, q := range inner {
-		taps = append(taps, copies[q.integers.Name].Producer().Input(0))
+		taps = append(taps, copies[q.Integers.Name].Producer().Input(0))
 	}
 	inputs := m.Graph.Feeds()
 	m.Graph.SetInputs(slices.Concat(m.Graph.Inputs(), stubs)...)
@@ -67,8 +67,8 @@ func (st *study) compileShadows(layers []*layer, inner []*quantizer, bypass bool
 	s := &shadowPlan{}
 	for _, stub := range stubs {
 		if p := fed[stub]; !stub.Unused() {
-			forward, _ := rescalings(p.origin)
-			inputs, s.feeds = append(inputs, stub), append(s.feeds, shadowFeed{st.reference.log(p.ref), forward, p.cand.Type.Elem})
+			forward, _ := match.Rescalings(p.Origin)
+			inputs, s.feeds = append(inputs, stub), append(s.feeds, shadowFeed{st.reference.Log(p.Ref), forward, p.Cand.Type.Elem})
 		}
 	}
 	m.Graph.SetInputs(inputs...)
@@ -80,9 +80,9 @@ func (st *study) compileShadows(layers []*layer, inner []*quantizer, bypass bool
 }
 
 // bypassQuantizer makes the readers of q's results, in a copy of its graph, read its input.
-func bypassQuantizer(q *quantizer, copies map[string]*ir.Value) {
-	for _, out := range q.outs {
-		copies[out.Name].ReplaceUses(copies[q.integers.Name].Producer().Input(0))
+func bypassQuantizer(q *match.Quantizer, copies map[string]*ir.Value) {
+	for _, out := range q.Outs {
+		copies[out.Name].ReplaceUses(copies[q.Integers.Name].Producer().Input(0))
 	}
 }
 
@@ -99,12 +99,12 @@ func (p *shadowPlan) newWorker() *shadowWorker {
 }
 
 // run hands tap float32 tensors.
-func (w *shadowWorker) run(p *ports, s *sample, tap func(int, *tensor.Tensor)) error {
-	feed := p.feed(s.feed)
+func (w *shadowWorker) run(p *pass.Ports, s *pass.Sample, tap func(int, *tensor.Tensor)) error {
+	feed := p.Feed(s.Feed)
 	for i, f := range w.feeds {
-		t := s.logged[f.slot]
-		if run := f.forward.run(t.Shape); f.forward != nil && run > 0 {
-			f.forward.apply(tensor.Data[float32](resize(&w.rescaled[i], t.Shape)), t.Floats(), 0, run)
+		t := s.Logged[f.slot]
+		if run := f.forward.Run(t.Shape); f.forward != nil && run > 0 {
+			f.forward.Apply(tensor.Data[float32](pass.Resize(&w.rescaled[i], t.Shape)), t.Floats(), 0, run)
 			t = &w.rescaled[i]
 		}
 		if f.elem.IsFloat() {
@@ -112,9 +112,9 @@ func (w *shadowWorker) run(p *ports, s *sample, tap func(int, *tensor.Tensor)) e
 		}
 		feed = append(feed, t)
 	}
-	_, err := w.worker.RunContext(s.ctx, feed, func(i int, t *tensor.Tensor) {
+	_, err := w.worker.RunContext(s.Ctx, feed, func(i int, t *tensor.Tensor) {
 		if t.Type != tensor.Float32 {
-			copyTensor(&w.wide, t)
+			pass.CopyTensor(&w.wide, t)
 			t = &w.wide
 		}
 		tap(i, t)
@@ -138,11 +138,11 @@ type shadowSums struct {
 
 // shadow is one layer's totals.
 type shadow struct {
-	*layer
+	*match.Layer
 	slot int
-	back *rescaling
+	back *match.Rescaling
 	shadowSums
-	tally tally
+	tally metrics.Tally
 }
 
 // shadows is the view that gives each layer's own error.
@@ -150,10 +150,8 @@ type shadows struct {
 	*study
 	layers []*shadow
 	// inner are the plain quantizers inside the layers, and losses what each took.
-	inner  []*quantizer
-	losses map[*quantizer]*kernels.Losses
-	// reaches holds the extremes that each plain quantizer met.
-	reaches map[*quantizer]reach
+	inner  []*match.Quantizer
+	losses map[*match.Quantizer]*kernels.Losses
 	// mixed are the layers in which quantized weights and inputs meet.
 	mixed []*shadow
 	// observers gather histograms of the tapped values, when those are wanted.
@@ -161,42 +159,35 @@ type shadows struct {
 	observers  []*observe.Observer
 }
 
-func (st *study) newShadows(layers []*layer, histograms bool) *shadows {
-	v := &shadows{study: st, losses: map[*quantizer]*kernels.Losses{}, reaches: map[*quantizer]reach{}, histograms: histograms}
+func (st *study) newShadows(layers []*match.Layer, histograms bool) *shadows {
+	v := &shadows{study: st, losses: map[*match.Quantizer]*kernels.Losses{}, histograms: histograms}
 	for _, l := range layers {
-		_, back := rescalings(l.out.origin)
-		sh := &shadow{layer: l, slot: st.reference.log(l.out.ref), back: back}
+		_, back := match.Rescalings(l.Out.Origin)
+		sh := &shadow{Layer: l, slot: st.reference.Log(l.Out.Ref), back: back}
 		v.layers = append(v.layers, sh)
-		for _, q := range l.inner {
-			if q.plain && v.losses[q] == nil {
+		for _, q := range l.Inner {
+			if q.Plain && v.losses[q] == nil {
 				v.inner, v.losses[q] = append(v.inner, q), &kernels.Losses{}
 			}
 		}
-		if l.inner != nil && st.hasConstants(l) {
+		if l.Inner != nil && st.HasConstants(l) {
 			v.mixed = append(v.mixed, sh)
 		}
 	}
 	return v
 }
 
-// hasConstants reports whether the candidate's layer has a weight, or another constant that is quantized.
-func (st *study) hasConstants(l *layer) bool {
-	return slices.ContainsFunc(l.candNodes, func(n *ir.Node) bool {
-		return st.cand.isWeighted(n) || slices.ContainsFunc(n.Inputs(), func(v *ir.Value) bool { return st.cand.static[v] && qdq.IsDequantize(v.Producer()) })
-	})
-}
-
-func layersOf(shadows []*shadow) []*layer {
-	layers := make([]*layer, len(shadows))
+func layersOf(shadows []*shadow) []*match.Layer {
+	layers := make([]*match.Layer, len(shadows))
 	for i, sh := range shadows {
-		layers[i] = sh.layer
+		layers[i] = sh.Layer
 	}
 	return layers
 }
 
 // view measures the weights' part apart on every stride-th sample, or on none when stride is 0. That part
 // hardly changes from sample to sample, and costs another run.
-func (v *shadows) view(stride int) (view, error) {
+func (v *shadows) view(stride int) (pass.View, error) {
 	whole, err := v.compileShadows(layersOf(v.layers), v.inner, false)
 	if err != nil {
 		return nil, err
@@ -207,7 +198,7 @@ func (v *shadows) view(stride int) (view, error) {
 			return nil, err
 		}
 	}
-	return func() meter {
+	return func() pass.Meter {
 		w := &shadower{shadows: v, whole: whole.newWorker(), stride: stride}
 		if weights != nil {
 			w.weights = weights.newWorker()
@@ -229,53 +220,53 @@ type shadower struct {
 	bounded, rounded [kernels.NoiseBlock]float32
 }
 
-func (w *shadower) measure(s *sample) (func(), error) {
+func (w *shadower) measure(s *pass.Sample) (func(), error) {
 	sums, losses := make([]shadowSums, len(w.layers)), make([]kernels.Losses, len(w.inner))
 	if w.observer != nil {
-		w.observer.Begin(uint64(s.index))
+		w.observer.Begin(uint64(s.Index))
 		defer w.observer.End()
 	}
-	err := w.whole.run(w.ports, s, func(i int, t *tensor.Tensor) {
+	err := w.whole.run(w.Ports, s, func(i int, t *tensor.Tensor) {
 		if w.observer != nil {
-			w.observer.Observe(i, s.padding[1].Strip(t))
+			w.observer.Observe(i, s.Padding[1].Strip(t))
 		}
 		if k := i - len(w.layers); k >= 0 {
-			for block := range slices.Chunk(s.padding[1].Strip(t).Floats(), kernels.NoiseBlock) {
-				losses[k].RoundTrip(w.bounded[:], w.rounded[:], block, w.inner[k].grid())
+			for block := range slices.Chunk(s.Padding[1].Strip(t).Floats(), kernels.NoiseBlock) {
+				losses[k].RoundTrip(w.bounded[:], w.rounded[:], block, w.inner[k].Grid())
 			}
 			return
 		}
 		sums[i] = w.compare(w.layers[i], s, t)
 	})
 	var weights []kernels.Differences
-	if err == nil && w.weights != nil && s.index%w.stride == 0 {
+	if err == nil && w.weights != nil && s.Index%w.stride == 0 {
 		weights = make([]kernels.Differences, len(w.mixed))
-		err = w.weights.run(w.ports, s, func(i int, t *tensor.Tensor) { weights[i] = w.compare(w.mixed[i], s, t).before })
+		err = w.weights.run(w.Ports, s, func(i int, t *tensor.Tensor) { weights[i] = w.compare(w.mixed[i], s, t).before })
 	}
-	index := s.index
+	index := s.Index
 	return func() { w.record(index, sums, losses, weights) }, err
 }
 
 // compare measures a layer's result, and applies its own quantizer on the way, a block at a time.
-func (w *shadower) compare(sh *shadow, s *sample, t *tensor.Tensor) (sums shadowSums) {
-	ref := s.logged[sh.slot]
-	if ref.Type != tensor.Float32 || t.Type != tensor.Float32 || !slices.Equal(ref.Shape, t.Shape) || sh.back.run(t.Shape) == 0 {
+func (w *shadower) compare(sh *shadow, s *pass.Sample, t *tensor.Tensor) (sums shadowSums) {
+	ref := s.Logged[sh.slot]
+	if ref.Type != tensor.Float32 || t.Type != tensor.Float32 || !slices.Equal(ref.Shape, t.Shape) || sh.back.Run(t.Shape) == 0 {
 		return sums
 	}
-	ref, t = s.unpad(ref, t)
-	want, got, run := ref.Floats(), t.Floats(), sh.back.run(t.Shape)
-	quantized := sh.out.own != nil && !sh.inherits
+	ref, t = s.Unpad(ref, t)
+	want, got, run := ref.Floats(), t.Floats(), sh.back.Run(t.Shape)
+	quantized := sh.Out.Own != nil && !sh.Inherits
 	var lost kernels.Differences
 	for start := 0; start < len(want) && run > 0; start += kernels.NoiseBlock {
 		end := min(start+kernels.NoiseBlock, len(want))
 		bounded, rounded := w.bounded[:end-start], w.rounded[:end-start]
 		if !quantized {
-			sums.total.Compare(want[start:end], sh.back.apply(bounded, got[start:end], start, run))
+			sums.total.Compare(want[start:end], sh.back.Apply(bounded, got[start:end], start, run))
 			continue
 		}
-		sums.own.RoundTrip(bounded, rounded, got[start:end], sh.out.own.grid())
-		sums.before.Compare(want[start:end], sh.back.apply(bounded, bounded, start, run))
-		sums.total.Compare(want[start:end], sh.back.apply(rounded, rounded, start, run))
+		sums.own.RoundTrip(bounded, rounded, got[start:end], sh.Out.Own.Grid())
+		sums.before.Compare(want[start:end], sh.back.Apply(bounded, bounded, start, run))
+		sums.total.Compare(want[start:end], sh.back.Apply(rounded, rounded, start, run))
 		if sh.back != nil {
 			lost.Compare(bounded, rounded)
 		}
@@ -291,17 +282,13 @@ func (w *shadower) compare(sh *shadow, s *sample, t *tensor.Tensor) (sums shadow
 func (v *shadows) record(sample int, sums []shadowSums, losses []kernels.Losses, weights []kernels.Differences) {
 	for i, s := range sums {
 		sh := v.layers[i]
-		sh.tally.add(sample, s.total)
+		sh.tally.Add(sample, s.total)
 		sh.before.Add(s.before)
 		sh.own.Add(s.own)
 		sh.ownNoise += s.ownNoise
-		if q := sh.out.own; q != nil {
-			v.reaches[q] = v.reaches[q].with(s.own)
-		}
 	}
 	for i, l := range losses {
 		v.losses[v.inner[i]].Add(l)
-		v.reaches[v.inner[i]] = v.reaches[v.inner[i]].with(l)
 	}
 	for i, d := range weights {
 		v.mixed[i].weights.Add(d)

@@ -7,6 +7,9 @@ import (
 
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
+	"qtool/internal/numsuite/match"
+	"qtool/internal/numsuite/metrics"
+	"qtool/internal/numsuite/pass"
 )
 
 // SweptLayer is one layer's own error in each of several candidates.
@@ -36,50 +39,50 @@ type SweepReport struct {
 
 // SweptRecipe is what one recipe makes of the outputs.
 type SweptRecipe struct {
-	Name     string   `json:"name"`
-	Outputs  []Output `json:"outputs"`
-	Warnings []string `json:"warnings,omitempty"`
+	Name     string           `json:"name"`
+	Outputs  []metrics.Output `json:"outputs"`
+	Warnings []string         `json:"warnings,omitempty"`
 }
 
 // Sweep shadows every layer of the reference with its counterpart in each candidate, in one pass over the data.
 // It returns, in graph order, the layers that have an error in any of them.
 func Sweep(ctx context.Context, ref *ir.Model, cands []*ir.Model, data *dataset.Set, jobs int, progress func()) ([]SweptLayer, error) {
-	ref, err := unfold(ctx, ref, ref, data, jobs)
+	ref, err := match.Unfold(ctx, ref, ref, data, jobs)
 	if err != nil {
 		return nil, err
 	}
-	r := newReference(ref)
-	each, views := make([]*shadows, len(cands)), make([]view, len(cands))
+	r := pass.NewReference(ref)
+	each, views := make([]*shadows, len(cands)), make([]pass.View, len(cands))
 	for i, cand := range cands {
-		if cand, err = unfold(ctx, cand, ref, data, jobs); err != nil {
+		if cand, err = match.Unfold(ctx, cand, ref, data, jobs); err != nil {
 			return nil, err
 		}
 		st, err := newStudy(r, cand, true)
 		if err != nil {
 			return nil, err
 		}
-		st.match(Matching{}, nil)
-		each[i] = st.newShadows(st.layers, false)
+		st.Cut(match.Rules{}, nil)
+		each[i] = st.newShadows(st.Layers, false)
 		if views[i], err = each[i].view(0); err != nil {
 			return nil, err
 		}
 	}
-	if err := r.run(ctx, data, jobs, progress, views...); err != nil {
+	if err := r.Run(ctx, data, jobs, progress, views...); err != nil {
 		return nil, err
 	}
 	layers, rows := []SweptLayer{}, map[*ir.Node]int{}
 	for i, v := range each {
-		writers := map[*pair]*layer{}
-		for _, l := range v.study.layers {
-			writers[l.out] = l
+		writers := map[*match.Pair]*match.Layer{}
+		for _, l := range v.study.Layers {
+			writers[l.Out] = l
 		}
 		for _, sh := range v.layers {
-			if _, listed := rows[sh.root]; !listed {
-				root := sh.root.Root()
-				rows[sh.root], layers = len(layers), append(layers, SweptLayer{root.Name, root.Op, root.Handle, make([]*float64, len(cands)), 0, sh.producers(writers)})
+			if _, listed := rows[sh.Root]; !listed {
+				root := sh.Root.Root()
+				rows[sh.Root], layers = len(layers), append(layers, SweptLayer{root.Name, root.Op, root.Handle, make([]*float64, len(cands)), 0, producers(sh.Layer, writers)})
 			}
-			if m := sh.tally.metrics(data); m != nil {
-				layers[rows[sh.root]].LocalSQNR[i] = &m.SQNR
+			if m := sh.tally.Metrics(data); m != nil {
+				layers[rows[sh.Root]].LocalSQNR[i] = &m.SQNR
 			}
 		}
 	}
@@ -89,14 +92,14 @@ func Sweep(ctx context.Context, ref *ir.Model, cands []*ir.Model, data *dataset.
 	}), nil
 }
 
-func (l *layer) producers(writers map[*pair]*layer) (names []string) {
-	for _, in := range l.inputs {
+func producers(l *match.Layer, writers map[*match.Pair]*match.Layer) (names []string) {
+	for _, in := range l.Inputs {
 		switch w := writers[in]; {
-		case in.own == nil || w == nil:
-		case w.inherits:
-			names = append(names, w.producers(writers)...)
+		case in.Own == nil || w == nil:
+		case w.Inherits:
+			names = append(names, producers(w, writers)...)
 		default:
-			names = append(names, w.root.Root().Name)
+			names = append(names, w.Root.Root().Name)
 		}
 	}
 	return names

@@ -1,17 +1,13 @@
 package numsuite
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
-	"qtool/internal/engine"
-	"qtool/internal/ir"
 	"qtool/internal/kernels"
-	"qtool/internal/opinfo"
-	"qtool/internal/qdq"
+	"qtool/internal/numsuite/match"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/quant"
 	"qtool/internal/tensor"
 )
@@ -37,208 +33,31 @@ type Weight struct {
 	dead map[int]float64
 }
 
-// weight is a node's weight as a matrix with a row for each output channel.
-type weight struct {
-	values   []float32
-	channels int
-	// groups splits the channels, and each row reads inputs channels of its own group.
-	groups, inputs int
-	elem           tensor.DType
-	granularity    quant.Granularity
-}
-
-func (w *weight) row(c int) []float32 {
-	n := len(w.values) / w.channels
-	return w.values[c*n : (c+1)*n]
-}
-
-func (w *weight) fits(other *weight) bool {
-	return w.channels == other.channels && len(w.values) == len(other.values)
-}
-
-var errWeightForm = errors.New("the weight has a form that cannot be compared")
-
-// weightOf reads and dequantizes the weight of a node for which isWeighted holds.
-func (s *side) weightOf(n *ir.Node) (*weight, error) {
-	switch n.Op {
-	case "MatMulNBits":
-		return s.packedWeight(n)
-	case "Gather", "GatherBlockQuantized":
-		return s.tableOf(n)
-	}
-	t, err := s.constant(n.Input(1))
-	if err != nil {
-		return nil, err
-	}
-	if t.Rank() < 2 || t.Len() == 0 || !t.Type.IsFloat() {
-		return nil, errWeightForm
-	}
-	w := &weight{groups: n.Int("group", 1)}
-	w.elem, w.granularity = s.storage(n.Input(1))
-	if axis := (opinfo.ChannelAxis(unfused(n)) + t.Rank()) % t.Rank(); axis > 0 {
-		if t, err = s.moveToFront(t, axis); err != nil {
-			return nil, err
-		}
-	}
-	w.values, w.channels, w.inputs = t.Floats(), t.Shape[0], t.Shape[1]
-	return w, nil
-}
-
-// unfused returns a node with the attributes of n, and its operator without ONNX Runtime's fused activation.
-func unfused(n *ir.Node) *ir.Node {
-	return ir.NewNode(n.Name, strings.TrimPrefix(n.Op, "Fused"), nil, nil, n.Attrs...)
-}
-
-func (s *side) moveToFront(t *tensor.Tensor, axis int) (*tensor.Tensor, error) {
-	perm := []int{axis}
-	for a := range t.Rank() {
-		if a != axis {
-			perm = append(perm, a)
-		}
-	}
-	n := ir.NewNode("", "Transpose", []*ir.Value{{}}, []*ir.Value{{}}, ir.Ints("perm", perm...))
-	results, err := engine.Evaluate(s.Model, n, []*tensor.Tensor{t})
-	if err != nil {
-		return nil, err
-	}
-	return results[0], nil
-}
-
-// storage says how a static value is stored.
-func (s *side) storage(v *ir.Value) (elem tensor.DType, granularity quant.Granularity) {
-	for n := v.Producer(); n != nil && n.Input(0) != nil; n = v.Producer() {
-		if v = n.Input(0); qdq.IsDequantize(n) {
-			return v.Type.Elem, s.granularity(n)
-		}
-	}
-	return v.Type.Elem, ""
-}
-
-func (s *side) granularity(dq *ir.Node) quant.Granularity {
-	q := s.read(dq)
-	// The scales of a table's rows are looked up during the run.
-	if !q.KnownScale && q.Granularity == quant.PerTensor {
-		return quant.PerChannel
-	}
-	return q.Granularity
-}
-
-// packedWeight unpacks the weight of a MatMulNBits.
-func (s *side) packedWeight(n *ir.Node) (*weight, error) {
-	inputs, channels, bits, block := n.Int("K", 0), n.Int("N", 0), n.Int("bits", 4), n.Int("block_size", 0)
-	packed, err := s.constant(n.Input(1))
-	if err != nil || min(inputs, channels, block) <= 0 || bits != 2 && bits != 4 && bits != 8 || n.Input(4) != nil {
-		return nil, errWeightForm
-	}
-	blocks := (inputs + block - 1) / block
-	scales, zeros := s.floats(n.Input(2)), s.floats(n.Input(3))
-	if len(scales) != channels*blocks || len(packed.Bytes) != len(scales)*block*bits/8 {
-		return nil, errWeightForm
-	}
-	field := func(b byte, i int) float32 { return float32(b >> (i * bits % 8) & (1<<bits - 1)) }
-	w := &weight{values: make([]float32, channels*inputs), channels: channels, groups: 1, inputs: inputs, granularity: quant.PerBlock}
-	w.elem = map[int]tensor.DType{2: tensor.Uint2, 4: tensor.Uint4, 8: tensor.Uint8}[bits]
-	for i, scale := range scales {
-		c, b := i/blocks, i%blocks
-		zero := float32(int(1) << (bits - 1))
-		if zeros != nil && n.Input(3).Type.Elem.IsFloat() {
-			zero = zeros[i]
-		} else if zeros != nil {
-			zero = field(byte(zeros[c*(len(zeros)/channels)+b*bits/8]), b)
-		}
-		bytes, row := packed.Bytes[i*block*bits/8:], w.row(c)[b*block:]
-		for k := range min(block, len(row)) {
-			row[k] = (field(bytes[k*bits/8], k) - zero) * scale
-		}
-	}
-	return w, nil
-}
-
-// tableOf reads a lookup table. One of integers is dequantized by looking up all its rows.
-func (s *side) tableOf(n *ir.Node) (*weight, error) {
-	t, err := s.constant(n.Input(0))
-	if err != nil || t.Rank() != 2 || t.Len() == 0 {
-		return nil, errWeightForm
-	}
-	w := &weight{channels: t.Shape[0], groups: 1}
-	if w.elem, w.granularity = s.storage(n.Input(0)); !t.Type.IsFloat() {
-		if t, w.granularity, err = s.lookUpAll(n, w.channels); err != nil {
-			return nil, err
-		}
-	}
-	w.values, w.inputs = t.Floats(), t.Len()/w.channels
-	return w, nil
-}
-
-// lookUpAll runs an integer lookup, and the nodes that scale its result, on every index.
-func (s *side) lookUpAll(lookup *ir.Node, rows int) (t *tensor.Tensor, granularity quant.Granularity, err error) {
-	last := lookup
-	granularity = quant.PerBlock
-	for !last.Output(0).Type.Elem.IsFloat() || last.Is("Cast") {
-		if last = last.Output(0).SoleReader(); !qdq.IsDequantize(last) && !last.Is("Cast", "Sub", "Mul") {
-			return nil, "", errWeightForm
-		}
-		if granularity = quant.PerChannel; qdq.IsDequantize(last) {
-			granularity = s.granularity(last)
-		}
-	}
-	// Rows that were padded to whole blocks are cut back.
-	if cut := last.Output(0).SoleReader(); lookup.Op == "GatherBlockQuantized" && cut.Is("Slice") && slices.Equal(cut.Sources, lookup.Sources) {
-		last = cut
-	}
-	plan, err := engine.Compile(s.Model, engine.Options{Inputs: []*ir.Value{lookup.Input(1)}, Outputs: last.Outputs()})
-	if err != nil {
-		return nil, "", err
-	}
-	indices := make([]int64, rows)
-	for i := range indices {
-		indices[i] = int64(i)
-	}
-	results, err := plan.NewWorker().Run([]*tensor.Tensor{tensor.Of(indices, 1, rows)}, nil)
-	if err != nil {
-		return nil, "", err
-	}
-	return results[0], granularity, nil
-}
-
-// compareWeights returns nil when the layer has no weight in both models that can be compared.
-func (m *matcher) compareWeights(l *layer) *Weight {
-	if !m.ref.isWeighted(l.root) || !m.cand.isWeighted(l.candRoot) {
+// compareWeights returns nil when p is.
+func compareWeights(p *match.WeightPair) *Weight {
+	if p == nil {
 		return nil
 	}
-	want, errWant := m.ref.weightOf(l.root)
-	got, errGot := m.cand.weightOf(l.candRoot)
-	if errWant != nil || errGot != nil || !want.fits(got) {
-		return nil
-	}
-	wantGains := m.ref.gainsAround(l.root, l.refNodes)
-	gotGains := m.cand.gainsAround(l.candRoot, l.candNodes)
-	gotGains.undo(l)
-	if !wantGains.fit(want) || !gotGains.fit(got) {
-		return nil
-	}
-	w := &Weight{Elements: len(want.values), Type: got.elem, Granularity: got.granularity, WorstChannelSQNR: ExactSQNR, dead: map[int]float64{}}
+	w := &Weight{Elements: p.Elements, Type: p.Type, Granularity: p.Granularity, WorstChannelSQNR: metrics.ExactSQNR, dead: map[int]float64{}}
 	var whole kernels.Differences
-	var a, b []float32
-	for c := range want.channels {
-		a, b = wantGains.apply(a[:0], want, c), gotGains.apply(b[:0], got, c)
+	p.EachChannel(func(c int, want, got []float32) {
 		var d kernels.Differences
-		d.Compare(a, b)
+		d.Compare(want, got)
 		whole.Add(d)
-		w.addChannel(c, d, want.channels)
-	}
-	w.SQNR, w.Cosine, w.MSE, w.MaxError = sqnrOf(whole), cosineOf(whole), whole.Noise/float64(w.Elements), whole.Largest
+		w.addChannel(c, d, p.Channels)
+	})
+	w.SQNR, w.Cosine, w.MSE, w.MaxError = metrics.SQNR(whole), metrics.Cosine(whole), whole.Noise/float64(w.Elements), whole.Largest
 	// Training leaves channels that are as good as zero already.
-	maps.DeleteFunc(w.dead, func(_ int, power float64) bool { return power < 1e-6*whole.Signal/float64(want.channels) })
+	maps.DeleteFunc(w.dead, func(_ int, power float64) bool { return power < 1e-6*whole.Signal/float64(p.Channels) })
 	return w
 }
 
 func (w *Weight) addChannel(c int, d kernels.Differences, channels int) {
-	sqnr := sqnrOf(d)
+	sqnr := metrics.SQNR(d)
 	if sqnr < w.WorstChannelSQNR {
 		w.WorstChannel, w.WorstChannelSQNR = c, sqnr
 	}
-	if channels <= longestAxis {
+	if channels <= metrics.LongestAxis {
 		w.ChannelSQNR = append(w.ChannelSQNR, float32(int(sqnr*10))/10)
 	}
 	// The error is the weight itself only when all that is left is zero.
@@ -247,11 +66,11 @@ func (w *Weight) addChannel(c int, d kernels.Differences, channels int) {
 	}
 }
 
-func (w *Weight) flags() []Flag {
+func (w *Weight) flags() []metrics.Flag {
 	if w == nil || len(w.dead) == 0 {
 		return nil
 	}
 	dead := slices.Sorted(maps.Keys(w.dead))
-	message := fmt.Sprintf("has weights that all round to zero in %s", countChannels(dead))
-	return []Flag{{Kind: DeadChannels, Message: message, Channels: dead}}
+	message := fmt.Sprintf("has weights that all round to zero in %s", metrics.CountChannels(dead))
+	return []metrics.Flag{{Kind: metrics.DeadChannels, Message: message, Channels: dead}}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/text"
 )
 
@@ -33,14 +34,14 @@ func CSV(w io.Writer, r *numsuite.Report) error {
 	return csv.NewWriter(w).WriteAll(rows)
 }
 
-func metricCells(m *numsuite.Metrics) []string {
+func metricCells(m *metrics.Metrics) []string {
 	if m == nil {
 		return make([]string, 5)
 	}
 	return []string{number(&m.Cosine), number(&m.MSE), number(&m.NormalizedL2), number(&m.MaxError), cell(m.WorstSample)}
 }
 
-func flagCell(flags []numsuite.Flag) string {
+func flagCell(flags []metrics.Flag) string {
 	kinds := make([]string, len(flags))
 	for i, f := range flags {
 		kinds[i] = f.Kind

@@ -3,12 +3,12 @@ package report
 import (
 	"fmt"
 
-	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/text"
 )
 
 // Language says in one sentence how a language model's predictions changed.
-func Language(l *numsuite.Language) string {
+func Language(l *metrics.Language) string {
 	return fmt.Sprintf("On %s: perplexity %.2f -> %.2f, KL divergence %.3g, next-token agreement %s",
 		text.Count(l.Tokens, "token"), l.ReferencePerplexity, l.CandidatePerplexity, l.Divergence, share(l.Agreement))
 }

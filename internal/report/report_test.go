@@ -12,6 +12,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/advice"
+	"qtool/internal/numsuite/match"
+	"qtool/internal/numsuite/metrics"
 )
 
 func written(t *testing.T, write func(io.Writer) error) string {
@@ -25,16 +28,16 @@ func written(t *testing.T, write func(io.Writer) error) string {
 
 // named returns a report in which everything has one name.
 func named(name string, layers int) *numsuite.Report {
-	metrics := numsuite.Metrics{SQNR: 12, WorstSample: name}
-	flags := []numsuite.Flag{{Kind: numsuite.DeadChannels, Message: "has died"}}
+	figures := metrics.Metrics{SQNR: 12, WorstSample: name}
+	flags := []metrics.Flag{{Kind: metrics.DeadChannels, Message: "has died"}}
 	r := &numsuite.Report{
-		Samples: 2, Outputs: []numsuite.Output{{Name: name, Metrics: metrics, Flags: flags}}, Notes: []string{name},
-		Unmatched: numsuite.Unmatched{Reference: []numsuite.Node{{Name: name}}},
-		Advice:    &numsuite.Advice{Output: name, Rules: []string{fmt.Sprintf("{name: %q, float: true}", name)}},
+		Result:    metrics.Result{Samples: 2, Outputs: []metrics.Output{{Name: name, Metrics: figures, Flags: flags}}, Notes: []string{name}},
+		Unmatched: match.Unmatched{Reference: []match.Node{{Name: name}}},
+		Advice:    &advice.Advice{Output: name, Rules: []string{fmt.Sprintf("{name: %q, float: true}", name)}},
 	}
 	for i := range layers {
 		r.Layers = append(r.Layers, numsuite.Layer{
-			Name: name, Op: name, Module: name, LocalSQNR: new(float64(i % 50)), Accumulated: &metrics, Flags: flags,
+			Name: name, Op: name, Module: name, LocalSQNR: new(float64(i % 50)), Accumulated: &figures, Flags: flags,
 			Cause: new(numsuite.Clipping), Causes: &numsuite.Causes{Clipping: 1},
 		})
 		r.Modules = append(r.Modules, numsuite.Module{Name: name, Depth: 1, LocalSQNR: new(1.0), WorstLayer: name})
@@ -83,23 +86,23 @@ func TestTheSummaryAddsUpCausesAndShortensPaths(t *testing.T) {
 }
 
 func TestVerdicts(t *testing.T) {
-	output := func(name string, sqnr float64, flags ...numsuite.Flag) numsuite.Output {
-		return numsuite.Output{Name: name, Metrics: numsuite.Metrics{SQNR: sqnr}, Flags: flags}
+	output := func(name string, sqnr float64, flags ...metrics.Flag) metrics.Output {
+		return metrics.Output{Name: name, Metrics: metrics.Metrics{SQNR: sqnr}, Flags: flags}
 	}
-	for want, outputs := range map[string][]numsuite.Output{
+	for want, outputs := range map[string][]metrics.Output{
 		"Only the weights":          nil,
-		"Identical":                 {output("a", numsuite.ExactSQNR)},
+		"Identical":                 {output("a", metrics.ExactSQNR)},
 		`Good: output "a"`:          {output("a", 31)},
 		`Fair: output "b"`:          {output("a", 31), output("b", 20)},
 		`Poor: output "a" has an`:   {output("a", 3)},
-		`Poor: output "a" has died`: {output("a", 45, numsuite.Flag{Kind: numsuite.DeadChannels, Message: "has died"})},
+		`Poor: output "a" has died`: {output("a", 45, metrics.Flag{Kind: metrics.DeadChannels, Message: "has died"})},
 	} {
-		if got := Verdict(&numsuite.Report{Outputs: outputs}); !strings.HasPrefix(got, want) {
+		if got := Verdict(&numsuite.Report{Result: metrics.Result{Outputs: outputs}}); !strings.HasPrefix(got, want) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 	for want, divergence := range map[string]float64{"Good": 0.001, "Fair": 0.1, "Poor": 2} {
-		r := &numsuite.Report{Outputs: []numsuite.Output{output("cache", 10)}, Language: &numsuite.Language{Divergence: divergence}}
+		r := &numsuite.Report{Result: metrics.Result{Outputs: []metrics.Output{output("cache", 10)}, Language: &metrics.Language{Divergence: divergence}}}
 		if got := Verdict(r); !strings.HasPrefix(got, want+": the predictions") {
 			t.Errorf("got %q, want %q", got, want)
 		}

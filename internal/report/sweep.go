@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/text"
 )
 
@@ -29,9 +30,9 @@ func Sweep(w io.Writer, r *numsuite.SweepReport) error {
 	rows = [][]string{{"Recipe", "SQNR dB", "Worst output"}}
 	best := r.Mixed
 	for _, recipe := range append(slices.Clone(r.Recipes), r.Mixed) {
-		worst := numsuite.Worst(recipe.Outputs)
+		worst := metrics.Worst(recipe.Outputs)
 		rows = append(rows, []string{recipe.Name, Decibels(new(worst.Quality())), worst.Name})
-		if worst.Quality() > numsuite.Worst(best.Outputs).Quality()+0.1 {
+		if worst.Quality() > metrics.Worst(best.Outputs).Quality()+0.1 {
 			best = recipe
 		}
 	}

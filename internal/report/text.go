@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/advice"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/text"
 )
 
@@ -48,7 +50,7 @@ func (p *page) outputs(r *numsuite.Report, room int) {
 	}
 	outputs := slices.Clone(r.Outputs)
 	if len(outputs) > room {
-		slices.SortStableFunc(outputs, func(a, b numsuite.Output) int { return cmp.Compare(a.Quality(), b.Quality()) })
+		slices.SortStableFunc(outputs, func(a, b metrics.Output) int { return cmp.Compare(a.Quality(), b.Quality()) })
 		outputs = outputs[:room]
 	}
 	rows := [][]string{{"Output", "SQNR dB", "Cosine", "MSE", "Max error", "Worst of " + text.Count(r.Samples, "sample")}}
@@ -72,11 +74,11 @@ var outerFolders = regexp.MustCompile(`^.*[/\\]([^/\\]+[/\\][^/\\]+)$`)
 // shortSample keeps the last folder of a sample's path.
 func shortSample(name string) string { return outerFolders.ReplaceAllString(name, "$1") }
 
-func share(s numsuite.Share) string {
+func share(s metrics.Share) string {
 	return fmt.Sprintf("%.1f%% (%.1f to %.1f)", s.Percent, s.Low, s.High)
 }
 
-func (p *page) accuracy(a *numsuite.Accuracy) {
+func (p *page) accuracy(a *metrics.Accuracy) {
 	if a == nil {
 		return
 	}
@@ -153,13 +155,15 @@ func (p *page) findings(r *numsuite.Report, room int) {
 	}
 }
 
-func (p *page) advice(a *numsuite.Advice) {
+func (p *page) advice(a *advice.Advice) {
 	if a == nil {
 		return
 	}
 	p.linef("")
 	p.linef("%s", adviceSentence(a))
-	p.linef("rules:")
+	if len(a.Rules) > 0 {
+		p.linef("rules:")
+	}
 	for _, rule := range a.Rules {
 		p.linef("  - %s", rule)
 	}

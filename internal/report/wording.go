@@ -4,6 +4,10 @@ import (
 	"fmt"
 
 	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/advice"
+	"qtool/internal/numsuite/match"
+	"qtool/internal/numsuite/metrics"
+	"qtool/internal/recipe"
 	"qtool/internal/text"
 )
 
@@ -12,22 +16,22 @@ func Verdict(r *numsuite.Report) string {
 	if len(r.Outputs) == 0 {
 		return "Only the weights were compared. Give --data to measure the outputs."
 	}
-	worst := numsuite.Worst(r.Outputs)
+	worst := metrics.Worst(r.Outputs)
 	for _, o := range r.Outputs {
 		for _, f := range o.Flags {
-			if f.Kind != numsuite.SmallScale && worst.Quality() >= numsuite.PoorSQNR {
+			if f.Kind != metrics.SmallScale && worst.Quality() >= metrics.PoorSQNR {
 				return fmt.Sprintf("Poor: output %q %s.", o.Name, f.Message)
 			}
 		}
 	}
 	sqnr := worst.Quality()
-	if sqnr >= numsuite.ExactSQNR {
+	if sqnr >= metrics.ExactSQNR {
 		return "Identical: the outputs do not differ."
 	}
 	if l := r.Language; l != nil {
 		return fmt.Sprintf("%s: the predictions have a KL divergence of %.3g.", grade(l.Good(), l.Poor()), l.Divergence)
 	}
-	return fmt.Sprintf("%s: output %q has an SQNR of %.1f dB.", grade(sqnr >= numsuite.GoodSQNR, sqnr < numsuite.PoorSQNR), worst.Name, sqnr)
+	return fmt.Sprintf("%s: output %q has an SQNR of %.1f dB.", grade(sqnr >= metrics.GoodSQNR, sqnr < metrics.PoorSQNR), worst.Name, sqnr)
 }
 
 func grade(good, poor bool) string {
@@ -57,7 +61,7 @@ func Decibels(sqnr *float64) string {
 	switch {
 	case sqnr == nil:
 		return "-"
-	case *sqnr >= numsuite.ExactSQNR:
+	case *sqnr >= metrics.ExactSQNR:
 		return "exact"
 	}
 	return fmt.Sprintf("%.1f", *sqnr)
@@ -79,7 +83,7 @@ func findings(r *numsuite.Report, room int) []string {
 	if lines = append(lines, ofLayers...); len(lines) > room+1 {
 		lines = append(lines[:room], fmt.Sprintf("%d more flags are in the full reports.", len(lines)-room))
 	}
-	for i, nodes := range [][]numsuite.Node{r.Unmatched.Reference, r.Unmatched.Candidate} {
+	for i, nodes := range [][]match.Node{r.Unmatched.Reference, r.Unmatched.Candidate} {
 		var names []string
 		for _, n := range nodes {
 			names = append(names, n.Name)
@@ -94,9 +98,17 @@ func findings(r *numsuite.Report, room int) []string {
 	return lines
 }
 
-func adviceSentence(a *numsuite.Advice) string {
-	return fmt.Sprintf("These recipe rules should raise %q from %.1f to about %.1f dB (tried on %s):",
-		a.Output, a.Before, a.After, text.Count(a.Samples, "sample"))
+func adviceSentence(a *advice.Advice) string {
+	base := "the default recipe"
+	if a.Recipe != recipe.Default {
+		base = "the recipe " + a.Recipe
+	}
+	gain := fmt.Sprintf("%q from %.1f to about %.1f dB (built for %s on %s, scored on %s)",
+		a.Output, a.Before, a.After, a.Backend, text.Count(a.Calibrated, "sample"), text.Count(a.Samples, "other"))
+	if len(a.Rules) == 0 {
+		return fmt.Sprintf("With no rules added, %s should take %s.", base, gain)
+	}
+	return fmt.Sprintf("Added to %s, these rules should take %s:", base, gain)
 }
 
 // causesSentence divides the sum of the layers' own errors, each relative to its signal. It is empty without any.
@@ -105,7 +117,7 @@ func causesSentence(r *numsuite.Report) string {
 	var total float64
 	for _, l := range r.Layers {
 		if c := l.Causes; c != nil {
-			noise := numsuite.NoiseShare(*l.LocalSQNR)
+			noise := metrics.NoiseShare(*l.LocalSQNR)
 			sum.Weights, sum.Rounding, sum.Clipping = sum.Weights+noise*c.Weights, sum.Rounding+noise*c.Rounding, sum.Clipping+noise*c.Clipping
 			total += noise
 		}

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"qtool/internal/backend"
-	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/recipe"
 )
 
@@ -162,7 +162,7 @@ func (c *climber) worth(r rung) float64 {
 		for _, s := range c.touches[l.Name] {
 			stays := slices.ContainsFunc(c.rungFor(*s), func(needed Lift) bool { return !slices.Contains(r, needed) })
 			if !stays && !slices.Contains(gone, s) {
-				gone, removed = append(gone, s), removed+numsuite.NoiseShare(s.sqnr)
+				gone, removed = append(gone, s), removed+metrics.NoiseShare(s.sqnr)
 			}
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/plan"
 	"qtool/internal/recipe"
 )
@@ -150,7 +151,7 @@ func (t *tuner) measure(ctx context.Context, w wiring, sources []source) error {
 	if t.has(func(l plan.Layer) bool { return l.Weight() != nil && l.Weight().InBlocks() }) {
 		wanted = withDefault(wanted, recipe.Settings{Rounding: plan.Nearest})
 	}
-	judge := numsuite.NewJudge(t.Model, samples, numsuite.Options{Jobs: t.Jobs})
+	judge := metrics.NewJudge(t.Model, samples, metrics.Scoring{}, t.Jobs)
 	var reach []float64
 	for i := range sources {
 		s := &sources[i]
@@ -167,7 +168,7 @@ func (t *tuner) measure(ctx context.Context, w wiring, sources []source) error {
 		if err != nil {
 			return err
 		}
-		sqnr := numsuite.Worst(r.Outputs).Quality()
+		sqnr := metrics.Worst(r.Outputs).Quality()
 		reach, s.sqnr = append(reach, sqnr-s.sqnr), sqnr
 	}
 	return nil
@@ -181,7 +182,7 @@ func (t *tuner) sortByOwnError(ctx context.Context, sources []source) error {
 		own[l.Name] = l.LocalSQNR[0]
 	}
 	for i, s := range sources {
-		sources[i].sqnr = *cmp.Or(own[s.layer.Name], new(numsuite.GoodSQNR))
+		sources[i].sqnr = *cmp.Or(own[s.layer.Name], new(metrics.GoodSQNR))
 	}
 	slices.SortStableFunc(sources, func(a, b source) int { return cmp.Compare(a.sqnr, b.sqnr) })
 	return err

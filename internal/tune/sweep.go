@@ -10,6 +10,7 @@ import (
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/pipeline"
 	"qtool/internal/recipe"
 )
@@ -18,10 +19,10 @@ import (
 type Choosing struct{ Tolerance, Enough float64 }
 
 // DefaultChoosing leaves a layer to the first recipe unless another is clearly better.
-var DefaultChoosing = Choosing{Tolerance: 0.5, Enough: numsuite.ExactSQNR}
+var DefaultChoosing = Choosing{Tolerance: 0.5, Enough: metrics.ExactSQNR}
 
 func (c Choosing) pick(sqnrs []*float64) int {
-	best := -numsuite.ExactSQNR
+	best := -metrics.ExactSQNR
 	for _, sqnr := range sqnrs {
 		best = max(best, *cmp.Or(sqnr, &best))
 	}
@@ -64,7 +65,7 @@ func Sweep(ctx context.Context, opts SweepOptions) (*numsuite.SweepReport, *reci
 		return nil, nil, err
 	}
 	r := &numsuite.SweepReport{Format: numsuite.Format, Samples: fit.Len(), HeldOut: held.Len(), Layers: layers}
-	judge := numsuite.NewJudge(job.Model, held, numsuite.Options{Jobs: opts.Jobs})
+	judge := metrics.NewJudge(job.Model, held, metrics.Scoring{}, opts.Jobs)
 	for i, build := range append(builds, mixed) {
 		scored, err := judge.Score(ctx, build.Model)
 		if err != nil {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"math"
 
-	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/pipeline"
 	"qtool/internal/recipe"
 )
@@ -12,16 +12,19 @@ import (
 // leastGain is the gain in decibels under which a change is not worth its line in the recipe.
 const leastGain = 0.1
 
+// scored keeps the two embedded results of a trial apart.
+type scored = *metrics.Result
+
 // trial is a build with its figures on the held-out samples.
 type trial struct {
 	*pipeline.Result
-	*numsuite.Report
+	scored
 	// expected is the likely disagreement with the float model in percent, when that is the goal.
 	expected *float64
 	lifted   []Lift
 }
 
-func (t *trial) sqnr() float64 { return numsuite.Worst(t.Outputs).Quality() }
+func (t *trial) sqnr() float64 { return metrics.Worst(t.Outputs).Quality() }
 
 func (t *tuner) try(ctx context.Context, wanted *recipe.Recipe) (*trial, error) {
 	return t.tryWith(ctx, t.trials, wanted)
@@ -33,13 +36,13 @@ func (t *tuner) tryWith(ctx context.Context, job pipeline.Job, wanted *recipe.Re
 		return nil, err
 	}
 	c := &trial{Result: build}
-	if c.Report, err = t.judge.Score(ctx, build.Model); err == nil && t.leads != nil {
+	if c.scored, err = t.judge.Score(ctx, build.Model); err == nil && t.leads != nil {
 		c.expected = new(c.Accuracy.ExpectedDisagreement(t.leads))
 	}
 	return c, err
 }
 
-func (t *tuner) hasGoal() bool { return t.Goal != numsuite.Goal{} }
+func (t *tuner) hasGoal() bool { return t.Goal != metrics.Goal{} }
 
 // meets reports whether a trial meets the goal, and not merely because few held-out samples were close calls.
 func (t *tuner) meets(c *trial) bool {

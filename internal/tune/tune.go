@@ -8,6 +8,7 @@ import (
 
 	"qtool/internal/dataset"
 	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/pipeline"
 	"qtool/internal/recipe"
 )
@@ -16,7 +17,7 @@ import (
 type Options struct {
 	pipeline.Job
 	// Goal may be empty: then only the changes that cost nothing at run time are tried.
-	Goal numsuite.Goal
+	Goal metrics.Goal
 	// Holdout are the samples to validate on; when nil they are taken from Data. Labels, if there are any,
 	// are those of Holdout or else of Data.
 	Holdout *dataset.Set
@@ -47,9 +48,9 @@ type Result struct {
 	// Lifted lists the layers that left 8 bits.
 	Lifted []Lift `json:"lifted"`
 	// Outputs and Accuracy are measured on the held-out samples, of a model that was not calibrated on them.
-	HeldOut  int                `json:"held_out_samples"`
-	Outputs  []numsuite.Output  `json:"outputs"`
-	Accuracy *numsuite.Accuracy `json:"accuracy"`
+	HeldOut  int               `json:"held_out_samples"`
+	Outputs  []metrics.Output  `json:"outputs"`
+	Accuracy *metrics.Accuracy `json:"accuracy"`
 	// Misses is empty when the goal is met.
 	Misses   []string `json:"misses"`
 	TimedOut bool     `json:"timed_out"`
@@ -64,9 +65,9 @@ type tuner struct {
 	trials pipeline.Job
 	// fit are the samples that calibration and the searches see.
 	fit   *dataset.Set
-	judge *numsuite.Judge
+	judge *metrics.Judge
 	// leads are set when the goal is agreement with the float model.
-	leads  []numsuite.Lead
+	leads  []metrics.Lead
 	clock  clock
 	best   *trial
 	result Result
@@ -123,10 +124,10 @@ func newTuner(ctx context.Context, opts Options) (t *tuner, err error) {
 	t.clock = newClock(opts.Budget, float64(opts.Data.Len())/float64(t.fit.Len()))
 	t.Warn = nil
 	t.trials = forTrials(opts.Job, t.fit)
-	t.judge = numsuite.NewJudge(t.Model, held, numsuite.Options{Accuracy: opts.Goal.MaxDrop != nil || labels != nil, Labels: labels, Jobs: opts.Jobs})
+	t.judge = metrics.NewJudge(t.Model, held, metrics.Scoring{Accuracy: opts.Goal.MaxDrop != nil || labels != nil, Labels: labels}, opts.Jobs)
 	t.result = Result{Format: numsuite.Format, HeldOut: held.Len()}
 	if opts.Goal.MaxDrop != nil && labels == nil {
-		t.leads, err = numsuite.Leads(ctx, t.Model, t.fit, opts.Jobs)
+		t.leads, err = metrics.Leads(ctx, t.Model, t.fit, opts.Jobs)
 	}
 	return t, err
 }

@@ -11,6 +11,7 @@ import (
 	"qtool/internal/dataset"
 	"qtool/internal/ir/irtest"
 	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/onnxio"
 	"qtool/internal/pipeline"
 	"qtool/internal/recipe"
@@ -50,7 +51,7 @@ func fragile(target string) pipeline.Job {
 func tune(t *testing.T, target string, change func(*Options)) *Result {
 	t.Helper()
 	job := fragile(target)
-	opts := Options{Job: job, Goal: numsuite.Goal{MinSQNR: new(25.0)}, MaxLifted: 0.75, Budget: time.Hour}
+	opts := Options{Job: job, Goal: metrics.Goal{MinSQNR: new(25.0)}, MaxLifted: 0.75, Budget: time.Hour}
 	change(&opts)
 	r, err := Run(t.Context(), opts)
 	if err != nil {
@@ -89,7 +90,7 @@ func TestAGoalOutOfReachGivesTheBestResult(t *testing.T) {
 }
 
 func TestAnAccuracyGoalNeedsNoLabels(t *testing.T) {
-	r := tune(t, "onnxruntime", func(o *Options) { o.Goal = numsuite.Goal{MaxDrop: new(15.0)} })
+	r := tune(t, "onnxruntime", func(o *Options) { o.Goal = metrics.Goal{MaxDrop: new(15.0)} })
 	if *r.Steps[0].Drop <= 15 || r.Accuracy.Drop.Percent > 15 || len(r.Misses) > 0 || r.Accuracy.Rows != 6*8 {
 		t.Errorf("steps %+v, accuracy %+v", r.Steps, r.Accuracy)
 	}

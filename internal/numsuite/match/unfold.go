@@ -1,4 +1,4 @@
-package numsuite
+package match
 
 import (
 	"context"
@@ -8,13 +8,14 @@ import (
 	"qtool/internal/dataset"
 	"qtool/internal/engine"
 	"qtool/internal/ir"
+	"qtool/internal/numsuite/pass"
 	"qtool/internal/rewrite"
 	"qtool/internal/tensor"
 )
 
-// unfold returns m with as many layers as can be in its main graph, where they can be paired and shadowed:
+// Unfold returns m with as many layers as can be in its main graph, where they can be paired and shadowed:
 // local functions are inlined, and so is each If whose branch is the same for all samples. data feeds ref, and may be nil.
-func unfold(ctx context.Context, m, ref *ir.Model, data *dataset.Set, jobs int) (*ir.Model, error) {
+func Unfold(ctx context.Context, m, ref *ir.Model, data *dataset.Set, jobs int) (*ir.Model, error) {
 	if len(m.Functions) == 0 && (data == nil || branchings(m) == nil) {
 		return m, nil
 	}
@@ -22,11 +23,11 @@ func unfold(ctx context.Context, m, ref *ir.Model, data *dataset.Set, jobs int) 
 	if err := rewrite.InlineFunctions(c); err != nil || data == nil {
 		return c.Model, err
 	}
-	p, err := matchPorts(ref.Graph, c.Model.Graph)
+	p, err := pass.MatchPorts(ref.Graph, c.Model.Graph)
 	if err != nil {
 		return nil, err
 	}
-	p.floatPorts(c.Model)
+	p.FloatPorts(c.Model)
 	tried := map[*ir.Node]bool{}
 	for {
 		ifs := slices.DeleteFunc(branchings(c.Model), func(n *ir.Node) bool { return tried[n] })
@@ -52,7 +53,7 @@ func unfold(ctx context.Context, m, ref *ir.Model, data *dataset.Set, jobs int) 
 // branchings lists the main graph's If nodes that hold products.
 func branchings(m *ir.Model) (ifs []*ir.Node) {
 	holdsProducts := func(g *ir.Graph) bool {
-		return slices.ContainsFunc(slices.Collect(g.Walk()), isProduct)
+		return slices.ContainsFunc(slices.Collect(g.Walk()), IsProduct)
 	}
 	for n := range m.Graph.Nodes() {
 		if n.Is("If") && n.Input(0) != nil && slices.ContainsFunc(n.Subgraphs(), holdsProducts) {
@@ -63,7 +64,7 @@ func branchings(m *ir.Model) (ifs []*ir.Node) {
 }
 
 // branchesTaken returns the set of values that each node's condition has. It runs only what those depend on.
-func branchesTaken(ctx context.Context, m *ir.Model, ifs []*ir.Node, p *ports, data *dataset.Set, jobs int) ([]map[bool]bool, error) {
+func branchesTaken(ctx context.Context, m *ir.Model, ifs []*ir.Node, p *pass.Ports, data *dataset.Set, jobs int) ([]map[bool]bool, error) {
 	conditions, taken := make([]*ir.Value, len(ifs)), make([]map[bool]bool, len(ifs))
 	for i, n := range ifs {
 		conditions[i], taken[i] = n.Input(0), map[bool]bool{}
@@ -72,16 +73,16 @@ func branchesTaken(ctx context.Context, m *ir.Model, ifs []*ir.Node, p *ports, d
 	if err != nil {
 		return nil, err
 	}
-	return taken, inOrder(ctx, data, jobs, nil, func() measurer {
+	return taken, pass.InOrder(ctx, data, jobs, nil, func() pass.Measurer {
 		worker := plan.NewWorker()
 		return func(_ int, feed []*tensor.Tensor) (func(), error) {
-			results, err := worker.RunContext(ctx, p.feed(feed), nil)
+			results, err := worker.RunContext(ctx, p.Feed(feed), nil)
 			records := make([]func(), len(results))
 			for i, t := range results {
 				holds := slices.Contains(t.Bytes, 1)
 				records[i] = func() { taken[i][holds] = true }
 			}
-			return all(records), err
+			return pass.All(records), err
 		}
 	})
 }

@@ -1,4 +1,4 @@
-package numsuite
+package match
 
 import (
 	"slices"
@@ -7,22 +7,22 @@ import (
 	"qtool/internal/kernels"
 )
 
-// rescaling multiplies a tensor by one factor for each index along an axis, and then adds a shift.
+// Rescaling multiplies a tensor by one factor for each index along an axis, and then adds a shift.
 // A nil rescaling changes nothing.
-type rescaling struct {
+type Rescaling struct {
 	axis int
 	// scale and shift have one length.
 	scale, shift []float32
 }
 
-// rescalings returns the way from the reference's values to those of a value with this origin, and the way back.
-func rescalings(o *ir.Origin) (forward, back *rescaling) {
+// Rescalings returns the way from the reference's values to those of a value with this origin, and the way back.
+func Rescalings(o *ir.Origin) (forward, back *Rescaling) {
 	if o == nil || len(o.Scale)+len(o.Shift) == 0 {
 		return nil, nil
 	}
 	n := max(len(o.Scale), len(o.Shift))
-	forward = &rescaling{o.Axis, slices.Repeat([]float32{1}, n), make([]float32, n)}
-	back = &rescaling{o.Axis, make([]float32, n), make([]float32, n)}
+	forward = &Rescaling{o.Axis, slices.Repeat([]float32{1}, n), make([]float32, n)}
+	back = &Rescaling{o.Axis, make([]float32, n), make([]float32, n)}
 	for i := range n {
 		if len(o.Scale) > 0 {
 			forward.scale[i] = o.Scale[i%len(o.Scale)]
@@ -35,8 +35,8 @@ func rescalings(o *ir.Origin) (forward, back *rescaling) {
 	return forward, back
 }
 
-// run returns how many neighbouring elements of a shape share a factor, or 0 when the factors do not fit it.
-func (r *rescaling) run(shape []int) int {
+// Run returns how many neighbouring elements of a shape share a factor, or 0 when the factors do not fit it.
+func (r *Rescaling) Run(shape []int) int {
 	length := 1
 	for axis, size := range slices.Backward(shape) {
 		if r != nil && len(r.scale) > 1 && (axis == r.axis || axis == r.axis+len(shape)) {
@@ -53,9 +53,9 @@ func (r *rescaling) run(shape []int) int {
 	return max(length, 1)
 }
 
-// apply rescales the elements of a tensor that start at offset; run is that of the tensor's shape.
+// Apply rescales the elements of a tensor that start at offset; run is that of the tensor's shape.
 // It returns dst, or src itself when there is nothing to do.
-func (r *rescaling) apply(dst, src []float32, offset, run int) []float32 {
+func (r *Rescaling) Apply(dst, src []float32, offset, run int) []float32 {
 	if r == nil {
 		return src
 	}

@@ -1,4 +1,5 @@
-package numsuite
+// Package metrics measures a candidate's tensors against a reference's, and judges a model by its outputs.
+package metrics
 
 import (
 	"math"
@@ -36,14 +37,16 @@ func Decibels(signal, noise float64) float64 {
 // NoiseShare returns the power of the error at an SQNR, as a fraction of the signal's.
 func NoiseShare(sqnr float64) float64 { return math.Pow(10, -sqnr/10) }
 
-func sqnrOf(d kernels.Differences) float64 {
+// SQNR returns the SQNR of some differences.
+func SQNR(d kernels.Differences) float64 {
 	if d.Count == 0 && d.Broken > 0 {
 		return -ExactSQNR
 	}
 	return Decibels(d.Signal, d.Noise)
 }
 
-func cosineOf(d kernels.Differences) float64 {
+// Cosine returns the cosine between the tensors that gave some differences.
+func Cosine(d kernels.Differences) float64 {
 	norms := math.Sqrt(d.Signal) * math.Sqrt(max(d.Signal-2*d.Dot+d.Noise, 0))
 	switch {
 	case d.Noise == 0 && (d.Count > 0 || d.Broken == 0):
@@ -54,33 +57,34 @@ func cosineOf(d kernels.Differences) float64 {
 	return min(max((d.Signal-d.Dot)/norms, -1), 1)
 }
 
-// tally sums one tensor's differences over samples, which must come in order.
-type tally struct {
+// Tally sums one tensor's differences over samples, which must come in order.
+type Tally struct {
 	kernels.Differences
 	samples   int
 	worst     int
 	worstSQNR float64
 }
 
-func (t *tally) add(sample int, d kernels.Differences) {
+// Add includes a sample.
+func (t *Tally) Add(sample int, d kernels.Differences) {
 	if d.Count+d.Broken == 0 {
 		return
 	}
-	if sqnr := sqnrOf(d); t.samples == 0 || sqnr < t.worstSQNR {
+	if sqnr := SQNR(d); t.samples == 0 || sqnr < t.worstSQNR {
 		t.worst, t.worstSQNR = sample, sqnr
 	}
 	t.samples++
-	t.Add(d)
+	t.Differences.Add(d)
 }
 
-// metrics returns nil when the tensor was never compared.
-func (t *tally) metrics(data *dataset.Set) *Metrics {
+// Metrics returns nil when the tensor was never compared.
+func (t *Tally) Metrics(data *dataset.Set) *Metrics {
 	if t.samples == 0 {
 		return nil
 	}
-	sqnr := sqnrOf(t.Differences)
+	sqnr := SQNR(t.Differences)
 	m := &Metrics{
-		SQNR: sqnr, Cosine: cosineOf(t.Differences), MSE: t.Noise / float64(max(t.Count, 1)), MaxError: t.Largest,
+		SQNR: sqnr, Cosine: Cosine(t.Differences), MSE: t.Noise / float64(max(t.Count, 1)), MaxError: t.Largest,
 		WorstSample: data.Name(t.worst), WorstSampleSQNR: t.worstSQNR, NonFinite: t.Broken,
 	}
 	if sqnr < ExactSQNR {

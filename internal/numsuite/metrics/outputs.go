@@ -1,4 +1,4 @@
-package numsuite
+package metrics
 
 import (
 	"cmp"
@@ -8,6 +8,7 @@ import (
 
 	"qtool/internal/dataset"
 	"qtool/internal/kernels"
+	"qtool/internal/numsuite/pass"
 	"qtool/internal/tensor"
 )
 
@@ -49,7 +50,7 @@ func (o Output) Poor() bool {
 
 // outputTally sums one output over samples.
 type outputTally struct {
-	tally
+	Tally
 	unpadded kernels.Differences
 	parts    parts
 	// misshapen counts the samples in which the output's shape differed, and example gives the first such shapes.
@@ -60,11 +61,12 @@ type outputTally struct {
 // manyClasses is the length beyond which most of a Softmax's probabilities are expected to round to zero.
 const manyClasses = 16
 
-// measureOutputs compares one sample's outputs, and returns the function that adds them to totals.
-func (p *ports) measureOutputs(s *sample, got []*tensor.Tensor, totals []outputTally) func() {
+// measureOutputs compares one sample's outputs, and returns the function that adds them to the totals.
+func (meter *Meter) measureOutputs(s *pass.Sample, got []*tensor.Tensor) func() {
+	p, totals := meter.ports, meter.totals
 	var records []func()
-	sample, want := s.index, s.outputs
-	for i, j := range p.outputs {
+	sample, want := s.Index, s.Outputs
+	for i, j := range p.Outputs {
 		if j < 0 || !tensor.Castable(want[i].Type) || !tensor.Castable(got[j].Type) {
 			continue
 		}
@@ -79,41 +81,34 @@ func (p *ports) measureOutputs(s *sample, got []*tensor.Tensor, totals []outputT
 			continue
 		}
 		a, b, axes := want[i].Floats(), got[j].Floats(), len(shape)
-		if axes > 0 && shape[axes-1] > manyClasses && p.ref.Outputs()[i].Producer().Is("Softmax") {
+		if axes > 0 && shape[axes-1] > manyClasses && p.Ref.Outputs()[i].Producer().Is("Softmax") {
 			axes--
 		}
 		var d kernels.Differences
 		d.Compare(a, b)
 		unpadded := d
-		if x, y := s.unpad(want[i], got[j]); x != want[i] {
+		if x, y := s.Unpad(want[i], got[j]); x != want[i] {
 			unpadded, a, b, shape = kernels.Differences{}, x.Floats(), y.Floats(), x.Shape
 			unpadded.Compare(a, b)
 		}
 		split := splitParts(a, b, shape, axes)
 		records = append(records, func() {
-			t.add(sample, d)
+			t.Add(sample, d)
 			t.unpadded.Add(unpadded)
 			t.parts.add(split)
 		})
 	}
-	return all(records)
-}
-
-func all(records []func()) func() {
-	return func() {
-		for _, record := range records {
-			record()
-		}
-	}
+	return pass.All(records)
 }
 
 // results returns the figures of the outputs that could be compared, and a note on each of the others.
-func (p *ports) results(totals []outputTally, data *dataset.Set) (outputs []Output, notes []string, err error) {
-	for i, v := range p.ref.Outputs() {
+func (meter *Meter) results(data *dataset.Set) (outputs []Output, notes []string, err error) {
+	p, totals := meter.ports, meter.totals
+	for i, v := range p.Ref.Outputs() {
 		t := &totals[i]
-		m := t.metrics(data)
+		m := t.Metrics(data)
 		switch {
-		case p.outputs[i] < 0:
+		case p.Outputs[i] < 0:
 			notes = append(notes, fmt.Sprintf("the candidate has no output %q", v.Name))
 		case t.misshapen > 0:
 			notes = append(notes, fmt.Sprintf("output %q is left out of %d of the samples, where its shape differs: %s", v.Name, t.misshapen, t.example))
@@ -121,10 +116,10 @@ func (p *ports) results(totals []outputTally, data *dataset.Set) (outputs []Outp
 			notes = append(notes, fmt.Sprintf("output %q holds no numbers to compare", v.Name))
 		}
 		if m != nil {
-			flags := append(append([]Flag{}, nonFiniteFlags(m)...), t.parts.flags(m.SQNR)...)
+			flags := append(append([]Flag{}, NonFiniteFlags(m)...), t.parts.flags(m.SQNR)...)
 			o := Output{Name: v.Name, Metrics: *m, Flags: flags}
 			if t.unpadded.Count < t.Count {
-				o.UnpaddedSQNR = new(sqnrOf(t.unpadded))
+				o.UnpaddedSQNR = new(SQNR(t.unpadded))
 			}
 			outputs = append(outputs, o)
 		}

@@ -1,4 +1,4 @@
-package numsuite
+package metrics
 
 import (
 	"math"
@@ -6,6 +6,7 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
+	"qtool/internal/numsuite/pass"
 	"qtool/internal/tensor"
 )
 
@@ -37,7 +38,7 @@ func (l *Language) Poor() bool { return l.Divergence > poorDivergence }
 // languageScorer recognises a language model by its shape: an input of tokens [batch, length] indexes a table, and
 // an output [batch, length, vocabulary] has a score for each row of that table.
 type languageScorer struct {
-	*ports
+	*pass.Ports
 	// vocabularies has, for each of the reference's feeds, the rows of the table that it indexes, or 0.
 	vocabularies []int
 	output       string
@@ -52,9 +53,9 @@ type predictions struct {
 	surprise   [2]float64
 }
 
-func newLanguageScorer(p *ports) *languageScorer {
-	sc := &languageScorer{ports: p}
-	for _, v := range p.ref.Feeds() {
+func newLanguageScorer(p *pass.Ports) *languageScorer {
+	sc := &languageScorer{Ports: p}
+	for _, v := range p.Ref.Feeds() {
 		sc.vocabularies = append(sc.vocabularies, tableRows(v))
 	}
 	return sc
@@ -72,32 +73,23 @@ func tableRows(indices *ir.Value) (rows int) {
 	return rows
 }
 
-func (sc *languageScorer) measure(s *sample, outputs []*tensor.Tensor) (func(), error) {
+func (sc *languageScorer) measure(s *pass.Sample, outputs []*tensor.Tensor) func() {
 	for feed, vocabulary := range sc.vocabularies {
-		tokens := s.feed[feed]
-		for i, j := range sc.outputs {
-			if vocabulary < 2 || tokens.Rank() != 2 || j < 0 || !s.outputs[i].Type.IsFloat() || !outputs[j].Type.IsFloat() {
+		tokens := s.Feed[feed]
+		for i, j := range sc.Outputs {
+			if vocabulary < 2 || tokens.Rank() != 2 || j < 0 || !s.Outputs[i].Type.IsFloat() || !outputs[j].Type.IsFloat() {
 				continue
 			}
-			if shape := append(slices.Clone(tokens.Shape), vocabulary); slices.Equal(s.outputs[i].Shape, shape) && slices.Equal(outputs[j].Shape, shape) {
-				p := predictionsOf(tokens, s.realPositions(tokens.Shape), [2][]float32{s.outputs[i].Floats(), outputs[j].Floats()}, vocabulary)
+			if shape := append(slices.Clone(tokens.Shape), vocabulary); slices.Equal(s.Outputs[i].Shape, shape) && slices.Equal(outputs[j].Shape, shape) {
+				p := predictionsOf(tokens, s.RealPositions(tokens.Shape), [2][]float32{s.Outputs[i].Floats(), outputs[j].Floats()}, vocabulary)
 				return func() {
-					sc.output = sc.ref.Outputs()[i].Name
+					sc.output = sc.Ref.Outputs()[i].Name
 					sc.add(p)
-				}, nil
+				}
 			}
 		}
 	}
-	return func() {}, nil
-}
-
-// realPositions lists the places in a [batch, length] tensor that are not padding.
-func (s *sample) realPositions(shape []int) []int {
-	all := make([]int64, tensor.Count(shape))
-	for i := range all {
-		all[i] = int64(i)
-	}
-	return s.padding[0].Strip(tensor.Of(all, len(all), 1)).Ints()
+	return func() {}
 }
 
 func predictionsOf(tokens *tensor.Tensor, positions []int, scores [2][]float32, vocabulary int) (p predictions) {

@@ -1,10 +1,11 @@
-package numsuite
+package metrics
 
 import (
 	"fmt"
 	"math"
 
 	"qtool/internal/ir"
+	"qtool/internal/numsuite/pass"
 	"qtool/internal/tensor"
 )
 
@@ -71,27 +72,27 @@ type answers struct {
 }
 
 // newScorer scores the first output that the models share and that may hold floats.
-func newScorer(p *ports, labels [][]int64) (*scorer, error) {
-	for i, j := range p.outputs {
-		if v := p.ref.Outputs()[i]; j >= 0 && mayBeFloat(v) {
+func newScorer(p *pass.Ports, labels [][]int64) (*scorer, error) {
+	for i, j := range p.Outputs {
+		if v := p.Ref.Outputs()[i]; j >= 0 && pass.MayBeFloat(v) {
 			return &scorer{name: v.Name, ref: i, cand: j, labels: labels}, nil
 		}
 	}
-	return nil, fmt.Errorf("accuracy needs an output of scores, and the models share none: the first is %s", firstOutput(p.ref))
+	return nil, fmt.Errorf("accuracy needs an output of scores, and the models share none: the first is %s", firstOutput(p.Ref))
 }
 
 func firstOutput(g *ir.Graph) string { return g.Outputs()[0].Name + " " + g.Outputs()[0].Type.String() }
 
-func (sc *scorer) measure(s *sample, outputs []*tensor.Tensor) (func(), error) {
-	want, got := s.outputs[sc.ref], outputs[sc.cand]
+func (sc *scorer) measure(s *pass.Sample, outputs []*tensor.Tensor) (func(), error) {
+	want, got := s.Outputs[sc.ref], outputs[sc.cand]
 	if !tensor.Castable(want.Type) || !tensor.Castable(got.Type) || want.Len() != got.Len() || want.Len() == 0 {
 		return nil, fmt.Errorf("output %q is %s in the reference and %s in the candidate, which cannot be scored", sc.name, want, got)
 	}
 	var labels []int64
 	if sc.labels == nil {
-		want, got = s.unpad(want, got)
+		want, got = s.Unpad(want, got)
 	} else {
-		labels = sc.labels[s.index]
+		labels = sc.labels[s.Index]
 	}
 	// Pooling may leave axes of length 1 after the classes.
 	classes := 1

@@ -1,4 +1,4 @@
-package numsuite_test
+package metrics_test
 
 import (
 	"math"
@@ -7,7 +7,8 @@ import (
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/ir/irtest"
-	"qtool/internal/numsuite"
+	"qtool/internal/numsuite/fixture"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/tensor"
 )
 
@@ -21,18 +22,18 @@ func bigrams(other float64) *ir.Model {
 func TestLanguageModelsAreScoredOnTheNextToken(t *testing.T) {
 	// Three of the four tokens that follow another are a change. The rows' ends are followed by nothing.
 	data := dataset.FromTensors([][]*tensor.Tensor{{tensor.Of([]int64{0, 1, 0, 0, 1, 1}, 2, 3)}})
-	l := compare(t, bigrams(0.8), bigrams(0.4), data, numsuite.Options{}).Language
+	l := score(t, bigrams(0.8), bigrams(0.4), data, metrics.Scoring{}).Language
 	if l == nil || l.Tokens != 6 || l.Agreement.Percent != 0 {
 		t.Fatalf("got %+v", l)
 	}
-	near(t, "divergence", l.Divergence, 0.8*math.Log(0.8/0.4)+0.2*math.Log(0.2/0.6), 1e-5)
-	near(t, "the reference's perplexity", l.ReferencePerplexity, math.Pow(0.8*0.8*0.8*0.2, -0.25), 1e-5)
-	near(t, "the candidate's perplexity", l.CandidatePerplexity, math.Pow(0.4*0.4*0.4*0.6, -0.25), 1e-5)
+	fixture.Near(t, "divergence", l.Divergence, 0.8*math.Log(0.8/0.4)+0.2*math.Log(0.2/0.6), 1e-5)
+	fixture.Near(t, "the reference's perplexity", l.ReferencePerplexity, math.Pow(0.8*0.8*0.8*0.2, -0.25), 1e-5)
+	fixture.Near(t, "the candidate's perplexity", l.CandidatePerplexity, math.Pow(0.4*0.4*0.4*0.6, -0.25), 1e-5)
 
-	if l := compare(t, bigrams(0.8), bigrams(math.NaN()), data, numsuite.Options{}).Language; !(l.CandidatePerplexity > 1e40) || math.IsInf(l.CandidatePerplexity, 0) {
+	if l := score(t, bigrams(0.8), bigrams(math.NaN()), data, metrics.Scoring{}).Language; !(l.CandidatePerplexity > 1e40) || math.IsInf(l.CandidatePerplexity, 0) {
 		t.Errorf("a model that gives NaN: %+v", l)
 	}
-	if l := compare(t, bigrams(0.1), bigrams(0.2), data, numsuite.Options{}).Language; l != nil {
+	if l := score(t, bigrams(0.1), bigrams(0.2), data, metrics.Scoring{}).Language; l != nil {
 		t.Errorf("a model that repeats its input is scored as causal: %+v", l)
 	}
 }

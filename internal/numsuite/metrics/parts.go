@@ -1,4 +1,4 @@
-package numsuite
+package metrics
 
 import (
 	"fmt"
@@ -29,8 +29,8 @@ const (
 )
 
 const (
-	// longestAxis bounds the memory of the figures for each channel.
-	longestAxis = 4096
+	// LongestAxis bounds the memory of the figures for each channel.
+	LongestAxis = 4096
 	// fewestValues is the least that a channel must have held before it is judged.
 	fewestValues = 8
 	// A part is small when its power is this many decibels under the largest's, and harmed when its SQNR is
@@ -70,7 +70,7 @@ func splitParts(want, got []float32, shape []int, end int) parts {
 		if inner == 0 {
 			break
 		}
-		if inner /= size; size > 1 && size <= longestAxis && (axis > 0 || len(shape) == 1) {
+		if inner /= size; size > 1 && size <= LongestAxis && (axis > 0 || len(shape) == 1) {
 			p[axis] = sumAlong(want, got, size, inner)
 		}
 	}
@@ -158,11 +158,12 @@ func (p parts) most(faulty func(c part, largestSignal float64) bool) (axis int, 
 }
 
 func channelFlag(kind string, axis int, channels []int, of int, state string) Flag {
-	message := fmt.Sprintf("has %s of the %d along axis %d %s", countChannels(channels), of, axis, state)
+	message := fmt.Sprintf("has %s of the %d along axis %d %s", CountChannels(channels), of, axis, state)
 	return Flag{Kind: kind, Message: message, Axis: &axis, Channels: channels}
 }
 
-func countChannels(channels []int) string {
+// CountChannels words a list of channels for a flag.
+func CountChannels(channels []int) string {
 	names := make([]string, len(channels))
 	for i, c := range channels {
 		names[i] = strconv.Itoa(c)
@@ -170,7 +171,8 @@ func countChannels(channels []int) string {
 	return fmt.Sprintf("%s (%s)", text.Count(len(channels), "channel"), text.Some(names, 4))
 }
 
-func nonFiniteFlags(m *Metrics) []Flag {
+// NonFiniteFlags returns the flag that m calls for, if any. m may be nil.
+func NonFiniteFlags(m *Metrics) []Flag {
 	if m == nil || m.NonFinite == 0 {
 		return nil
 	}

@@ -1,4 +1,4 @@
-package numsuite
+package pass
 
 import (
 	"errors"
@@ -25,30 +25,31 @@ func counterparts(values, others []*ir.Value) []int {
 	return indices
 }
 
-// ports says which of the reference's inputs and outputs are which of the candidate's.
-type ports struct {
-	ref, cand *ir.Graph
-	// feeds has the reference's index for each of the candidate's inputs.
-	feeds []int
-	// outputs has the candidate's index for each of the reference's outputs, or -1.
-	outputs []int
+// Ports says which of the reference's inputs and outputs are which of the candidate's.
+type Ports struct {
+	Ref, cand *ir.Graph
+	// Feeds has the reference's index for each of the candidate's inputs.
+	Feeds []int
+	// Outputs has the candidate's index for each of the reference's outputs, or -1.
+	Outputs []int
 }
 
-func matchPorts(ref, cand *ir.Graph) (*ports, error) {
-	p := &ports{ref, cand, counterparts(cand.Feeds(), ref.Feeds()), counterparts(ref.Outputs(), cand.Outputs())}
-	if i := slices.Index(p.feeds, -1); i >= 0 {
+// MatchPorts pairs the inputs and outputs of two graphs.
+func MatchPorts(ref, cand *ir.Graph) (*Ports, error) {
+	p := &Ports{ref, cand, counterparts(cand.Feeds(), ref.Feeds()), counterparts(ref.Outputs(), cand.Outputs())}
+	if i := slices.Index(p.Feeds, -1); i >= 0 {
 		return nil, fmt.Errorf("the candidate has an input %q and the reference has not", cand.Feeds()[i].Name)
 	}
-	if !slices.ContainsFunc(p.outputs, func(i int) bool { return i >= 0 }) {
+	if !slices.ContainsFunc(p.Outputs, func(i int) bool { return i >= 0 }) {
 		return nil, errors.New("the two models have no output in common")
 	}
 	return p, nil
 }
 
-// feed turns the reference's inputs into the candidate's.
-func (p *ports) feed(refFeed []*tensor.Tensor) []*tensor.Tensor {
-	feed, inputs := make([]*tensor.Tensor, len(p.feeds)), p.cand.Feeds()
-	for i, from := range p.feeds {
+// Feed turns the reference's inputs into the candidate's.
+func (p *Ports) Feed(refFeed []*tensor.Tensor) []*tensor.Tensor {
+	feed, inputs := make([]*tensor.Tensor, len(p.Feeds)), p.cand.Feeds()
+	for i, from := range p.Feeds {
 		feed[i] = refFeed[from]
 		if want := inputs[i].Type.Elem; want.IsFloat() && feed[i].Type.IsFloat() || want.IsInteger() && feed[i].Type.IsInteger() {
 			feed[i] = tensor.Cast(feed[i], want)
@@ -57,14 +58,14 @@ func (p *ports) feed(refFeed []*tensor.Tensor) []*tensor.Tensor {
 	return feed
 }
 
-// floatPorts quantizes the inputs, and dequantizes the outputs, that are floats in the reference but
+// FloatPorts quantizes the inputs, and dequantizes the outputs, that are floats in the reference but
 // integers in the candidate m.
-func (p *ports) floatPorts(m *ir.Model) {
+func (p *Ports) FloatPorts(m *ir.Model) {
 	names := ir.NewNames(m)
 	for i, v := range m.Graph.Feeds() {
 		uses := v.Uses()
 		j := slices.IndexFunc(uses, func(u ir.Use) bool { return qdq.IsDequantize(u.Node) && u.Node.Graph() == m.Graph })
-		if want := p.ref.Feeds()[p.feeds[i]].Type.Elem; j >= 0 && want.IsFloat() && v.Type.Elem.IsInteger() {
+		if want := p.Ref.Feeds()[p.Feeds[i]].Type.Elem; j >= 0 && want.IsFloat() && v.Type.Elem.IsInteger() {
 			dq := uses[j].Node
 			integers := names.Value(v.Name + "_integers")
 			v.ReplaceUses(integers)
@@ -74,8 +75,8 @@ func (p *ports) floatPorts(m *ir.Model) {
 		}
 	}
 	outputs := slices.Clone(m.Graph.Outputs())
-	for i, j := range p.outputs {
-		if j < 0 || !p.ref.Outputs()[i].Type.Elem.IsFloat() || !qdq.IsQuantize(outputs[j].Producer()) {
+	for i, j := range p.Outputs {
+		if j < 0 || !p.Ref.Outputs()[i].Type.Elem.IsFloat() || !qdq.IsQuantize(outputs[j].Producer()) {
 			continue
 		}
 		integers, q := outputs[j], outputs[j].Producer()
@@ -85,4 +86,9 @@ func (p *ports) floatPorts(m *ir.Model) {
 		m.Graph.Append(dq)
 	}
 	m.Graph.SetOutputs(outputs...)
+}
+
+// MayBeFloat is false for a value that is known to hold something else.
+func MayBeFloat(v *ir.Value) bool {
+	return v.Type.Opaque == nil && (v.Type.Elem.IsFloat() || v.Type.Elem == tensor.Undefined)
 }

@@ -1,4 +1,4 @@
-package numsuite
+package metrics
 
 import (
 	"context"
@@ -6,6 +6,7 @@ import (
 
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
+	"qtool/internal/numsuite/pass"
 )
 
 const (
@@ -42,8 +43,8 @@ func newContest(want, got []float32) contest {
 
 // Leads runs a classifier on some of data, to see how close its calls are.
 func Leads(ctx context.Context, m *ir.Model, data *dataset.Set, jobs int) ([]Lead, error) {
-	r := newReference(m)
-	p, err := matchPorts(r.Graph, r.Graph)
+	r := pass.NewReference(m)
+	p, err := pass.MatchPorts(r.Graph, r.Graph)
 	if err != nil {
 		return nil, err
 	}
@@ -51,8 +52,8 @@ func Leads(ctx context.Context, m *ir.Model, data *dataset.Set, jobs int) ([]Lea
 	if err != nil {
 		return nil, err
 	}
-	itself := func() meter { return func(s *sample) (func(), error) { return sc.measure(s, s.outputs) } }
-	err = r.run(ctx, data.Spread(leadSamples), jobs, nil, itself)
+	itself := func() pass.Meter { return func(s *pass.Sample) (func(), error) { return sc.measure(s, s.Outputs) } }
+	err = r.Run(ctx, data.Spread(leadSamples), jobs, nil, itself)
 	return leadsOf(sc.contests), err
 }
 

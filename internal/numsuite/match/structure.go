@@ -1,22 +1,23 @@
-package numsuite
+package match
 
 import (
 	"slices"
 
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
+	"qtool/internal/numsuite/metrics"
 )
 
 // alikeWeights is the cosine above which two weights are taken for the same one.
 const alikeWeights = 0.6
 
 // pairByStructure pairs what names did not, walking forward from the values that are paired already.
-func (m *matcher) pairByStructure() {
+func (m *Matcher) pairByStructure() {
 	byHandle := map[ir.Source]*ir.Node{}
 	var weighted []*ir.Node
 	for n := range m.ref.Graph.Nodes() {
 		byHandle[n.Root()] = n
-		if m.ref.isWeighted(n) {
+		if m.ref.IsWeighted(n) {
 			weighted = append(weighted, n)
 		}
 	}
@@ -25,13 +26,13 @@ func (m *matcher) pairByStructure() {
 			continue
 		}
 		var found *ir.Node
-		if r := byHandle[n.Root()]; m.hasHandles && r != nil && m.cand.isWeighted(n) && m.related(r, n) {
+		if r := byHandle[n.Root()]; m.hasHandles && r != nil && m.Cand.IsWeighted(n) && m.related(r, n) {
 			found = r
 		} else if readers := m.sameReaders(n); len(readers) > 0 {
-			if found = readers[0]; len(readers) > 1 && m.cand.isWeighted(n) {
+			if found = readers[0]; len(readers) > 1 && m.Cand.IsWeighted(n) {
 				found = m.mostAlike(n, readers, found)
 			}
-		} else if m.cand.isWeighted(n) {
+		} else if m.Cand.IsWeighted(n) {
 			// Weights pick up the trail after a stretch that was rewritten past recognition.
 			found = m.mostAlike(n, weighted, nil)
 		}
@@ -41,7 +42,7 @@ func (m *matcher) pairByStructure() {
 	}
 }
 
-func (m *matcher) linkOutputs(ref, cand *ir.Node) {
+func (m *Matcher) linkOutputs(ref, cand *ir.Node) {
 	last := m.lastFolded(ref, cand.Output(0))
 	m.link(last.Output(0), cand.Output(0), cand.Output(0).Origin)
 	for i := 1; last == ref && i < len(cand.Outputs()); i++ {
@@ -50,7 +51,7 @@ func (m *matcher) linkOutputs(ref, cand *ir.Node) {
 }
 
 // lastFolded follows the nodes after ref that the candidate has folded into the producer of its value.
-func (m *matcher) lastFolded(ref *ir.Node, cand *ir.Value) *ir.Node {
+func (m *Matcher) lastFolded(ref *ir.Node, cand *ir.Value) *ir.Node {
 	for ref.Output(0) != nil && m.ofRef[ref.Output(0)] == nil {
 		next := ref.Output(0).SoleReader()
 		if next == nil || m.stillDoes(cand, next) {
@@ -58,8 +59,8 @@ func (m *matcher) lastFolded(ref *ir.Node, cand *ir.Value) *ir.Node {
 		}
 		bounds, isClamp := m.ref.clampOf(next)
 		fused := cand.Producer().Attr("activation") != nil
-		foldsAffine := m.ref.isAffine(next) && isProduct(cand.Producer())
-		if !m.transparent(next) && !foldsAffine && (!isClamp || !fused && !m.cand.soleQuantizer(cand).enforces(bounds)) {
+		foldsAffine := m.ref.isAffine(next) && IsProduct(cand.Producer())
+		if !m.transparent(next) && !foldsAffine && (!isClamp || !fused && !m.Cand.soleQuantizer(cand).enforces(bounds)) {
 			break
 		}
 		ref = next
@@ -68,22 +69,22 @@ func (m *matcher) lastFolded(ref *ir.Node, cand *ir.Value) *ir.Node {
 }
 
 // transparent reports whether n may be in one graph and not in the other.
-func (m *matcher) transparent(n *ir.Node) bool {
+func (m *Matcher) transparent(n *ir.Node) bool {
 	return n.Is("Identity", "Dropout") || m.ignores(n) || n.Is("Cast") && n.Input(0).Type.Elem.IsFloat() && n.Output(0).Type.Elem.IsFloat()
 }
 
 // sameReaders returns the reference's unpaired nodes that do n's work on the same activations, in graph order.
-func (m *matcher) sameReaders(n *ir.Node) []*ir.Node {
+func (m *Matcher) sameReaders(n *ir.Node) []*ir.Node {
 	var sources []*ir.Value
-	for _, v := range m.cand.activations(n) {
-		v = m.cand.head(v)
+	for _, v := range m.Cand.activations(n) {
+		v = m.Cand.head(v)
 		for m.ofCand[v] == nil && v.Producer() != nil && m.transparent(v.Producer()) {
-			v = m.cand.head(v.Producer().Input(0))
+			v = m.Cand.head(v.Producer().Input(0))
 		}
 		if m.ofCand[v] == nil {
 			return nil
 		}
-		sources = append(sources, m.ofCand[v].ref)
+		sources = append(sources, m.ofCand[v].Ref)
 	}
 	if sources == nil {
 		return nil
@@ -95,13 +96,13 @@ func (m *matcher) sameReaders(n *ir.Node) []*ir.Node {
 	return readers
 }
 
-func (m *matcher) taken(ref, cand *ir.Node) bool {
+func (m *Matcher) taken(ref, cand *ir.Node) bool {
 	last := m.lastFolded(ref, cand.Output(0)).Output(0)
 	return last == nil || m.ofRef[last] != nil
 }
 
 // readers returns the nodes that read a value of the reference, directly or through transparent ones.
-func (m *matcher) readers(v *ir.Value) []*ir.Node {
+func (m *Matcher) readers(v *ir.Value) []*ir.Node {
 	var nodes []*ir.Node
 	for _, use := range v.Uses() {
 		if n := use.Node; n.Graph() == m.ref.Graph && n.Output(0) != nil {
@@ -113,7 +114,7 @@ func (m *matcher) readers(v *ir.Value) []*ir.Node {
 	return nodes
 }
 
-func (m *matcher) reads(ref *ir.Node, sources []*ir.Value) bool {
+func (m *Matcher) reads(ref *ir.Node, sources []*ir.Value) bool {
 	return slices.EqualFunc(m.ref.activations(ref), sources, func(v, source *ir.Value) bool {
 		for v != source && v.Producer() != nil && m.transparent(v.Producer()) {
 			v = v.Producer().Input(0)
@@ -123,14 +124,14 @@ func (m *matcher) reads(ref *ir.Node, sources []*ir.Value) bool {
 }
 
 // mostAlike returns the unpaired node whose weight is most like n's, or fallback when none is like it.
-func (m *matcher) mostAlike(n *ir.Node, refs []*ir.Node, fallback *ir.Node) *ir.Node {
-	got, err := m.cand.weightOf(n)
+func (m *Matcher) mostAlike(n *ir.Node, refs []*ir.Node, fallback *ir.Node) *ir.Node {
+	got, err := m.Cand.weightOf(n)
 	if err != nil {
 		return fallback
 	}
 	best := alikeWeights
 	for _, r := range refs {
-		if !m.ref.isWeighted(r) || !m.related(r, n) || m.taken(r, n) {
+		if !m.ref.IsWeighted(r) || !m.related(r, n) || m.taken(r, n) {
 			continue
 		}
 		if want, err := m.ref.weightOf(r); err == nil && want.fits(got) {
@@ -148,7 +149,7 @@ func (w *weight) likeness(other *weight) float64 {
 	for c := range w.channels {
 		var d kernels.Differences
 		d.Compare(w.row(c), other.row(c))
-		cosine := cosineOf(d)
+		cosine := metrics.Cosine(d)
 		sum += max(cosine, -cosine)
 	}
 	return sum / float64(w.channels)

@@ -1,37 +1,11 @@
-package numsuite
+package pass
 
 import (
-	"context"
 	"sync"
 
 	"qtool/internal/dataset"
-	"qtool/internal/ir"
 	"qtool/internal/tensor"
 )
-
-// Judge compares the outputs of one candidate after another with those of one reference, which it runs only once.
-type Judge struct {
-	reference *reference
-	data      *dataset.Set
-	opts      Options
-}
-
-// NewJudge uses the Accuracy, Labels and Jobs of opts.
-func NewJudge(ref *ir.Model, data *dataset.Set, opts Options) *Judge {
-	r := newReference(ref)
-	r.memory = newMemory(data)
-	return &Judge{r, data, Options{Accuracy: opts.Accuracy, Labels: opts.Labels, Jobs: opts.Jobs}}
-}
-
-// Score returns a report without layers.
-func (j *Judge) Score(ctx context.Context, cand *ir.Model) (*Report, error) {
-	st, err := newStudy(j.reference, cand, false)
-	if err != nil {
-		return nil, err
-	}
-	c := &comparison{study: st, opts: j.opts, data: j.data, report: &Report{}}
-	return c.report, c.run(ctx)
-}
 
 // memoryLimit bounds the bytes of remembered outputs. Samples beyond it are run again.
 const memoryLimit = 256 << 20

@@ -1,9 +1,10 @@
-package numsuite
+package match
 
 import (
 	"slices"
 
 	"qtool/internal/ir"
+	"qtool/internal/numsuite/pass"
 	"qtool/internal/qdq"
 	"qtool/internal/tensor"
 )
@@ -13,26 +14,26 @@ const LoggedSuffix = ":logged"
 
 // WithLoggers returns copies of both models in which the result of each chosen layer is an extra output, under
 // one name and in the reference's scale, so that they can be compared on the real target.
-func WithLoggers(ref, cand *ir.Model, rules Matching, layers []Selector) (loggedRef, loggedCand *ir.Model, err error) {
-	st, err := newStudy(newReference(ref), cand, true)
+func WithLoggers(ref, cand *ir.Model, rules Rules, layers []Selector) (loggedRef, loggedCand *ir.Model, err error) {
+	m, err := NewMatcher(pass.NewReference(ref), cand, true)
 	if err != nil {
 		return nil, nil, err
 	}
-	st.match(rules, nil)
-	chosen, err := st.chosen(layers)
+	m.Cut(rules, nil)
+	chosen, err := m.Chosen(layers)
 	if err != nil {
 		return nil, nil, err
 	}
 	a, b := newEditor(ref), newEditor(cand)
 	for _, l := range chosen {
-		p := l.out
-		got := b.result(p, st.cand)
-		if got == nil || p.origin != nil && p.origin.Axis >= 0 && p.ref.Type.Rank() < 0 {
+		p := l.Out
+		got := b.result(p, m.Cand)
+		if got == nil || p.Origin != nil && p.Origin.Axis >= 0 && p.Ref.Type.Rank() < 0 {
 			continue
 		}
-		_, back := rescalings(p.origin)
-		a.expose(a.values[p.ref.Name], p.ref)
-		b.expose(b.rescale(nil, got, back, p.ref.Type.Rank()), p.ref)
+		_, back := Rescalings(p.Origin)
+		a.expose(a.values[p.Ref.Name], p.Ref)
+		b.expose(b.rescale(got, back, p.Ref.Type.Rank()), p.Ref)
 	}
 	return a.Model, b.Model, nil
 }
@@ -51,13 +52,10 @@ func newEditor(m *ir.Model) *editor {
 	return &editor{m, ir.NewNames(m), m.ValuesByName()}
 }
 
-// op adds a node before anchor, or at the end when that is nil.
-func (e *editor) op(anchor *ir.Node, op string, inputs ...*ir.Value) *ir.Value {
+// op adds a node at the end.
+func (e *editor) op(op string, inputs ...*ir.Value) *ir.Value {
 	n := ir.NewNode(e.names.Fresh(op), op, inputs, []*ir.Value{e.names.Value(op + "_output")})
-	if anchor == nil {
-		return e.Graph.Append(n).Output(0)
-	}
-	return e.Graph.InsertBefore(anchor, n).Output(0)
+	return e.Graph.Append(n).Output(0)
 }
 
 func (e *editor) constant(t *tensor.Tensor) *ir.Value {
@@ -67,7 +65,7 @@ func (e *editor) constant(t *tensor.Tensor) *ir.Value {
 }
 
 // rescale applies r to a float32 value of the given rank.
-func (e *editor) rescale(anchor *ir.Node, v *ir.Value, r *rescaling, rank int) *ir.Value {
+func (e *editor) rescale(v *ir.Value, r *Rescaling, rank int) *ir.Value {
 	if r == nil {
 		return v
 	}
@@ -78,15 +76,15 @@ func (e *editor) rescale(anchor *ir.Node, v *ir.Value, r *rescaling, rank int) *
 		}
 		shape = append([]int{len(r.scale)}, slices.Repeat([]int{1}, axes-1)...)
 	}
-	v = e.op(anchor, "Mul", v, e.constant(tensor.Of(r.scale, shape...)))
-	return e.op(anchor, "Add", v, e.constant(tensor.Of(r.shift, shape...)))
+	v = e.op("Mul", v, e.constant(tensor.Of(r.scale, shape...)))
+	return e.op("Add", v, e.constant(tensor.Of(r.shift, shape...)))
 }
 
 // result returns a pair's float value in the model as its tool wrote it, or nil. It reads integers through a
 // DequantizeLinear of its own, which leaves the runtime free to fuse what it fused before.
-func (e *editor) result(p *pair, lowered *side) *ir.Value {
+func (e *editor) result(p *Pair, lowered *Side) *ir.Value {
 	// A lookup in a table of integers has no quantizer after it.
-	if dq := p.cand.Producer(); e.values[p.cand.Name] == nil && qdq.IsDequantize(dq) && len(lowered.floats(dq.Input(1))) == 1 {
+	if dq := p.Cand.Producer(); e.values[p.Cand.Name] == nil && qdq.IsDequantize(dq) && len(lowered.floats(dq.Input(1))) == 1 {
 		var inputs []*ir.Value
 		for _, v := range dq.Inputs() {
 			if v != nil && e.values[v.Name] != nil {
@@ -94,27 +92,27 @@ func (e *editor) result(p *pair, lowered *side) *ir.Value {
 			}
 		}
 		if len(inputs) == len(dq.Inputs()) {
-			return e.op(nil, "DequantizeLinear", inputs...)
+			return e.op("DequantizeLinear", inputs...)
 		}
 	}
-	q := p.own
-	if q == nil && e.values[p.cand.Name] == nil {
-		q = lowered.soleQuantizer(p.cand)
+	q := p.Own
+	if q == nil && e.values[p.Cand.Name] == nil {
+		q = lowered.soleQuantizer(p.Cand)
 	}
-	if q == nil || e.values[q.integers.Name] == nil {
-		return e.values[p.cand.Name]
+	if q == nil || e.values[q.Integers.Name] == nil {
+		return e.values[p.Cand.Name]
 	}
-	zero := tensor.Cast(tensor.Scalar(q.params().Zero), q.encoding.Format.Type)
-	v := e.op(nil, "DequantizeLinear", e.values[q.integers.Name], e.constant(tensor.Scalar(q.params().Scale)), e.constant(zero))
-	if q.encoding.Format.Type.Bits() != 8 {
-		v.Producer().Domain = q.integers.Producer().Domain
+	zero := tensor.Cast(tensor.Scalar(q.Params().Zero), q.Encoding.Format.Type)
+	v := e.op("DequantizeLinear", e.values[q.Integers.Name], e.constant(tensor.Scalar(q.Params().Scale)), e.constant(zero))
+	if q.Encoding.Format.Type.Bits() != 8 {
+		v.Producer().Domain = q.Integers.Producer().Domain
 	}
 	return v
 }
 
 // expose makes v a float32 output that is named after the reference's value.
 func (e *editor) expose(v, ref *ir.Value) {
-	out := e.op(nil, "Cast", v)
+	out := e.op("Cast", v)
 	out.Producer().SetAttr(ir.Int("to", int(tensor.Float32)))
 	out.Name, out.Type = e.names.Fresh(ref.Name+LoggedSuffix), ir.Type{Elem: tensor.Float32}
 	if rank := ref.Type.Rank(); rank >= 0 {

@@ -1,4 +1,4 @@
-package numsuite
+package match
 
 import (
 	"cmp"
@@ -23,7 +23,7 @@ type gains struct {
 }
 
 // gainsAround follows the chains of nodes into and out of root, within its layer.
-func (s *side) gainsAround(root *ir.Node, nodes []*ir.Node) *gains {
+func (s *Side) gainsAround(root *ir.Node, nodes []*ir.Node) *gains {
 	g := &gains{out: [][]float32{{root.Float("alpha", 1)}}}
 	end := root.Output(0)
 	for n := end.SoleReader(); slices.Contains(nodes, n) && !bends(n); n = end.SoleReader() {
@@ -32,7 +32,7 @@ func (s *side) gainsAround(root *ir.Node, nodes []*ir.Node) *gains {
 	}
 	g.origin = cmp.Or(end.Origin, g.origin)
 	g.bent = slices.ContainsFunc(end.Uses(), func(use ir.Use) bool { return slices.Contains(nodes, use.Node) })
-	if !isProduct(root) {
+	if !IsProduct(root) {
 		return g
 	}
 	g.source = root.Input(0)
@@ -46,7 +46,7 @@ func (s *side) gainsAround(root *ir.Node, nodes []*ir.Node) *gains {
 func bends(n *ir.Node) bool { return n.Is("HardSwish", "Swish", "Gelu", "Sigmoid", "Tanh") }
 
 // gainOf returns the factors that n applies to its one activation.
-func (s *side) gainOf(n *ir.Node) []float32 {
+func (s *Side) gainOf(n *ir.Node) []float32 {
 	switch {
 	case n.Is("HardSigmoid"):
 		return []float32{n.Float("alpha", 0.2)}
@@ -78,16 +78,16 @@ func inverses(values []float32) []float32 {
 }
 
 // undo adds the factors that turn the candidate's rescaled input and output back into the reference's.
-func (g *gains) undo(l *layer) {
+func (g *gains) undo(l *Layer) {
 	if !g.bent {
-		g.origin = l.out.origin
+		g.origin = l.Out.Origin
 	}
 	if g.origin != nil && g.origin.Scale != nil {
 		g.out = append(g.out, inverses(g.origin.Scale))
 	}
-	for _, p := range l.inputs {
-		if p.cand == g.source && p.origin != nil && p.origin.Scale != nil {
-			g.in = append(g.in, p.origin.Scale)
+	for _, p := range l.Inputs {
+		if p.Cand == g.source && p.Origin != nil && p.Origin.Scale != nil {
+			g.in = append(g.in, p.Origin.Scale)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package numsuite
+package metrics
 
 import "fmt"
 

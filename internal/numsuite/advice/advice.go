@@ -1,0 +1,168 @@
+// Package advice finds recipe rules that mend a quantized model. It builds the reference through the pipeline with
+// each list of rules that it tries, so what it promises is what quantize gives.
+package advice
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"qtool/internal/backend"
+	"qtool/internal/dataset"
+	"qtool/internal/ir"
+	"qtool/internal/numsuite/match"
+	"qtool/internal/numsuite/metrics"
+	"qtool/internal/pipeline"
+	"qtool/internal/plan"
+	"qtool/internal/recipe"
+)
+
+// Advice is a way to quantize the reference, with what it was measured to give.
+type Advice struct {
+	// Output is the worst output, which has an SQNR of Before in the candidate and had After with the rules.
+	Output string  `json:"output"`
+	Before float64 `json:"sqnr_db"`
+	After  float64 `json:"predicted_sqnr_db"`
+	// After was measured on Samples samples, with a model that was calibrated on Calibrated others.
+	Samples    int `json:"samples"`
+	Calibrated int `json:"calibration_samples"`
+	// Rules are entries to add to the rules of Recipe, each one line of YAML. There are none when it does as well alone.
+	Rules   []string  `json:"rules"`
+	Recipe  string    `json:"recipe"`
+	Backend string    `json:"backend"`
+	Form    plan.Form `json:"form"`
+}
+
+// Options say when to advise, and what the rules are for.
+type Options struct {
+	// Below is the output SQNR under which remedies are tried.
+	Below   float64
+	Backend *backend.Backend
+	// Recipe is the name or file of the recipe to add rules to. Empty means the shipped one that is most like the candidate.
+	Recipe string
+}
+
+// Case is what a comparison found.
+type Case struct {
+	// Reference and Candidate are the models as the user has them.
+	Reference, Candidate *ir.Model
+	Matched              *match.Matcher
+	Data                 *dataset.Set
+	Result               *metrics.Result
+	// Suspects are the layers with an error of their own, the most harmful first.
+	Suspects []Suspect
+	Jobs     int
+}
+
+const (
+	// worthwhile is the least gain in decibels for which a longer list of rules is proposed.
+	worthwhile = 1.0
+	// mostSamples bounds the cost of a trial. Half of them calibrate it, and half score it.
+	mostSamples = 64
+)
+
+// Wanted reports whether a result is bad enough to try remedies.
+func (o Options) Wanted(r *metrics.Result) bool {
+	// A language model's cache is noisy at 4 bits even when its predictions are good.
+	if len(r.Outputs) == 0 || r.Language != nil && !r.Language.Poor() {
+		return false
+	}
+	return metrics.Worst(r.Outputs).Quality() < o.Below || countFlags(r) > 0
+}
+
+// Find returns the shortest list of rules that does nearly all the good, or nil when nothing beats the candidate.
+func Find(ctx context.Context, c Case, opts Options) (*Advice, error) {
+	name := opts.Recipe
+	if name == "" {
+		name = recipeLike(c.Matched)
+	}
+	base, err := recipe.Load(name)
+	if err != nil {
+		return nil, err
+	}
+	if c.Data.Len() < 2 {
+		return nil, errors.New("that takes two samples or more")
+	}
+	calibration, held := alternate(c.Data.Spread(mostSamples))
+	judge := metrics.NewJudge(c.Reference, held, metrics.Scoring{}, c.Jobs)
+	best, err := judge.Score(ctx, c.Candidate)
+	if err != nil {
+		return nil, err
+	}
+	job := pipeline.Job{
+		Model: c.Reference, Backend: opts.Backend, Data: calibration, Form: formOf(c.Candidate, opts.Backend),
+		Jobs: c.Jobs, Cache: &pipeline.Cache{},
+	}
+	worst := metrics.Worst(c.Result.Outputs)
+	var found *Advice
+	for _, rules := range c.proposals() {
+		r, err := try(ctx, job, base, rules, judge)
+		if err != nil {
+			return found, err
+		}
+		if !improves(best, r, worst.Name) {
+			continue
+		}
+		best = r
+		found = &Advice{
+			Output: worst.Name, Before: worst.Quality(), After: qualityOf(r, worst.Name), Samples: r.Samples,
+			Calibrated: calibration.Len(), Rules: rules, Recipe: name, Backend: opts.Backend.Name, Form: job.Form,
+		}
+		if found.After >= opts.Below && countFlags(r) == 0 {
+			break
+		}
+	}
+	return found, nil
+}
+
+// alternate deals samples into two sets, so that both span the data however it is sorted.
+func alternate(data *dataset.Set) (even, odd *dataset.Set) {
+	var indices [2][]int
+	for i := range data.Len() {
+		indices[i%2] = append(indices[i%2], i)
+	}
+	return data.Select(indices[0]), data.Select(indices[1])
+}
+
+// try builds and scores the base recipe with rules added.
+func try(ctx context.Context, job pipeline.Job, base *recipe.Recipe, rules []string, judge *metrics.Judge) (*metrics.Result, error) {
+	added, err := parse(rules)
+	if err != nil {
+		return nil, err
+	}
+	job.Recipe = new(*base)
+	job.Recipe.Rules = slices.Concat(base.Rules, added)
+	built, err := job.Run(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := plan.FloatPorts(built.Model); err != nil {
+		return nil, err
+	}
+	return judge.Score(ctx, built.Model)
+}
+
+// improves allows the SQNR to fall when that buys the end of a fault, such as dead channels, that the SQNR hides.
+func improves(before, after *metrics.Result, output string) bool {
+	gain := qualityOf(after, output) - qualityOf(before, output)
+	if countFlags(after) >= countFlags(before) {
+		return gain >= worthwhile
+	}
+	return gain > -worthwhile || slices.ContainsFunc(before.Outputs, metrics.Output.Poor) && !slices.ContainsFunc(after.Outputs, metrics.Output.Poor)
+}
+
+func qualityOf(r *metrics.Result, output string) float64 {
+	for _, o := range r.Outputs {
+		if o.Name == output {
+			return o.Quality()
+		}
+	}
+	return -metrics.ExactSQNR
+}
+
+func countFlags(r *metrics.Result) (n int) {
+	for _, o := range r.Outputs {
+		n += len(o.Flags)
+	}
+	return n
+}

@@ -1,0 +1,64 @@
+package metrics
+
+import (
+	"context"
+	"fmt"
+
+	"qtool/internal/dataset"
+	"qtool/internal/engine"
+	"qtool/internal/ir"
+	"qtool/internal/numsuite/pass"
+)
+
+// Judge compares the outputs of one candidate after another with those of one reference, which it runs only once.
+type Judge struct {
+	reference *pass.Reference
+	data      *dataset.Set
+	scoring   Scoring
+	jobs      int
+}
+
+// NewJudge runs nothing yet.
+func NewJudge(ref *ir.Model, data *dataset.Set, scoring Scoring, jobs int) *Judge {
+	r := pass.NewReference(ref)
+	r.Remember(data)
+	return &Judge{r, data, scoring, jobs}
+}
+
+// Score runs a candidate on all of the judge's data.
+func (j *Judge) Score(ctx context.Context, cand *ir.Model) (*Result, error) {
+	meter, outputs, err := outputView(j.reference, cand, j.scoring)
+	if err != nil {
+		return nil, err
+	}
+	if err := j.reference.Run(ctx, j.data, j.jobs, nil, outputs); err != nil {
+		return nil, err
+	}
+	return meter.Result(j.data)
+}
+
+// outputView returns the view that runs a candidate whole, and the meter that it feeds.
+func outputView(r *pass.Reference, cand *ir.Model, scoring Scoring) (*Meter, pass.View, error) {
+	cand, p, err := r.Candidate(cand, false)
+	if err != nil {
+		return nil, nil, err
+	}
+	totals, err := NewMeter(p, scoring)
+	if err != nil {
+		return nil, nil, err
+	}
+	program, err := engine.Compile(cand, engine.Options{Stream: r.Stream})
+	if err != nil {
+		return nil, nil, fmt.Errorf("the candidate: %w", err)
+	}
+	return totals, func() pass.Meter {
+		worker := program.NewWorker()
+		return func(s *pass.Sample) (func(), error) {
+			got, err := worker.RunContext(s.Ctx, p.Feed(s.Feed), nil)
+			if err != nil {
+				return nil, fmt.Errorf("the candidate: %w", err)
+			}
+			return totals.Measure(s, got)
+		}
+	}, nil
+}

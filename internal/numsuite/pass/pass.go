@@ -1,0 +1,187 @@
+// Package pass takes samples through a reference model once, for any number of views that set a candidate beside it.
+// No total depends on the number of jobs.
+package pass
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"qtool/internal/dataset"
+	"qtool/internal/engine"
+	"qtool/internal/infer"
+	"qtool/internal/ir"
+	"qtool/internal/qdq"
+	"qtool/internal/tensor"
+)
+
+// Sample is one feed with what the reference made of it. Everything in it lasts until the worker's next sample.
+type Sample struct {
+	Ctx           context.Context
+	Index         int
+	Feed, Outputs []*tensor.Tensor
+	// Logged holds the reference's tensors, by the slots that Reference.Log gave out.
+	Logged  []*tensor.Tensor
+	Padding [2]*dataset.Padding
+}
+
+// Unpad takes the padded positions out of two tensors of one shape.
+func (s *Sample) Unpad(a, b *tensor.Tensor) (x, y *tensor.Tensor) {
+	return s.Padding[0].Strip(a), s.Padding[1].Strip(b)
+}
+
+// A View measures something about each sample. It returns one meter for each worker.
+type View func() Meter
+
+// A Meter measures one sample, and returns the function that adds the result to its view's totals.
+type Meter func(s *Sample) (record func(), err error)
+
+// Reference runs the reference model once a sample for any number of views.
+type Reference struct {
+	*ir.Model
+	taps  []*ir.Value
+	slots map[*ir.Value]int
+	// plan is compiled by the first run, after which nothing more can be logged.
+	plan *engine.Plan
+	// memory, if set, keeps the outputs for later runs on the same samples.
+	memory *memory
+	// Stream is as in engine.Options.
+	Stream bool
+}
+
+// NewReference works on a copy of m, with unique names and inferred types.
+func NewReference(m *ir.Model) *Reference {
+	m = m.Clone()
+	m.Identify()
+	infer.Types(m)
+	return &Reference{Model: m, slots: map[*ir.Value]int{}}
+}
+
+// Candidate returns a copy of m that takes and gives floats where the reference does, with unique names and inferred
+// types. With lower, its integer operators are rewritten in Q/DQ form.
+func (r *Reference) Candidate(m *ir.Model, lower bool) (*ir.Model, *Ports, error) {
+	m = m.Clone()
+	p, err := MatchPorts(r.Graph, m.Graph)
+	if err != nil {
+		return nil, nil, err
+	}
+	if lower {
+		qdq.Lower(m)
+	}
+	p.FloatPorts(m)
+	m.Identify()
+	infer.Types(m)
+	return m, p, nil
+}
+
+// Remember makes later runs keep the outputs of these samples, and use them again. It is for a reference that logs nothing.
+func (r *Reference) Remember(samples *dataset.Set) { r.memory = newMemory(samples) }
+
+// Log asks for a value to be kept for the length of each sample, and returns its slot.
+func (r *Reference) Log(v *ir.Value) int {
+	slot, ok := r.slots[v]
+	if !ok {
+		slot, r.slots[v], r.taps = len(r.taps), len(r.taps), append(r.taps, v)
+	}
+	return slot
+}
+
+// Run takes every sample through the reference and then through the views.
+func (r *Reference) Run(ctx context.Context, data *dataset.Set, jobs int, progress func(), views ...View) (err error) {
+	if r.plan == nil {
+		if r.plan, err = engine.Compile(r.Model, engine.Options{Taps: r.taps, Stream: r.Stream}); err != nil {
+			return fmt.Errorf("the reference: %w", err)
+		}
+	}
+	return InOrder(ctx, data, jobs, progress, func() Measurer {
+		worker, s := r.plan.NewWorker(), newSample(data)
+		for range r.taps {
+			s.Logged = append(s.Logged, &tensor.Tensor{})
+		}
+		meters := make([]Meter, len(views))
+		for i, v := range views {
+			meters[i] = v()
+		}
+		keep := func(slot int, t *tensor.Tensor) { CopyTensor(s.Logged[slot], t) }
+		return func(index int, feed []*tensor.Tensor) (record func(), err error) {
+			s.start(ctx, index, feed)
+			row, _ := data.Rows(index)
+			if s.Outputs = r.memory.recall(row); s.Outputs == nil {
+				if s.Outputs, err = worker.RunContext(ctx, feed, keep); err != nil {
+					return nil, fmt.Errorf("the reference: %w", err)
+				}
+				r.memory.keep(row, s.Outputs)
+			}
+			records := make([]func(), len(meters))
+			for i, measure := range meters {
+				if records[i], err = measure(s); err != nil {
+					return nil, err
+				}
+			}
+			return All(records), nil
+		}
+	})
+}
+
+// newSample returns an empty sample for one worker.
+func newSample(data *dataset.Set) *Sample {
+	return &Sample{Padding: [2]*dataset.Padding{data.NewPadding(), data.NewPadding()}}
+}
+
+// start makes s stand for another feed.
+func (s *Sample) start(ctx context.Context, index int, feed []*tensor.Tensor) {
+	s.Ctx, s.Index, s.Feed = ctx, index, feed
+	s.Padding[0].Find(feed)
+	s.Padding[1].Find(feed)
+}
+
+// CopyTensor reuses dst's storage, and widens the narrower floats to float32.
+func CopyTensor(dst, src *tensor.Tensor) {
+	if src.Type == tensor.Float32 || !src.Type.IsFloat() {
+		dst.Type, dst.Shape, dst.Bytes = src.Type, append(dst.Shape[:0], src.Shape...), append(dst.Bytes[:0], src.Bytes...)
+		return
+	}
+	tensor.CastInto(Resize(dst, src.Shape), src)
+}
+
+// Resize makes t a float32 tensor of a shape, with arbitrary contents.
+func Resize(t *tensor.Tensor, shape []int) *tensor.Tensor {
+	size := 4 * tensor.Count(shape)
+	t.Type, t.Shape, t.Bytes = tensor.Float32, append(t.Shape[:0], shape...), slices.Grow(t.Bytes[:0], size)[:size]
+	return t
+}
+
+// Measurer runs one sample, and returns the function that adds what it found to the totals.
+type Measurer func(sample int, feed []*tensor.Tensor) (record func(), err error)
+
+// InOrder measures samples in parallel and records them one at a time in their own order, so that
+// floating-point totals do not depend on the number of jobs.
+func InOrder(ctx context.Context, data *dataset.Set, jobs int, progress func(), newMeasurer func() Measurer) error {
+	return data.EachInOrder(ctx, jobs, progress, func() dataset.Worker {
+		measure := newMeasurer()
+		var record func()
+		run := func(sample int, feed []*tensor.Tensor) (err error) {
+			record, err = measure(sample, feed)
+			return err
+		}
+		return dataset.Worker{Run: run, Commit: func() { record() }}
+	})
+}
+
+// All returns one record that makes each of several.
+func All(records []func()) func() {
+	return func() {
+		for _, record := range records {
+			record()
+		}
+	}
+}
+
+// RealPositions lists the places in a [batch, length] tensor that are not padding.
+func (s *Sample) RealPositions(shape []int) []int {
+	all := make([]int64, tensor.Count(shape))
+	for i := range all {
+		all[i] = int64(i)
+	}
+	return s.Padding[0].Strip(tensor.Of(all, len(all), 1)).Ints()
+}
