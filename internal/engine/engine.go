@@ -39,7 +39,7 @@ func Compile(m *ir.Model, opts Options) (*Plan, error) {
 		return nil, err
 	}
 	p.stream = opts.Stream
-	if err := p.optimize(); err != nil {
+	if err := p.optimize(passes); err != nil {
 		return nil, err
 	}
 	return p.schedule(opts.Threads)

@@ -32,7 +32,8 @@ func (p *program) fold(chosen func(*ir.Node) bool) {
 }
 
 func (p *program) constantInputs(n *ir.Node) ([]*tensor.Tensor, bool) {
-	if _, isTap := p.taps[n]; isTap || len(n.Subgraphs()) > 0 {
+	_, isMark := p.marks[n]
+	if _, isTap := p.taps[n]; isTap || isMark || len(n.Subgraphs()) > 0 {
 		return nil, false
 	}
 	inputs := make([]*tensor.Tensor, len(n.Inputs()))

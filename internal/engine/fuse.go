@@ -23,7 +23,7 @@ var passes = []pass{
 	atEachNode(fuseEpilogue),
 }
 
-func (p *program) optimize() error {
+func (p *program) optimize(passes []pass) error {
 	for _, run := range passes {
 		run(p)
 	}

@@ -19,6 +19,7 @@ type lowering struct {
 	// tapped holds each value's indices in Options.Taps, and tappedConstants the constants among them.
 	tapped          map[*ir.Value][]int
 	tappedConstants map[*ir.Graph][]*ir.Value
+	marking
 }
 
 // scope is the main graph or one call of a function.
@@ -48,11 +49,12 @@ func newLowering(m *ir.Model, taps []*ir.Value) (*lowering, *scope) {
 	return l, &scope{copies: map[*ir.Value]*ir.Value{}, opsets: m.Opsets}
 }
 
-func lower(m *ir.Model, opts Options) (*program, error) {
+func lower(m *ir.Model, opts Options, points ...Point) (*program, error) {
 	if slices.Contains(slices.Concat(opts.Taps, opts.Inputs, opts.Outputs), nil) {
 		return nil, errors.New("a value chosen as a tap, input or output is not in the model")
 	}
 	l, s := newLowering(m, opts.Taps)
+	l.expect(points)
 	if opts.Inputs == nil && opts.Outputs == nil {
 		l.copyGraph(s, l.graph, m.Graph)
 	} else {
@@ -133,6 +135,9 @@ func (l *lowering) copyNode(s *scope, dst *ir.Graph, n *ir.Node) {
 	if l.err != nil {
 		return
 	}
+	if len(l.readerPoints[n]) > 0 {
+		defer l.markInputs(s, dst, n)()
+	}
 	if f := l.functions.lookup(n); f != nil {
 		l.inline(s, dst, n, f)
 		return
@@ -202,6 +207,10 @@ func (l *lowering) lookup(s *scope, v *ir.Value) *ir.Value {
 		s.copies[v] = c
 	default:
 		l.fail("the value %q is needed, but is neither fed nor computed", v.Name)
+	}
+	if index, ok := l.valuePoints[v]; ok && c != nil && !l.isMarked(c) {
+		c = l.mark(c.Graph(), c, index)
+		s.copies[v] = c
 	}
 	return c
 }

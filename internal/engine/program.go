@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"qtool/internal/ir"
+	"qtool/internal/ops"
 )
 
 // program is the engine's private copy of a graph, which it is free to rewrite. A tap is a node that reads
@@ -16,6 +17,12 @@ type program struct {
 	rules   map[*ir.Node]rules
 	// taps holds each tap node's index in Options.Taps.
 	taps map[*ir.Node]int
+	// marks holds, for the Identity node that stands at each Point, the point's index.
+	marks map[*ir.Node]int
+	// actions are those of the nodes that are no operators of the model.
+	actions map[*ir.Node]action
+	// kernels are those of the nodes of a backward pass.
+	kernels map[*ir.Node]ops.Kernel
 	// folded counts the bytes that folding has made.
 	folded int
 	stream bool

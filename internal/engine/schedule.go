@@ -98,6 +98,8 @@ func (sc *scheduler) build(s *step) (err error) {
 	}()
 	if index, isTap := sc.taps[s.node]; isTap {
 		s.action = tapAction(index)
+	} else if sc.actions[s.node] != nil || sc.kernels[s.node] != nil {
+		s.action, s.kernel = sc.actions[s.node], sc.kernels[s.node]
 	} else if s.node.Is("If", "Loop", "Scan", "SequenceMap") {
 		s.action, err = sc.control(s.node)
 	} else if slices.ContainsFunc(s.node.Inputs(), sc.streams) {

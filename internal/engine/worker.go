@@ -21,6 +21,8 @@ type Worker struct {
 	ctx   context.Context
 	tap   func(index int, t *tensor.Tensor)
 	trips int
+	// atPoint is what a backward pass or a rerun does at a Point.
+	atPoint func(index int, s *step)
 }
 
 // NewWorker returns a worker that has no buffers yet.
@@ -43,25 +45,30 @@ func (w *Worker) Run(inputs []*tensor.Tensor, tap func(index int, t *tensor.Tens
 }
 
 // RunContext is Run, but gives up between one node and the next once ctx is done.
-func (w *Worker) RunContext(ctx context.Context, inputs []*tensor.Tensor, tap func(index int, t *tensor.Tensor)) (results []*tensor.Tensor, err error) {
-	main := w.plan.main
-	if len(inputs) != len(main.inputs) || slices.Contains(inputs, nil) {
-		return nil, fmt.Errorf("the model needs a value for each of its %d inputs", len(main.inputs))
+func (w *Worker) RunContext(ctx context.Context, inputs []*tensor.Tensor, tap func(index int, t *tensor.Tensor)) ([]*tensor.Tensor, error) {
+	w.tap = tap
+	w.reset()
+	return w.runOn(ctx, w.plan.main, inputs)
+}
+
+// runOn runs a block with whatever the slots hold besides its inputs.
+func (w *Worker) runOn(ctx context.Context, b *block, inputs []*tensor.Tensor) (results []*tensor.Tensor, err error) {
+	if len(inputs) != len(b.inputs) || slices.Contains(inputs, nil) {
+		return nil, fmt.Errorf("the model needs a value for each of its %d inputs", len(b.inputs))
 	}
 	defer func() {
 		if r := recover(); r != nil {
 			results, err = nil, w.failure(w.current, ops.PanicError(r))
 		}
 	}()
-	w.ctx, w.tap, w.trips = ctx, tap, 0
-	w.reset()
+	w.ctx, w.trips = ctx, 0
 	for i, t := range inputs {
-		w.slots[main.inputs[i]].borrow(t)
+		w.slots[b.inputs[i]].borrow(t)
 	}
-	if err := w.runBlock(main); err != nil {
+	if err := w.runBlock(b); err != nil {
 		return nil, err
 	}
-	w.results = w.tensors(w.results, main.outputs)
+	w.results = w.tensors(w.results, b.outputs)
 	return w.results, nil
 }
 

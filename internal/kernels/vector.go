@@ -11,10 +11,11 @@ type vectorRoutines struct {
 
 	sqrt, exp, erf, tanh, sigmoid, hardSwish, gelu, geluTanh func(dst, src []float32)
 
-	clamp, affine, hardSigmoid func(dst, src []float32, p, q float32)
-	swish                      func(dst, src []float32, alpha float32)
+	clamp, between, affine, hardSigmoid func(dst, src []float32, p, q float32)
+	swish                               func(dst, src []float32, alpha float32)
 
 	sum, least, greatest func(src []float32) float32
+	dot                  func(a, b []float32) float32
 	// squaredDistance sums (x - centre)^2.
 	squaredDistance func(src []float32, centre float32) float32
 	// expSum writes exp(x - peak), with negligible results flushed to zero, and returns their sum.
@@ -104,6 +105,12 @@ func Gelu(dst, src []float32) { vectors().gelu(dst[:len(src)], src) }
 
 // GeluTanh is the usual approximation to Gelu by a hyperbolic tangent.
 func GeluTanh(dst, src []float32) { vectors().geluTanh(dst[:len(src)], src) }
+
+// Between sets dst to 1 where lo < x < hi, and to 0 elsewhere.
+func Between(dst, src []float32, lo, hi float32) { vectors().between(dst[:len(src)], src, lo, hi) }
+
+// Dot sums the products of a's elements with those of b.
+func Dot(a, b []float32) float32 { return vectors().dot(a, b[:len(a)]) }
 
 // Clamp sets dst to src, raised to lo and then lowered to hi. NaN stays NaN.
 func Clamp(dst, src []float32, lo, hi float32) { vectors().clamp(dst[:len(src)], src, lo, hi) }

@@ -1889,6 +1889,64 @@ eachRestTest:
 	VZEROUPPER
 	RET
 
+// func betweenAVX2(dst []float32, src []float32, lo float32, hi float32)
+// Requires: AVX, AVX2
+TEXT ·betweenAVX2(SB), NOSPLIT, $0-56
+	VBROADCASTSS lo+48(FP), Y0
+	VBROADCASTSS hi+52(FP), Y1
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         src_base+24(FP), CX
+	MOVQ         src_len+32(FP), DX
+	XORQ         BX, BX
+	LEAQ         -16(DX), SI
+	JMP          eachMainTest
+
+eachMain:
+	VMOVUPS      (CX)(BX*4), Y2
+	VMOVUPS      32(CX)(BX*4), Y3
+	VBROADCASTSS bits3f800000<>+0(SB), Y4
+	VBROADCASTSS bits00000000<>+0(SB), Y5
+	VCMPPS       $0x11, Y1, Y2, Y6
+	VBLENDVPS    Y6, Y4, Y5, Y6
+	VCMPPS       $0x11, Y1, Y3, Y7
+	VBLENDVPS    Y7, Y4, Y5, Y4
+	VBROADCASTSS bits00000000<>+0(SB), Y5
+	VCMPPS       $0x11, Y2, Y0, Y2
+	VBLENDVPS    Y2, Y6, Y5, Y2
+	VCMPPS       $0x11, Y3, Y0, Y3
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VMOVUPS      Y2, (AX)(BX*4)
+	VMOVUPS      Y3, 32(AX)(BX*4)
+	ADDQ         $0x10, BX
+
+eachMainTest:
+	CMPQ BX, SI
+	JLE  eachMain
+	JMP  eachRestTest
+
+eachRest:
+	MOVQ         DX, SI
+	SUBQ         BX, SI
+	VMOVQ        SI, X2
+	VBROADCASTSS X2, Y2
+	VPCMPGTD     laneNumbers<>+0(SB), Y2, Y2
+	VMASKMOVPS   (CX)(BX*4), Y2, Y3
+	VBROADCASTSS bits3f800000<>+0(SB), Y4
+	VBROADCASTSS bits00000000<>+0(SB), Y5
+	VCMPPS       $0x11, Y1, Y3, Y6
+	VBLENDVPS    Y6, Y4, Y5, Y4
+	VBROADCASTSS bits00000000<>+0(SB), Y5
+	VCMPPS       $0x11, Y3, Y0, Y3
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VMASKMOVPS   Y3, Y2, (AX)(BX*4)
+	ADDQ         $0x08, BX
+
+eachRestTest:
+	CMPQ BX, DX
+	JLT  eachRest
+	VZEROUPPER
+	RET
+
 // func affineAVX2(dst []float32, src []float32, scale float32, shift float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·affineAVX2(SB), NOSPLIT, $0-56
@@ -2408,6 +2466,62 @@ foldRestTest:
 	VADDPS       X0, X1, X1
 	VZEROUPPER
 	MOVSS        X1, ret+32(FP)
+	RET
+
+// func dotAVX2(x []float32, y []float32) float32
+// Requires: AVX, AVX2, SSE
+TEXT ·dotAVX2(SB), NOSPLIT, $0-52
+	MOVQ         x_base+0(FP), AX
+	MOVQ         y_base+24(FP), CX
+	MOVQ         x_len+8(FP), DX
+	VBROADCASTSS bits00000000<>+0(SB), Y0
+	VBROADCASTSS bits00000000<>+0(SB), Y1
+	XORQ         BX, BX
+	LEAQ         -16(DX), SI
+	JMP          foldMainTest
+
+foldMain:
+	VMOVUPS (AX)(BX*4), Y2
+	VMOVUPS 32(AX)(BX*4), Y3
+	VMOVUPS (CX)(BX*4), Y4
+	VMOVUPS 32(CX)(BX*4), Y5
+	VMULPS  Y4, Y2, Y2
+	VMULPS  Y5, Y3, Y3
+	VADDPS  Y0, Y2, Y0
+	VADDPS  Y1, Y3, Y1
+	ADDQ    $0x10, BX
+
+foldMainTest:
+	CMPQ BX, SI
+	JLE  foldMain
+	JMP  foldRestTest
+
+foldRest:
+	MOVQ         DX, SI
+	SUBQ         BX, SI
+	VMOVQ        SI, X2
+	VBROADCASTSS X2, Y2
+	VPCMPGTD     laneNumbers<>+0(SB), Y2, Y2
+	VMASKMOVPS   (AX)(BX*4), Y2, Y3
+	VMASKMOVPS   (CX)(BX*4), Y2, Y4
+	VMULPS       Y4, Y3, Y3
+	VBROADCASTSS bits00000000<>+0(SB), Y4
+	VBLENDVPS    Y2, Y3, Y4, Y3
+	VADDPS       Y0, Y3, Y0
+	ADDQ         $0x08, BX
+
+foldRestTest:
+	CMPQ         BX, DX
+	JLT          foldRest
+	VADDPS       Y1, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VPERMILPS    $0x4e, X0, X1
+	VADDPS       X1, X0, X0
+	VPERMILPS    $0xb1, X0, X1
+	VADDPS       X1, X0, X0
+	VZEROUPPER
+	MOVSS        X0, ret+48(FP)
 	RET
 
 // func expSumAVX2(dst []float32, src []float32, peak float32) float32
@@ -4949,6 +5063,76 @@ eachRestTest:
 	VZEROUPPER
 	RET
 
+// func betweenAVX512(dst []float32, src []float32, lo float32, hi float32)
+// Requires: AVX, AVX512F
+TEXT ·betweenAVX512(SB), NOSPLIT, $0-56
+	VBROADCASTSS lo+48(FP), Z0
+	VBROADCASTSS hi+52(FP), Z1
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         src_base+24(FP), CX
+	MOVQ         src_len+32(FP), DX
+	XORQ         BX, BX
+	LEAQ         -64(DX), SI
+	JMP          eachMainTest
+
+eachMain:
+	VMOVUPS      (CX)(BX*4), Z2
+	VMOVUPS      64(CX)(BX*4), Z3
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z5
+	VBROADCASTSS bits3f800000<>+0(SB), Z6
+	VBROADCASTSS bits00000000<>+0(SB), Z7
+	VCMPPS       $0x11, Z1, Z2, K1
+	VBLENDMPS    Z6, Z7, K1, Z8
+	VCMPPS       $0x11, Z1, Z3, K1
+	VBLENDMPS    Z6, Z7, K1, Z9
+	VCMPPS       $0x11, Z1, Z4, K1
+	VBLENDMPS    Z6, Z7, K1, Z10
+	VCMPPS       $0x11, Z1, Z5, K1
+	VBLENDMPS    Z6, Z7, K1, Z11
+	VBROADCASTSS bits00000000<>+0(SB), Z6
+	VCMPPS       $0x11, Z2, Z0, K1
+	VBLENDMPS    Z8, Z6, K1, Z12
+	VCMPPS       $0x11, Z3, Z0, K1
+	VBLENDMPS    Z9, Z6, K1, Z13
+	VCMPPS       $0x11, Z4, Z0, K1
+	VBLENDMPS    Z10, Z6, K1, Z14
+	VCMPPS       $0x11, Z5, Z0, K1
+	VBLENDMPS    Z11, Z6, K1, Z15
+	VMOVUPS      Z12, (AX)(BX*4)
+	VMOVUPS      Z13, 64(AX)(BX*4)
+	VMOVUPS      Z14, 128(AX)(BX*4)
+	VMOVUPS      Z15, 192(AX)(BX*4)
+	ADDQ         $0x40, BX
+
+eachMainTest:
+	CMPQ BX, SI
+	JLE  eachMain
+	JMP  eachRestTest
+
+eachRest:
+	MOVQ         DX, SI
+	SUBQ         BX, SI
+	VMOVQ        SI, X2
+	VBROADCASTSS X2, Z2
+	VPCMPGTD     laneNumbers<>+0(SB), Z2, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z2
+	VBROADCASTSS bits3f800000<>+0(SB), Z3
+	VBROADCASTSS bits00000000<>+0(SB), Z4
+	VCMPPS       $0x11, Z1, Z2, K2
+	VBLENDMPS    Z3, Z4, K2, Z16
+	VBROADCASTSS bits00000000<>+0(SB), Z3
+	VCMPPS       $0x11, Z2, Z0, K2
+	VBLENDMPS    Z16, Z3, K2, Z17
+	VMOVUPS      Z17, K1, (AX)(BX*4)
+	ADDQ         $0x10, BX
+
+eachRestTest:
+	CMPQ BX, DX
+	JLT  eachRest
+	VZEROUPPER
+	RET
+
 // func affineAVX512(dst []float32, src []float32, scale float32, shift float32)
 // Requires: AVX, AVX512F
 TEXT ·affineAVX512(SB), NOSPLIT, $0-56
@@ -5596,6 +5780,76 @@ foldRestTest:
 	VADDPS        X0, X1, X1
 	VZEROUPPER
 	MOVSS         X1, ret+32(FP)
+	RET
+
+// func dotAVX512(x []float32, y []float32) float32
+// Requires: AVX, AVX512DQ, AVX512F, SSE
+TEXT ·dotAVX512(SB), NOSPLIT, $0-52
+	MOVQ         x_base+0(FP), AX
+	MOVQ         y_base+24(FP), CX
+	MOVQ         x_len+8(FP), DX
+	VBROADCASTSS bits00000000<>+0(SB), Z0
+	VBROADCASTSS bits00000000<>+0(SB), Z1
+	VBROADCASTSS bits00000000<>+0(SB), Z2
+	VBROADCASTSS bits00000000<>+0(SB), Z3
+	XORQ         BX, BX
+	LEAQ         -64(DX), SI
+	JMP          foldMainTest
+
+foldMain:
+	VMOVUPS (AX)(BX*4), Z4
+	VMOVUPS 64(AX)(BX*4), Z5
+	VMOVUPS 128(AX)(BX*4), Z6
+	VMOVUPS 192(AX)(BX*4), Z7
+	VMOVUPS (CX)(BX*4), Z8
+	VMOVUPS 64(CX)(BX*4), Z9
+	VMOVUPS 128(CX)(BX*4), Z10
+	VMOVUPS 192(CX)(BX*4), Z11
+	VMULPS  Z8, Z4, Z4
+	VMULPS  Z9, Z5, Z5
+	VMULPS  Z10, Z6, Z6
+	VMULPS  Z11, Z7, Z7
+	VADDPS  Z0, Z4, Z0
+	VADDPS  Z1, Z5, Z1
+	VADDPS  Z2, Z6, Z2
+	VADDPS  Z3, Z7, Z3
+	ADDQ    $0x40, BX
+
+foldMainTest:
+	CMPQ BX, SI
+	JLE  foldMain
+	JMP  foldRestTest
+
+foldRest:
+	MOVQ         DX, SI
+	SUBQ         BX, SI
+	VMOVQ        SI, X4
+	VBROADCASTSS X4, Z4
+	VPCMPGTD     laneNumbers<>+0(SB), Z4, K1
+	VMOVUPS.Z    (AX)(BX*4), K1, Z4
+	VMOVUPS.Z    (CX)(BX*4), K1, Z5
+	VMULPS       Z5, Z4, Z4
+	VBROADCASTSS bits00000000<>+0(SB), Z5
+	VBLENDMPS    Z4, Z5, K1, Z4
+	VADDPS       Z0, Z4, Z0
+	ADDQ         $0x10, BX
+
+foldRestTest:
+	CMPQ          BX, DX
+	JLT           foldRest
+	VADDPS        Z1, Z0, Z0
+	VADDPS        Z2, Z0, Z0
+	VADDPS        Z3, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VPERMILPS     $0x4e, X0, X1
+	VADDPS        X1, X0, X0
+	VPERMILPS     $0xb1, X0, X1
+	VADDPS        X1, X0, X0
+	VZEROUPPER
+	MOVSS         X0, ret+48(FP)
 	RET
 
 // func expSumAVX512(dst []float32, src []float32, peak float32) float32

@@ -45,6 +45,9 @@ func geluTanhAVX2(dst []float32, src []float32)
 func clampAVX2(dst []float32, src []float32, lo float32, hi float32)
 
 //go:noescape
+func betweenAVX2(dst []float32, src []float32, lo float32, hi float32)
+
+//go:noescape
 func affineAVX2(dst []float32, src []float32, scale float32, shift float32)
 
 //go:noescape
@@ -67,6 +70,9 @@ func greatestAVX2(src []float32) float32
 
 //go:noescape
 func squaredDistanceAVX2(src []float32, centre float32) float32
+
+//go:noescape
+func dotAVX2(x []float32, y []float32) float32
 
 //go:noescape
 func expSumAVX2(dst []float32, src []float32, peak float32) float32
@@ -123,6 +129,9 @@ func geluTanhAVX512(dst []float32, src []float32)
 func clampAVX512(dst []float32, src []float32, lo float32, hi float32)
 
 //go:noescape
+func betweenAVX512(dst []float32, src []float32, lo float32, hi float32)
+
+//go:noescape
 func affineAVX512(dst []float32, src []float32, scale float32, shift float32)
 
 //go:noescape
@@ -145,6 +154,9 @@ func greatestAVX512(src []float32) float32
 
 //go:noescape
 func squaredDistanceAVX512(src []float32, centre float32) float32
+
+//go:noescape
+func dotAVX512(x []float32, y []float32) float32
 
 //go:noescape
 func expSumAVX512(dst []float32, src []float32, peak float32) float32

@@ -51,14 +51,30 @@ var vectorTwins = vectorRoutines{
 	clamp: func(dst, src []float32, lo, hi float32) {
 		mapEach(dst, src, func(x float32) float32 { return min(max(x, lo), hi) })
 	},
+	between: func(dst, src []float32, lo, hi float32) {
+		mapEach(dst, src, func(x float32) float32 {
+			if lo < x && x < hi {
+				return 1
+			}
+			return 0
+		})
+	},
 	affine: func(dst, src []float32, scale, shift float32) {
 		mapEach(dst, src, func(x float32) float32 { return x*scale + shift })
 	},
 
 	sum: sumTwin, least: leastTwin, greatest: greatestTwin, squaredDistance: squaredDistanceTwin,
-	expSum: expSumTwin, normalize: normalizeTwin,
+	dot: dotTwin, expSum: expSumTwin, normalize: normalizeTwin,
 	quantize: quantizeTwin, fakeQuantize: fakeQuantizeTwin, dequantize: dequantizeTwin,
 	widenHalves: widenHalvesTwin, narrowHalves: narrowHalvesTwin, transpose: transposeTwin,
+}
+
+func dotTwin(a, b []float32) float32 {
+	var sum float64
+	for i, x := range a {
+		sum += float64(x) * float64(b[i])
+	}
+	return float32(sum)
 }
 
 func mapPairs(dst, a, b []float32, f func(x, y float32) float32) {

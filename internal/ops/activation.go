@@ -70,8 +70,10 @@ func exponentialUnit(alpha, gamma, width float32) unaryOp {
 
 func eluOp(s *Spec) unaryOp { return exponentialUnit(s.Float("alpha", 1), 1, 1) }
 
+const seluAlpha, seluGamma = 1.67326319217681884765625, 1.05070102214813232421875
+
 func seluOp(s *Spec) unaryOp {
-	return exponentialUnit(s.Float("alpha", 1.67326319217681884765625), s.Float("gamma", 1.05070102214813232421875), 1)
+	return exponentialUnit(s.Float("alpha", seluAlpha), s.Float("gamma", seluGamma), 1)
 }
 
 func celuOp(s *Spec) unaryOp {

@@ -63,14 +63,13 @@ func buildConvTranspose(s *Spec) (Kernel, error) {
 			return err
 		}
 		y := c.Output(0, tensor.Float32, w.shapeOf(c, x.Shape[0], weights.Shape[1]*attrs.groups, true)...)
-		convolveTransposed(c, &w.Window, attrs.groups, y.Floats(), optionalFloats(bias))
+		convolveTransposed(c, &w.Window, attrs.groups, x, weights, y.Floats(), optionalFloats(bias))
 		return nil
 	}, err
 }
 
 // convolveTransposed multiplies out what each input gives to each tap, and adds that where the tap lands.
-func convolveTransposed(c *Call, w *kernels.Window, groups int, y, bias []float32) {
-	x, weights := c.In[0], c.In[1]
+func convolveTransposed(c *Call, w *kernels.Window, groups int, x, weights *tensor.Tensor, y, bias []float32) {
 	channels, filters, taps := x.Shape[1]/groups, weights.Shape[1], w.Taps()
 	shares := Scratch[float32](c, CheckedBytes(1, filters, taps, w.Outputs()))
 	for i := range x.Shape[0] * groups {

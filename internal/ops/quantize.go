@@ -30,7 +30,9 @@ type quantGrid struct {
 
 // quantRun is a stretch of elements with either one scale and zero point, or one of each for every element.
 type quantRun struct {
-	from, to      int
+	from, to int
+	// first is the index of the first of scales among all.
+	first         int
 	scales, zeros []float32
 }
 
@@ -84,7 +86,7 @@ func (g quantGrid) runs(yield func(quantRun) bool) {
 		case g.block > 0:
 			first, count = (outer*g.blocks()+index/g.block)*g.inner, g.inner
 		}
-		if !yield(quantRun{from, from + n, g.scales[first:][:count], g.zeros[first:][:count]}) {
+		if !yield(quantRun{from, from + n, first, g.scales[first:][:count], g.zeros[first:][:count]}) {
 			return
 		}
 		from += n

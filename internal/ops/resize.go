@@ -10,9 +10,8 @@ import (
 )
 
 func init() {
-	register("Upsample", 7, buildUpsample)
-	register("Resize", 10, buildUpsample)
-	register("Resize", 11, buildResize)
+	register("Upsample", 7, buildResize)
+	register("Resize", 10, buildResize)
 }
 
 // resizer holds the attributes of Resize and Upsample.
@@ -35,18 +34,32 @@ type resizeAxis struct {
 	start, end float32
 }
 
-// buildUpsample serves Upsample and the first Resize, which have one fixed way to place samples.
-func buildUpsample(s *Spec) (Kernel, error) {
-	r := &resizer{mode: s.Choice("mode", "nearest", "linear"), transform: "asymmetric", rounding: "legacy"}
-	if s.Opset >= 9 {
-		return func(c *Call) error { return r.run(c, nil, c.In[1], nil) }, nil
-	}
-	s.Require("scales")
-	scales := tensor.Vector(attr[[]float32](s, "scales", nil)...)
-	return func(c *Call) error { return r.run(c, nil, scales, nil) }, nil
-}
+// resizeSettings returns the inputs that give a call its sizes. Those that it lacks are nil.
+type resizeSettings func(c *Call) (roi, scales, sizes *tensor.Tensor)
 
 func buildResize(s *Spec) (Kernel, error) {
+	r, settings := readResize(s)
+	return func(c *Call) error {
+		roi, scales, sizes := settings(c)
+		return r.run(c, roi, scales, sizes)
+	}, nil
+}
+
+// readUpsample serves Upsample and the first Resize, which have one fixed way to place samples.
+func readUpsample(s *Spec) (*resizer, resizeSettings) {
+	r := &resizer{mode: s.Choice("mode", "nearest", "linear"), transform: "asymmetric", rounding: "legacy"}
+	if s.Opset >= 9 {
+		return r, func(c *Call) (_, scales, _ *tensor.Tensor) { return nil, c.In[1], nil }
+	}
+	s.Require("scales")
+	fixed := tensor.Vector(attr[[]float32](s, "scales", nil)...)
+	return r, func(*Call) (_, scales, _ *tensor.Tensor) { return nil, fixed, nil }
+}
+
+func readResize(s *Spec) (*resizer, resizeSettings) {
+	if s.Node.Op == "Upsample" || s.Opset < 11 {
+		return readUpsample(s)
+	}
 	r := &resizer{
 		mode: s.Choice("mode", "nearest", "linear", "cubic"),
 		transform: s.Choice("coordinate_transformation_mode", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
@@ -60,7 +73,9 @@ func buildResize(s *Spec) (Kernel, error) {
 		fractional:     s.Opset >= 19,
 		axes:           s.Ints("axes"),
 	}
-	return func(c *Call) error { return r.run(c, c.filledInput(1), c.filledInput(2), c.filledInput(3)) }, nil
+	return r, func(c *Call) (roi, scales, sizes *tensor.Tensor) {
+		return c.filledInput(1), c.filledInput(2), c.filledInput(3)
+	}
 }
 
 // filledInput returns input i, or nil when it is left out or empty, as older exporters write it.

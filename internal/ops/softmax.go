@@ -34,24 +34,36 @@ func hardmaxRow[T tensor.Number](dst, src []T) {
 	dst[best] = 1
 }
 
-// softmaxFamily builds an operator that maps each row along an axis. Before opset 13 a row spans that axis
-// and all those after it.
+// readSoftmaxRows returns a function that gives the size of a row, and how far apart its elements lie.
+// Before opset 13 a row spans the axis and all those after it.
+func readSoftmaxRows(s *Spec) func(x *tensor.Tensor) (size, inner int, err error) {
+	flattens := s.Opset < 13
+	given := s.Int("axis", -1)
+	if flattens {
+		given = s.Int("axis", 1)
+	}
+	return func(x *tensor.Tensor) (size, inner int, err error) {
+		axis, err := normAxis(given, x.Rank())
+		if err != nil {
+			return 0, 0, err
+		}
+		_, size, inner = x.Around(axis)
+		if flattens {
+			return size * inner, 1, nil
+		}
+		return size, inner, nil
+	}
+}
+
+// softmaxFamily builds an operator that maps each row along an axis.
 func softmaxFamily(vector func(dst, src []float32), float func(dst, src []float64)) Builder {
 	return func(s *Spec) (Kernel, error) {
-		flattens := s.Opset < 13
-		given := s.Int("axis", -1)
-		if flattens {
-			given = s.Int("axis", 1)
-		}
+		rows := readSoftmaxRows(s)
 		return func(c *Call) error {
 			x := c.In[0]
-			axis, err := normAxis(given, x.Rank())
+			size, inner, err := rows(x)
 			if err != nil {
 				return err
-			}
-			_, size, inner := x.Around(axis)
-			if flattens {
-				size, inner = size*inner, 1
 			}
 			switch t := x.Type; {
 			case fitsFloat32(t):

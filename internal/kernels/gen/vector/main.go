@@ -43,6 +43,9 @@ func (m machine) elementwise() {
 	m.each("gelu", m.gelu)
 	m.each("geluTanh", m.geluTanh)
 	m.eachWith("clamp", "lo hi", func(x value, p []value) value { return m.clamp(x, p[0], p[1]) })
+	m.eachWith("between", "lo hi", func(x value, p []value) value {
+		return m.ifBelow(p[0], x, m.ifBelow(x, p[1], m.constant(1), m.constant(0)), m.constant(0))
+	})
 	m.eachWith("affine", "scale shift", func(x value, p []value) value { return m.mulAdd(x, p[0], p[1]) })
 	m.eachWith("hardSigmoid", "alpha beta", func(x value, p []value) value { return m.hardSigmoid(x, p[0], p[1]) })
 	m.eachWith("swish", "alpha", func(x value, p []value) value { return m.mul(x, m.sigmoid(m.mul(x, p[0]))) })
@@ -96,6 +99,7 @@ func (m machine) rows() {
 	m.reduction("least", math.Inf(1), b.VMINPS)
 	m.reduction("greatest", math.Inf(-1), b.VMAXPS)
 	m.squaredDistance()
+	m.dot()
 	m.expSum()
 	m.normalize()
 }
@@ -113,6 +117,12 @@ func (m machine) squaredDistance() {
 		d := m.sub(s.load(src), centre)
 		return m.mul(d, d)
 	}))
+}
+
+func (m machine) dot() {
+	m.begin("dot", "func(x, y []float32) float32")
+	x, y := base("x"), base("y")
+	endWith(m.fold(length("x"), 0, b.VADDPS, func(s span) value { return m.mul(s.load(x), s.load(y)) }))
 }
 
 func (m machine) expSum() {

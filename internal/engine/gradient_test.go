@@ -1,0 +1,158 @@
+package engine
+
+import (
+	"math"
+	"slices"
+	"testing"
+
+	"qtool/internal/ir"
+	"qtool/internal/ir/irtest"
+	"qtool/internal/tensor"
+)
+
+// gradientsOf runs twice, so that buffers are reused. A point that is not visited has a nil gradient.
+func gradientsOf(t *testing.T, m *ir.Model, opts GradientOptions, feed, seeds []*tensor.Tensor) []*tensor.Tensor {
+	t.Helper()
+	plan, err := CompileGradient(m, opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	w, gradients := plan.NewWorker(), make([]*tensor.Tensor, len(opts.Points))
+	for range 2 {
+		if _, err := w.Forward(t.Context(), feed); err != nil {
+			t.Fatal(err)
+		}
+		if err := w.Backward(t.Context(), seeds, func(point int, _, g *tensor.Tensor) { gradients[point] = g.Clone() }); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return gradients
+}
+
+func tensors(list ...*tensor.Tensor) []*tensor.Tensor { return list }
+
+func TestGradientThroughFusionsAndSharedValues(t *testing.T) {
+	b := irtest.New(17)
+	x, w := b.Const(b.Random(1, 3, 4)), b.Const(b.Random(1, 4, 4))
+	h := b.Op("Add", b.Op("Mul", b.Op("MatMul", x, b.Op("Transpose", w)), number(0.7)), number(0.1))
+	h = b.Op("Mul", h, b.Op("Sigmoid", h))
+	y := b.Op("Add", b.Op("Tanh", b.Op("MatMul", h, w)), b.Op("Mul", h, h))
+	unread := b.Node("Split", 2, b.Op("Add", y, x), ir.Int("axis", 1))
+	expectFiniteDifferences(t, b.Model(unread.Output(1), h), values(x, w))
+}
+
+func TestGradientAsOneReaderSeesIt(t *testing.T) {
+	b := irtest.New(17)
+	x := b.Input("x", tensor.Float32, 2)
+	double, triple := b.Op("Mul", x, number(2)), b.Op("Mul", x, number(3))
+	points := []Point{{x, triple.Producer()}, {x, nil}, {x, double.Producer()}}
+	got := gradientsOf(t, b.Model(b.Op("Add", double, triple)), GradientOptions{Points: points}, tensors(floats(1, 1)), tensors(floats(1, -1)))
+	expect(t, got, floats(3, -3), floats(5, -5), floats(2, -2))
+}
+
+func TestIntegersStopTheGradientAndMissingRulesBlockIt(t *testing.T) {
+	b := irtest.New(17)
+	x, order, early := b.Input("x", tensor.Float32, 3), b.Input("order", tensor.Float32, 3), b.Input("early", tensor.Float32, 3)
+	late := b.Op("Tan", early)
+	picked := b.Op("Gather", b.Op("Add", x, late), b.Node("TopK", 2, order, ints(1)).Output(1))
+	m := b.Model(b.Op("Reshape", picked, b.Op("Shape", picked)))
+	opts := GradientOptions{Points: []Point{{Value: x}, {Value: late}, {Value: order}, {Value: early}}}
+	plan, err := CompileGradient(m, opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i, want := range []bool{false, false, false, true} {
+		if plan.Blocked(i) != want {
+			t.Errorf("point %d: blocked is %v", i, !want)
+		}
+	}
+	got := gradientsOf(t, m, opts, tensors(floats(1, 2, 3), floats(0, 9, 1), floats(0, 0, 0)), tensors(floats(2)))
+	expect(t, got[:2], floats(0, 2, 0), floats(0, 2, 0))
+	if got[2] != nil || got[3] != nil {
+		t.Errorf("got the gradients %v, want none", got[2:])
+	}
+	if plan.NewWorker().Backward(t.Context(), tensors(floats(2)), nil) == nil {
+		t.Error("a backward pass ran without a forward pass")
+	}
+}
+
+func TestGradientPassesStraightThroughQuantizers(t *testing.T) {
+	for _, domain := range []string{"", ir.MicrosoftDomain} {
+		b := irtest.New(17)
+		x, scale, zero := b.Input("x", tensor.Float32, 4), b.Const(number(0.5)), tensor.Scalar[uint8](2)
+		q := b.Op("QuantizeLinear", x, scale, zero)
+		m := b.Model(b.Op("DequantizeLinear", q, scale, zero))
+		m.Opsets.Set(ir.MicrosoftDomain, 1)
+		for n := range m.Nodes() {
+			n.Domain = domain
+		}
+		feed, seeds := tensors(floats(-3, 0.6, 10.4, 200)), tensors(floats(1, 2, 3, 4))
+		opts := GradientOptions{Points: []Point{{Value: x}}}
+		if got := gradientsOf(t, m, opts, feed, seeds); got[0] != nil {
+			t.Errorf("the gradient %v passed unasked", got[0].Floats())
+		}
+		opts.StraightThrough = true
+		expect(t, gradientsOf(t, m, opts, feed, seeds), floats(0, 2, 3, 0))
+		// The scale's slope is the rounding error in steps inside the range, and the bound outside it.
+		opts.Points = append(opts.Points, Point{Value: scale})
+		expect(t, gradientsOf(t, m, opts, feed, seeds), floats(0, 2, 3, 0), number(1*-2+2*-0.2+3*0.2+4*253))
+	}
+}
+
+func TestGradientOfScalesByChannel(t *testing.T) {
+	for axis := range 2 {
+		b := irtest.New(17)
+		scales := b.Const(floats(0.5, 2))
+		y := b.Op("DequantizeLinear", tensor.Of([]int8{1, -2, 3, 4}, 2, 2), scales, tensor.Vector[int8](1, 0), ir.Int("axis", axis))
+		expectFiniteDifferences(t, b.Model(y), values(scales))
+	}
+}
+
+func TestMaskedRowDoesNotSpreadNaN(t *testing.T) {
+	b := irtest.New(17)
+	x, hidden := b.Input("x", tensor.Float32, 2), float32(math.Inf(-1))
+	p := b.Op("Softmax", b.Op("Add", x, tensor.Of([]float32{0, 0, hidden, hidden}, 2, 2)))
+	m := b.Model(b.Op("Where", b.Op("IsNaN", p), number(0), p))
+	got := gradientsOf(t, m, GradientOptions{Points: []Point{{Value: x}}}, tensors(floats(0, 0)), tensors(tensor.Of([]float32{1, 0, 1, 0}, 2, 2)))
+	expect(t, got, floats(0.25, -0.25))
+}
+
+func TestGradientInFloat16(t *testing.T) {
+	b := irtest.New(17)
+	x, half := b.Input("x", tensor.Float16, 1, 2), func(t *tensor.Tensor) *tensor.Tensor { return tensor.Cast(t, tensor.Float16) }
+	m := b.Model(b.Op("Relu", b.Op("MatMul", x, half(tensor.Of([]float32{1, -2, 3, -4}, 2, 2)))))
+	ones := tensor.Of([]float32{1, 1}, 1, 2)
+	expect(t, gradientsOf(t, m, GradientOptions{Points: []Point{{Value: x}}}, tensors(half(ones)), tensors(ones)), tensor.Of([]float32{1, 3}, 1, 2))
+}
+
+func TestRerunRepeatsOnlyWhatChanges(t *testing.T) {
+	b := irtest.New(17)
+	x := b.Input("x", tensor.Float32, 1)
+	before := b.Op("Neg", x)
+	var inner *ir.Value
+	branch := func(b *irtest.Builder) []*ir.Value {
+		inner = b.Op("Abs", before)
+		return values(b.Op("Mul", inner, number(10)))
+	}
+	y := b.Op("If", b.Op("Greater", x, number(0)), b.Subgraph("else_branch", branch), b.Subgraph("then_branch", branch))
+	m := b.Model(b.Op("Add", y, before))
+	plan, err := CompileRerun(m, m.Graph.Outputs(), []Point{{Value: before}, {Value: inner}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	w := plan.NewWorker()
+	first, err := w.Run(t.Context(), tensors(floats(2)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for point, want := range []float32{55, 48} {
+		got, err := w.Rerun(t.Context(), []int{point}, func(int, *tensor.Tensor) *tensor.Tensor { return floats(5) })
+		if err != nil {
+			t.Fatal(err)
+		}
+		expect(t, slices.Concat(first, got), floats(18), floats(want))
+	}
+	if got := operators(&Plan{main: plan.after([]int{1})}); got != "If Add" {
+		t.Errorf("reran %s, want If Add", got)
+	}
+}

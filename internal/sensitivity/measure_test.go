@@ -1,0 +1,147 @@
+package sensitivity
+
+import (
+	"math"
+	"slices"
+	"testing"
+
+	"qtool/internal/dataset"
+	"qtool/internal/ir"
+	"qtool/internal/ir/irtest"
+	"qtool/internal/tensor"
+)
+
+func rounding(step float64) func(dst []float32, x *tensor.Tensor) {
+	return func(dst []float32, x *tensor.Tensor) {
+		for i, v := range x.Floats() {
+			dst[i] = float32(math.Round(float64(v)/step)*step) - v
+		}
+	}
+}
+
+func scaling(factor float32) func(dst []float32, x *tensor.Tensor) {
+	return func(dst []float32, x *tensor.Tensor) {
+		for i, v := range x.Floats() {
+			dst[i] = factor * v
+		}
+	}
+}
+
+func randomSamples(count int, shape ...int) *dataset.Set {
+	b := irtest.New(17)
+	samples := make([][]*tensor.Tensor, count)
+	for i := range samples {
+		samples[i] = []*tensor.Tensor{b.Random(1, shape...)}
+	}
+	return dataset.FromTensors(samples)
+}
+
+func measure(t *testing.T, m *ir.Model, data *dataset.Set, opts Options, sources ...Source) []float64 {
+	t.Helper()
+	noise, err := Measure(t.Context(), m, data, sources, opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return noise
+}
+
+func expectNear(t *testing.T, got []float64, tolerance float64, want ...float64) {
+	t.Helper()
+	if !slices.EqualFunc(got, want, func(g, w float64) bool { return math.Abs(g-w) <= tolerance*w+1e-12 }) {
+		t.Errorf("got %.4g, want %.4g", got, want)
+	}
+}
+
+func noiseOf(t *testing.T, m, candidate *ir.Model, data *dataset.Set) Noise {
+	t.Helper()
+	y, err := NewYardstick(t.Context(), m, data, 2)
+	if err != nil {
+		t.Fatal(err)
+	}
+	noise, err := y.Noise(t.Context(), candidate)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return noise
+}
+
+// withError returns a copy of m in which a term's constant has its error.
+func withError(m *ir.Model, term Term) *ir.Model {
+	changed := term.Value.Const.Clone()
+	term.Error(changed.Floats(), term.Value.Const)
+	for i, v := range term.Value.Const.Floats() {
+		changed.Floats()[i] += v
+	}
+	clone := m.Clone()
+	clone.ValuesByName()[term.Value.Name].Const = changed
+	return clone
+}
+
+func TestPredictionAgreesWithTheYardstick(t *testing.T) {
+	b := irtest.New(17)
+	table, first, second := b.Weight(6, 8), b.Weight(8, 8), b.Weight(8, 5)
+	x := b.Op("Add", b.Input("x", tensor.Float32, 3, 8), b.Op("Gather", table, tensor.Vector[int64](4, -1, 4)))
+	hidden := b.Op("Tanh", b.Op("MatMul", x, first))
+	m := b.Model(b.Op("Softmax", b.Op("MatMul", hidden, second)), b.Op("Mul", hidden, tensor.Scalar[float32](1000)))
+	data := randomSamples(8, 3, 8)
+	var sources []Source
+	var want []float64
+	for _, term := range []Term{{first, nil, rounding(0.01)}, {first, nil, rounding(0.003)}, {second, nil, rounding(0.01)}, {table, nil, rounding(0.01)}} {
+		sources, want = append(sources, Source{term}), append(want, noiseOf(t, m, withError(m, term), data).Total)
+	}
+	got := measure(t, m, data, Options{Draws: 200, Jobs: 1}, sources...)
+	expectNear(t, got, 0.15, want...)
+	if again := measure(t, m, data, Options{Draws: 200, Jobs: 3}, sources...); !slices.Equal(again, got) {
+		t.Errorf("three jobs give %v, and one %v", again, got)
+	}
+}
+
+func TestTermsOfOneSourceCanCancel(t *testing.T) {
+	b := irtest.New(17)
+	x := b.Input("x", tensor.Float32, 1)
+	left, right := b.Op("Neg", x), b.Op("Neg", x)
+	m := b.Model(b.Op("Add", left, right))
+	got := measure(t, m, randomSamples(3, 1), Options{},
+		Source{{x, nil, scaling(0.1)}}, Source{{x, left.Producer(), scaling(0.1)}}, Source{{left, nil, scaling(0.1)}, {right, nil, scaling(-0.1)}}, nil)
+	expectNear(t, got, 1e-5, 0.01, 0.0025, 0, 0)
+}
+
+func TestMasksAndOffsetsAreNoNoise(t *testing.T) {
+	b := irtest.New(17)
+	x := b.Input("x", tensor.Float32, 3)
+	masked := b.Op("Add", x, tensor.Vector(0, float32(math.Inf(-1)), 0))
+	offset := func(dst []float32, _ *tensor.Tensor) { copy(dst, []float32{1, 1, 1}) }
+	got := measure(t, b.Model(b.Op("Softmax", masked)), randomSamples(4, 3), Options{Draws: 200}, Source{{masked, nil, scaling(0.1)}}, Source{{x, nil, offset}})
+	expectNear(t, got, 0.15, 0.01, 0)
+}
+
+func TestPerturbationWhereThereIsNoGradient(t *testing.T) {
+	b := irtest.New(17)
+	x := b.Input("x", tensor.Float32, 1)
+	var inner *ir.Value
+	branch := func(b *irtest.Builder) []*ir.Value {
+		inner = b.Op("Mul", x, x)
+		return []*ir.Value{inner}
+	}
+	chosen := b.Op("If", b.Op("Equal", x, x), b.Subgraph("else_branch", branch), b.Subgraph("then_branch", branch))
+	m, data := b.Model(b.Op("Neg", chosen)), randomSamples(6, 1)
+	got := measure(t, m, data, Options{}, Source{{x, nil, scaling(1)}}, Source{{inner, nil, scaling(0.1)}}, Source{{chosen, nil, scaling(0.2)}})
+	expectNear(t, got, 1e-4, 9, 0.01, 0.04)
+
+	// Too many sources for a rerun each share them, and a large error is still told from a small one.
+	var many []Source
+	for i := range 2 * maxReruns {
+		many = append(many, Source{{inner, nil, scaling([]float32{0.1, 0.001}[i%2])}})
+	}
+	expectNear(t, measure(t, m, data, Options{}, many...)[:2], 0.03, 1e-2, 1e-6)
+}
+
+func TestIntegerOutputsCountWrongElements(t *testing.T) {
+	b := irtest.New(17)
+	x := b.Input("x", tensor.Float32, 2, 3)
+	labels := b.Op("ArgMax", x, ir.Int("axis", 1))
+	labels.Type.Elem = tensor.Int64
+	raiseLast := func(dst []float32, _ *tensor.Tensor) { copy(dst, []float32{0, 0, 5, 0, 0, 0}) }
+	data := dataset.FromTensors([][]*tensor.Tensor{{tensor.Of([]float32{3, 2, 1, 3, 2, 1}, 2, 3)}})
+	expectNear(t, measure(t, b.Model(labels), data, Options{}, Source{{x, nil, raiseLast}}, Source{{x, nil, scaling(0.1)}}), 1e-6, 0.5, 0)
+}
