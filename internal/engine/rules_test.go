@@ -75,6 +75,9 @@ func ruleCases() []ruleCase {
 		of("Einsum", x, random{2, 5, 4}, ir.String("equation", "bik,bjk->bij")),
 		of("Einsum", random{2, 1, 3, 4}, random{2, 4, 2}, ir.String("equation", "...ik,...kj")),
 
+		of("Attention", random{2, 4, 3, 2}, random{2, 2, 5, 2}, random{2, 2, 5, 3}, ir.Int("is_causal", 1), ir.Float("scale", 0.3)),
+		of("Attention", x, x, x, random{3, 3}, ir.Int("q_num_heads", 2), ir.Int("kv_num_heads", 2)),
+
 		of("Softmax", x, ir.Int("axis", 1)), of("Softmax", x).at(11), of("LogSoftmax", x, ir.Int("axis", 0)),
 		of("LayerNormalization", x, random{4}, random{4}), of("LayerNormalization", x, random{3, 1}, ir.Int("axis", 1)),
 		of("RMSNormalization", x, random{4}), of("InstanceNormalization", image, random{4}, random{4}),
@@ -111,10 +114,8 @@ func ruleCases() []ruleCase {
 	for _, op := range []string{"ReduceMax", "ReduceMin", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSumExp"} {
 		cases = append(cases, of(op, x, ints(1)))
 	}
-	return append(cases, attentionCases()...)
+	return cases
 }
-
-func attentionCases() []ruleCase { return nil }
 
 // build makes the checked inputs constants, so that they can be both packed and fed.
 func (c ruleCase) build() (*ir.Model, []*ir.Value) {

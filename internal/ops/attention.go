@@ -24,13 +24,17 @@ type standardAttention struct {
 	causal                      bool
 }
 
-func buildAttention(s *Spec) (Kernel, error) {
+func readStandardAttention(s *Spec) standardAttention {
 	// The softmax runs in float32, which is within rounding of any precision asked for.
 	s.Ignore("softmax_precision")
-	o := standardAttention{
+	return standardAttention{
 		queryHeads: s.Int("q_num_heads", 0), keyHeads: s.Int("kv_num_heads", 0), stage: s.Int("qk_matmul_output_mode", scoresRaw),
 		scale: s.Float("scale", 0), softcap: s.Float("softcap", 0), causal: s.Bool("is_causal", false),
 	}
+}
+
+func buildAttention(s *Spec) (Kernel, error) {
+	o := readStandardAttention(s)
 	if o.stage < scoresRaw || o.stage > scoresWeighed {
 		return nil, fmt.Errorf("unsupported qk_matmul_output_mode %d", o.stage)
 	}
@@ -51,16 +55,21 @@ func attentionOf(q, k, v *tensor.Tensor, queryHeads, keyHeads int) (*attention, 
 }
 
 func (o standardAttention) run(c *Call) error {
+	_, err := o.attend(c)
+	return err
+}
+
+func (o standardAttention) attend(c *Call) (*attention, error) {
 	a, err := attentionOf(c.In[0], c.In[1], c.In[2], o.queryHeads, o.keyHeads)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := a.extend(c, 4); err != nil {
-		return err
+		return nil, err
 	}
 	mask, lengths, err := o.masks(c, a)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	report := o.reporter(c, a)
 	a.scale = o.scale
@@ -75,7 +84,7 @@ func (o standardAttention) run(c *Call) error {
 		report(scoresCapped, b, head, i, scores)
 	}
 	a.weighed = func(b, head, i int, scores []float32) { report(scoresWeighed, b, head, i, scores) }
-	return a.run(c, c.In[0].Rank() == 4)
+	return a, a.run(c, c.In[0].Rank() == 4)
 }
 
 // masks returns the mask, and how many keys each sequence may see: those beyond a short mask are hidden.

@@ -7,7 +7,6 @@ package sensitivity
 import (
 	"context"
 	"slices"
-	"sync"
 
 	"qtool/internal/dataset"
 	"qtool/internal/engine"
@@ -46,8 +45,8 @@ type Options struct {
 // Measure returns for each source the noise that it alone puts on the outputs, as a ratio to their signal power
 // (mean over the outputs), so -10 log10 of the sum estimates the SQNR. The result does not depend on Jobs.
 func Measure(ctx context.Context, m *ir.Model, data *dataset.Set, sources []Source, opts Options) ([]float64, error) {
-	terms := indexTerms(sources)
-	probe, err := NewProbe(ctx, m, data, terms.points, nil, opts)
+	terms := indexTerms(sources, m.Graph)
+	probe, err := NewProbe(ctx, m, data, terms.points, terms.indices, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -64,79 +63,31 @@ func Measure(ctx context.Context, m *ir.Model, data *dataset.Set, sources []Sour
 	return noise, measureByPerturbation(ctx, m, data, sources, blocked, probe.outputs, opts.Jobs, noise)
 }
 
-// termIndex lists the terms of all sources by the points at which they act.
-type termIndex struct {
-	points   []Point
-	termsAt  [][]sourceTerm
-	pointsOf [][]int
-}
-
-type sourceTerm struct {
-	Term
-	source int
-	// fixed, if set, returns a constant's error.
-	fixed func() []float32
-}
-
-// maxFixedErrors bounds the bytes of constants' errors that are kept from sample to sample.
-const maxFixedErrors = 1 << 30
-
-func indexTerms(sources []Source) *termIndex {
-	index, known, room := &termIndex{pointsOf: make([][]int, len(sources))}, map[Point]int{}, maxFixedErrors
-	for source, terms := range sources {
-		for _, term := range terms {
-			point := Point{Value: term.Value, Reader: term.Reader}
-			if _, ok := known[point]; !ok {
-				known[point] = len(index.points)
-				index.points, index.termsAt = append(index.points, point), append(index.termsAt, nil)
-			}
-			t := sourceTerm{Term: term, source: source}
-			if term.Value.IsConst() && 4*term.Value.Const.Len() <= room {
-				room -= 4 * term.Value.Const.Len()
-				t.fixed = sync.OnceValue(func() []float32 {
-					errors := make([]float32, term.Value.Const.Len())
-					term.Error(errors, term.Value.Const)
-					return errors
-				})
-			}
-			at := known[point]
-			index.termsAt[at], index.pointsOf[source] = append(index.termsAt[at], t), append(index.pointsOf[source], at)
-		}
-	}
-	return index
-}
-
-// errorOn returns the term's error on x, for which it may use buffer.
-func (t *sourceTerm) errorOn(x *tensor.Tensor, buffer *[]float32) []float32 {
-	if t.fixed != nil {
-		return t.fixed()
-	}
-	*buffer = resized(*buffer, x.Len())
-	t.Error(*buffer, x)
-	return *buffer
-}
-
-// resized returns n elements of arbitrary content, in the storage of buffer if they fit.
-func resized(buffer []float32, n int) []float32 { return slices.Grow(buffer[:0], n)[:n] }
-
 func measureByGradient(ctx context.Context, probe *Probe, terms *termIndex, opts Options) ([]float64, error) {
 	data, sources := probe.data, len(terms.pointsOf)
 	noises, signals := make([][]float64, data.Len()), make([]float64, data.Len())
 	err := data.Each(ctx, opts.Jobs, opts.Progress, func() func(int, []*tensor.Tensor) error {
 		w, dots := probe.NewWorker(), make([]float64, sources)
 		var buffer []float32
+		var indices []*tensor.Tensor
 		visit := func(point int, x, g *tensor.Tensor) {
 			for _, t := range terms.termsAt[point] {
-				dots[t.source] += Dot(g.Floats(), t.errorOn(x, &buffer))
+				if t.lookedUp {
+					dots[t.source] += dotRows(g.Floats(), t.errorOn(t.Value.Const, &buffer), t.Value.Const.Shape[0], indices[t.indices])
+				} else {
+					dots[t.source] += Dot(g.Floats(), t.errorOn(x, &buffer))
+				}
 			}
 		}
 		return func(sample int, feed []*tensor.Tensor) error {
 			noises[sample] = make([]float64, sources)
 			for draw := range max(opts.Draws, 1) {
 				clear(dots)
-				if _, err := w.Forward(ctx, feed); err != nil {
+				kept, err := w.Forward(ctx, feed)
+				if err != nil {
 					return err
 				}
+				indices = kept
 				signal, err := w.Backward(ctx, draw*data.Len()+sample, visit)
 				if err != nil {
 					return err
