@@ -3,6 +3,7 @@ package ops
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"qtool/internal/ir"
@@ -18,10 +19,12 @@ type blockWeights struct{ k, n, bits, block int }
 // nBitsStrip is the number of columns that are dequantized at a time when there is no room to keep them all.
 const nBitsStrip = 192
 
+// int8Accuracy is the accuracy_level at which ONNX Runtime quantizes the input too. Lower levels are exact in float32.
+const int8Accuracy = 4
+
 func buildMatMulNBits(s *Spec) (Kernel, error) {
 	s.Require("K", "N", "block_size")
-	// The level allows a runtime to be less exact; it never demands that.
-	s.Ignore("accuracy_level")
+	roundsInput := s.Int("accuracy_level", 0) == int8Accuracy
 	w := blockWeights{s.Int("K", 1), s.Int("N", 1), s.Int("bits", 4), s.Int("block_size", 16)}
 	switch {
 	case w.bits != 2 && w.bits != 4 && w.bits != 8:
@@ -45,7 +48,11 @@ func buildMatMulNBits(s *Spec) (Kernel, error) {
 		if err := w.check(c); err != nil {
 			return err
 		}
-		w.multiply(c, packed())
+		x := valuesAs[float32](c, c.In[0])
+		if roundsInput && w.hasIntegerKernel(c.Input(3)) {
+			x = w.roundedInput(c, x)
+		}
+		w.multiply(c, x, packed())
 		return nil
 	}, nil
 }
@@ -101,12 +108,32 @@ func (w blockWeights) dequantize(dst []float32, column int, data []byte, scales,
 	}
 }
 
-func (w blockWeights) multiply(c *Call, packed *kernels.Packed) {
+// hasIntegerKernel reports whether ONNX Runtime can multiply by these weights in integers.
+func (w blockWeights) hasIntegerKernel(zeros *tensor.Tensor) bool {
+	return w.bits != 2 && w.block <= 256 && (zeros == nil || zeros.Type == tensor.Uint8)
+}
+
+// roundedInput rounds each block of each row to 8 bits, symmetrically, with a scale of its own.
+func (w blockWeights) roundedInput(c *Call, x []float32) []float32 {
+	const most = 127
+	rounded := Scratch[float32](c, len(x))
+	copy(rounded, x)
+	for row := range slices.Chunk(rounded, w.k) {
+		for block := range slices.Chunk(row, w.block) {
+			if scale := max(kernels.Greatest(block), -kernels.Least(block)) / most; scale > 0 {
+				kernels.FakeQuantize(block, block, scale, 0, -most, most)
+			}
+		}
+	}
+	return rounded
+}
+
+func (w blockWeights) multiply(c *Call, values []float32, packed *kernels.Packed) {
 	x, shape := c.In[0], c.dims(c.In[0].Shape, 0)
 	shape[len(shape)-1] = w.n
 	out := c.Output(0, x.Type, shape...)
 	y, bias := resultAs[float32](c, out), spread[float32](c, c.Input(5), w.n)
-	p := kernels.Product{A: kernels.Dense(valuesAs[float32](c, x), x.Len()/w.k, w.k), B: kernels.Dense(nil, w.k, w.n),
+	p := kernels.Product{A: kernels.Dense(values, x.Len()/w.k, w.k), B: kernels.Dense(nil, w.k, w.n),
 		Packed: packed, C: y, Stride: w.n, Epilogue: kernels.Epilogue{Bias: bias}}
 	if packed != nil || len(y) == 0 {
 		p.Run(c.Threads)
