@@ -247,3 +247,23 @@ func TestHalvesRoundTripAndRoundTiesToEven(t *testing.T) {
 		}
 	})
 }
+
+func TestDotAndBetween(t *testing.T) {
+	kerneltest.EachTier(t, func(t *testing.T) {
+		for _, n := range vectorLengths {
+			a, b, marks := normalVector(t, n, 1), normalVector(t, n, 2), normalVector(t, n, 3)
+			copy(a, []float32{-0.5, 1})
+			kernels.Between(marks, a, -0.5, 1)
+			var want float64
+			for i, x := range a {
+				want += float64(x) * float64(b[i])
+				if inside := x > -0.5 && x < 1; inside && marks[i] != 1 || !inside && marks[i] != 0 {
+					t.Fatalf("Between gives %v for %v", marks[i], x)
+				}
+			}
+			if got := kernels.Dot(a, b); !within(got, want, 0, 1e-4) {
+				t.Errorf("Dot of %d elements is %v, want %v", n, got, want)
+			}
+		}
+	})
+}
