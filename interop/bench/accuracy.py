@@ -18,8 +18,9 @@ from bench.measure import Row, print_setting, print_table, ratio
 from harness.binary import Qtool
 from harness.contest import TRANSFORMERS, Contest, Peer, Result
 
-MODELS = ("ocr_rec", "ultraface", "resnet18", "resnet50", "minilm", "distilbert_sst2", "vit")
-METHODS = ("MinMax", "Percentile", "NNCF")
+HARD_MODELS = ("mobilenetv3_small", "efficientnet_b0", "convnext_tiny")
+MODELS = (*HARD_MODELS, "ocr_rec", "ultraface", "resnet18", "resnet50", "minilm", "distilbert_sst2", "vit")
+METHODS = ("MinMax", "Percentile", "dynamic", "NNCF")
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Standing:
 def _peers(name: str, methods: Sequence[str]) -> Iterator[Peer]:
     for method in methods:
         yield Peer(method)
-        if name in TRANSFORMERS and method != "NNCF":
+        if name in TRANSFORMERS and method in ("MinMax", "Percentile"):
             yield Peer(method, weighted_only=True)
 
 

@@ -19,12 +19,12 @@ class Peer:
     """One way to run another quantizer."""
 
     method: str
-    """A calibration method of quantize_static, or "NNCF"."""
+    """A calibration method of quantize_static, "dynamic" or "NNCF"."""
     weighted_only: bool = False
     reduce_range: bool = False
 
     def __str__(self) -> str:
-        parts = ["NNCF" if self.method == "NNCF" else f"quantize_static {self.method}"]
+        parts = [{"NNCF": "NNCF", "dynamic": "quantize_dynamic"}.get(self.method, f"quantize_static {self.method}")]
         return ", ".join(parts + ["weighted operators only"] * self.weighted_only + ["7-bit"] * self.reduce_range)
 
 
@@ -89,6 +89,8 @@ class Contest:
         return Result(quantized, *json.loads(figures.read_text()))
 
     def _quantize(self, peer: Peer, output: Path) -> Path:
+        if peer.method == "dynamic":
+            return peers.quantize_dynamic(self.model.path, output, reduce_range=peer.reduce_range)
         job = (self.model.path, self.calib, output)
         if peer.method == "NNCF":
             return peers.nncf_quantize(*job, transformer=self.name in TRANSFORMERS, reduce_range=peer.reduce_range)

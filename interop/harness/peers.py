@@ -104,6 +104,22 @@ def quantize_clean(
     return output
 
 
+def quantize_dynamic(model: Path, output: Path, *, reduce_range: bool = False) -> Path:
+    """Quantize the matrix products and embeddings with ONNX Runtime, with ranges that are found on every run.
+
+    Convolutions stay float, since ConvInteger is several times slower than they are.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        quantization.quantize_dynamic(
+            pre_process(model, Path(scratch) / "clean.onnx"),
+            output,
+            op_types_to_quantize=["Gather", "Gemm", "MatMul"],
+            per_channel=True,
+            reduce_range=reduce_range,
+        )
+    return output
+
+
 def nncf_quantize(
     model: Path, data: Path, output: Path, *, transformer: bool = False, reduce_range: bool = False
 ) -> Path:
