@@ -99,7 +99,36 @@ func (x *Matcher) MatchAll(nodes []*ir.Node, patterns []Pattern) {
 	}
 }
 
-func (x *Matcher) match(p *Pattern, tree *Tree, last *ir.Node) *Match {
+// From returns the longest group of free nodes that has root as its root and the shape of one of the patterns, or
+// nil. It asks nothing of the root's operands, and claims no node.
+func (x *Matcher) From(root *ir.Node, patterns []*Pattern) (longest *Match) {
+	for _, p := range patterns {
+		for _, tree := range p.Trees {
+			for _, last := range downstream(root, len(tree.nodes())-1) {
+				m := x.matchShape(p, tree, last)
+				if m != nil && m.Root == root && (longest == nil || len(m.Nodes) > len(longest.Nodes)) {
+					longest = m
+				}
+			}
+		}
+	}
+	return longest
+}
+
+// downstream lists n and the nodes that its first output reaches in at most the given number of steps.
+func downstream(n *ir.Node, steps int) []*ir.Node {
+	nodes := []*ir.Node{n}
+	if steps == 0 || n.Output(0) == nil {
+		return nodes
+	}
+	for _, use := range n.Output(0).Uses() {
+		nodes = append(nodes, downstream(use.Node, steps-1)...)
+	}
+	return nodes
+}
+
+// matchShape matches a tree's operators and how they are wired.
+func (x *Matcher) matchShape(p *Pattern, tree *Tree, last *ir.Node) *Match {
 	if !slices.Contains(tree.Ops, last.FullOp()) {
 		return nil
 	}
@@ -112,6 +141,14 @@ func (x *Matcher) match(p *Pattern, tree *Tree, last *ir.Node) *Match {
 	}
 	m.Nodes = x.inOrder(m.Nodes)
 	if !m.closed() {
+		return nil
+	}
+	return m
+}
+
+func (x *Matcher) match(p *Pattern, tree *Tree, last *ir.Node) *Match {
+	m := x.matchShape(p, tree, last)
+	if m == nil {
 		return nil
 	}
 	if need := x.bindOperands(m); need != "" {

@@ -174,6 +174,40 @@ func (p *Pattern) Role(i int) Role {
 	return Ignored
 }
 
+// ConstantRole returns the role that a constant takes when it stands in an activation's place.
+func (p *Pattern) ConstantRole() Role {
+	switch p.Constants {
+	case "float":
+		return Ignored
+	case "weight":
+		return Weight
+	}
+	return Activation
+}
+
+// OutputFor returns how the output is quantized when the given number of inputs are not constants.
+func (p *Pattern) OutputFor(tensors int) plan.Output {
+	return cmp.Or(p.OutputByTensors[tensors], p.Output)
+}
+
+// RootOps lists the operators that the pattern's root can be.
+func (p *Pattern) RootOps() []string {
+	nodes := p.Trees[len(p.Trees)-1].nodes()
+	root := slices.IndexFunc(nodes, func(t *Tree) bool { return t.Root })
+	return nodes[max(root, 0)].Ops
+}
+
+// nodes lists a tree's operators, each after those that it reads.
+func (t *Tree) nodes() (list []*Tree) {
+	for _, input := range t.Inputs {
+		list = append(list, input.nodes()...)
+	}
+	if t.Role == "" {
+		list = append(list, t)
+	}
+	return list
+}
+
 // String writes the step as in Add(Conv, *), with a question mark when it is optional.
 func (s Step) String() string {
 	out := s.Op

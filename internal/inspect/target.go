@@ -49,7 +49,8 @@ type Verdict struct {
 // judge follows a backend's rules through a model.
 type judge struct {
 	*backend.Backend
-	opset int
+	opset   int
+	matcher *backend.Matcher
 	// patterns lists the units by the operator at their root.
 	patterns map[string][]*backend.Pattern
 	// settled holds the verdicts on nodes that an earlier node takes in.
@@ -64,10 +65,11 @@ func Judge(m *ir.Model, b *backend.Backend) (*Target, error) {
 		return nil, err
 	}
 	j := &judge{Backend: b, opset: m.Opsets.Version(""), patterns: map[string][]*backend.Pattern{}, settled: map[*ir.Node]Verdict{}, traps: []Trap{}}
+	j.matcher = backend.NewMatcher(m)
 	for _, p := range slices.Concat(b.Patterns, b.Runtime.Patterns) {
 		// An integer Gather is written as such, and no DequantizeLinear stands for it.
 		if p.Quantize != backend.Never && p.Lower != plan.IntegerGather {
-			for _, op := range rootOf(p.Trees[len(p.Trees)-1]).Ops {
+			for _, op := range p.RootOps() {
 				j.patterns[op] = append(j.patterns[op], &p)
 			}
 		}
@@ -93,22 +95,6 @@ func skipCopies(c *rewrite.Context) error {
 		}
 	}
 	return nil
-}
-
-// steps lists a tree's operators, each after those that it reads.
-func steps(t *backend.Tree) (list []*backend.Tree) {
-	for _, input := range t.Inputs {
-		list = append(list, steps(input)...)
-	}
-	if t.Role == "" {
-		list = append(list, t)
-	}
-	return list
-}
-
-func rootOf(t *backend.Tree) *backend.Tree {
-	list := steps(t)
-	return list[max(slices.IndexFunc(list, func(step *backend.Tree) bool { return step.Root }), 0)]
 }
 
 // verdict has no Runs for a node that is not worth listing.
@@ -177,42 +163,16 @@ func (j *judge) accept(u *unit, p *backend.Pattern) {
 			j.settled[n] = fused
 		}
 	}
-	if p.Output == plan.None {
-		for _, n := range j.followers(u) {
+	j.checkUnit(u, p)
+	if p.Output != plan.None {
+		return
+	}
+	// With no quantizer on the root's output, the rest of a pattern runs in the same kernel.
+	if m := j.matcher.From(u.root, j.patterns[u.op()]); m != nil {
+		for _, n := range m.Nodes[slices.Index(m.Nodes, u.root)+1:] {
 			j.settled[n] = fused
 		}
 	}
-	j.checkUnit(u, p)
-}
-
-// followers returns the most nodes after the root that one of its patterns runs in the same kernel.
-func (j *judge) followers(u *unit) (longest []*ir.Node) {
-	for _, p := range j.patterns[u.op()] {
-		for _, tree := range p.Trees {
-			list := steps(tree)
-			if chain := follow(u.root, list[slices.Index(list, rootOf(tree))+1:]); len(chain) > len(longest) {
-				longest = chain
-			}
-		}
-	}
-	return longest
-}
-
-// follow returns a reader of n for the first step, a reader of that for the next, and so on, or nil.
-func follow(n *ir.Node, rest []*backend.Tree) (chain []*ir.Node) {
-	for _, step := range rest {
-		if n.Output(0) == nil {
-			return nil
-		}
-		uses := n.Output(0).Uses()
-		i := slices.IndexFunc(uses, func(u ir.Use) bool { return u.Node.Is(step.Ops...) })
-		if i < 0 {
-			return nil
-		}
-		n = uses[i].Node
-		chain = append(chain, n)
-	}
-	return chain
 }
 
 // describe names a unit's types, as in "uint8 x int8".

@@ -135,16 +135,18 @@ type operands struct {
 func (u *unit) bind(p *backend.Pattern) (o operands, missing *objection) {
 	for i, v := range u.values {
 		role, g := p.Role(i), u.inputs[i]
+		if role == backend.Activation && u.isConstant(i) {
+			role = p.ConstantRole()
+		}
 		switch {
 		case role == backend.Ignored || v == nil:
 		case role == backend.Bias:
 			o.bias, o.floatBias = g, g == nil
-		case role == backend.Activation && p.Constants == "float" && (v.IsConst() || g != nil && g.constant != nil):
-		case g == nil && role == backend.Weight && v.IsConst():
+		case g == nil && p.Role(i) == backend.Weight && v.IsConst():
 			return o, object(stageInputs, "its weight is not quantized")
 		case g == nil:
 			return o, object(stageInputs, "its input %d is not quantized", i)
-		case role == backend.Weight || p.Constants == "weight" && g.constant != nil:
+		case role == backend.Weight:
 			o.weight = g
 		default:
 			o.activations = append(o.activations, g)
@@ -162,7 +164,7 @@ func (j *judge) objectionTo(u *unit, p *backend.Pattern) *objection {
 	if need := p.When.Unmet(u.root, j.opset, u.weightShape()); need != "" {
 		return object(stageConditions, "its integer form needs %s", need)
 	}
-	output := cmp.Or(p.OutputByTensors[u.tensorInputs()], p.Output)
+	output := p.OutputFor(u.tensorInputs())
 	if u.exit.encoding == nil && (output.Required() || output == plan.Optional && u.exit.shared) {
 		return object(stageOutput, "%s", u.exit.why)
 	}
@@ -180,9 +182,14 @@ func (j *judge) objectionTo(u *unit, p *backend.Pattern) *objection {
 	return nil
 }
 
+// isConstant looks through the quantizer of operand i.
+func (u *unit) isConstant(i int) bool {
+	return u.values[i].IsConst() || u.inputs[i] != nil && u.inputs[i].constant != nil
+}
+
 func (u *unit) tensorInputs() (count int) {
 	for i, v := range u.values {
-		if g := u.inputs[i]; v != nil && !v.IsConst() && (g == nil || g.constant == nil) {
+		if v != nil && !u.isConstant(i) {
 			count++
 		}
 	}

@@ -53,7 +53,7 @@ func describe(l *layer, types *backend.Types, choice recipe.Choice) {
 		options := plan.BiasOptions{Correct: recipe.On(choice.BiasCorrection)}
 		planned.Operands = append(planned.Operands, plan.BiasOperand(plan.InputOf(*l.Bias), types.Bias.IsInteger(), options))
 	}
-	planned.Output = cmp.Or(p.OutputByTensors[len(planned.OperandsIn(plan.ActivationRole))], p.Output)
+	planned.Output = p.OutputFor(len(planned.OperandsIn(plan.ActivationRole)))
 	if planned.Output == plan.Fixed {
 		planned.Fixed = quant.Params(p.Fixed[types.Activation.Type])
 	}
@@ -76,10 +76,10 @@ func inputOperands(l *layer, types *backend.Types) []plan.Operand {
 		o := plan.Operand{Input: plan.InputOf(use), Role: plan.ActivationRole, Scheme: l.planned.Activation.Format.PerTensor()}
 		if use.Value().IsConst() {
 			o.Role = plan.ConstantRole
-			switch l.Pattern.Constants {
-			case "float":
+			switch l.Pattern.ConstantRole() {
+			case backend.Ignored:
 				continue
-			case "weight":
+			case backend.Weight:
 				o.Scheme = format(types.Weight.Integers, recipe.IntegerChoice{}).PerTensor()
 			}
 		}
