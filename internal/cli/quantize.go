@@ -3,11 +3,11 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"qtool/internal/ir"
-	"qtool/internal/numsuite"
 	"qtool/internal/numsuite/metrics"
 	"qtool/internal/onnxio"
 	"qtool/internal/pipeline"
@@ -17,9 +17,6 @@ import (
 )
 
 func init() { commands = append(commands, newQuantizeCommand) }
-
-// checkedSamples is how many samples the check after quantizing runs.
-const checkedSamples = 4
 
 type quantizeOptions struct {
 	jobFlags
@@ -64,10 +61,9 @@ func (o *quantizeOptions) run(cmd *cobra.Command, path string) error {
 	})
 }
 
-// check runs both models on a few samples, so that a ruined model is never handed over in silence.
+// check runs both models on some samples, so that a ruined model is never handed over in silence.
 func check(cmd *cobra.Command, float, quantized *ir.Model, job pipeline.Job) error {
-	samples := job.Data.Spread(checkedSamples)
-	r, err := numsuite.Compare(cmd.Context(), float, quantized, samples, numsuite.Options{Jobs: job.Jobs, Stream: job.Recipe.Default.Mode == plan.WeightOnly})
+	r, err := metrics.Check(cmd.Context(), float, quantized, job.Data, job.Recipe.Default.Mode == plan.WeightOnly, job.Jobs)
 	if errors.Is(err, metrics.ErrIncomparable) {
 		warnf(cmd, "the result is NOT CHECKED, since %v", err)
 		return nil
@@ -75,26 +71,40 @@ func check(cmd *cobra.Command, float, quantized *ir.Model, job pipeline.Job) err
 	if err != nil {
 		return fmt.Errorf("the model was written, but checking it failed: %w", err)
 	}
-	// A language model is judged by its predictions. Its cache is noisy at 4 bits even when they are good.
+	samples := text.Count(r.Samples, "calibration sample")
 	if r.Language != nil {
-		printLines(cmd.OutOrStdout(), fmt.Sprintf("Checked on %s. %s", text.Count(samples.Len(), "calibration sample"), report.Language(r.Language)))
-		if r.Language.Poor() {
-			warnf(cmd, "POOR RESULT: the predictions have a KL divergence of %.3g; run qtool compare to find the layers at fault", r.Language.Divergence)
-		}
-		return nil
-	}
-	const shown = 8
-	for i, out := range r.Outputs {
-		if i < shown {
-			printLines(cmd.OutOrStdout(), fmt.Sprintf("Output %q: SQNR %.1f dB on %s", out.Name, out.SQNR, text.Count(samples.Len(), "calibration sample")))
-		}
-		if !out.Poor() {
-			continue
-		}
-		warnf(cmd, "POOR RESULT: output %q has an SQNR of %.1f dB; run qtool compare to find the layers at fault", out.Name, out.SQNR)
-		for _, flag := range out.Flags {
-			warnf(cmd, "output %q %s", out.Name, flag.Message)
+		printLines(cmd.OutOrStdout(), fmt.Sprintf("Checked on %s. %s", samples, report.Language(r.Language)))
+	} else {
+		const shown = 8
+		for _, out := range r.Outputs[:min(len(r.Outputs), shown)] {
+			printLines(cmd.OutOrStdout(), fmt.Sprintf("Output %q: SQNR %.1f dB on %s", out.Name, out.SQNR, samples))
+			if out.Decisions != nil {
+				printLines(cmd.OutOrStdout(), "  "+out.Decisions.String())
+			}
 		}
 	}
+	warnIfPoor(cmd, r)
 	return nil
+}
+
+// warnIfPoor names each output that compare would call poor, with its flags.
+func warnIfPoor(cmd *cobra.Command, r *metrics.Result) {
+	warn := func(v metrics.Verdict) {
+		if v.Grade == metrics.Poor {
+			warnf(cmd, "POOR RESULT: %s; run qtool compare to find the layers at fault", v.Reason)
+		}
+	}
+	if r.Language != nil {
+		warn(r.Verdict())
+		return
+	}
+	for _, out := range r.Outputs {
+		v := out.Verdict()
+		warn(v)
+		for _, flag := range out.Flags {
+			if v.Grade == metrics.Poor && !strings.HasSuffix(v.Reason, flag.Message) {
+				warnf(cmd, "output %q %s", out.Name, flag.Message)
+			}
+		}
+	}
 }

@@ -135,6 +135,7 @@ func (o *tuneOptions) write(cmd *cobra.Command, file *onnxio.File, r *tune.Resul
 	for _, warning := range r.Warnings {
 		warnf(cmd, "%s", warning)
 	}
+	warnIfPoor(cmd, &metrics.Result{Outputs: r.Outputs, Language: r.Language})
 	if r.TimedOut {
 		warnf(cmd, "the search was cut short to fit --time-budget %s", o.budget)
 	}

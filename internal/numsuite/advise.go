@@ -2,6 +2,7 @@ package numsuite
 
 import (
 	"context"
+	"fmt"
 
 	"qtool/internal/ir"
 	"qtool/internal/numsuite/advice"
@@ -23,9 +24,25 @@ func (c *comparison) advise(ctx context.Context, ref, cand *ir.Model) error {
 	if err != nil {
 		r.Notes = append(r.Notes, "not every remedy could be tried: "+err.Error())
 	} else if r.Advice == nil {
-		r.Notes = append(r.Notes, "no few rules gain a decibel; qtool tune searches further")
+		r.Notes = append(r.Notes, "no few rules gain a decibel"+spreadClause(r)+"; qtool tune searches further")
 	}
 	return ctx.Err()
+}
+
+// spreadClause is empty unless the layers that rules were tried on cause under half of the outputs' error.
+func spreadClause(r *Report) string {
+	worst := r.WorstLayers()
+	if len(worst) <= advice.MostNamed || worst[0].OutputShare == nil {
+		return ""
+	}
+	var rest float64
+	for _, l := range worst[advice.MostNamed:] {
+		rest += *l.OutputShare
+	}
+	if rest < 0.5 {
+		return ""
+	}
+	return fmt.Sprintf(", as many layers share the error: %.0f%% of it comes from outside the worst %d", 100*rest, advice.MostNamed)
 }
 
 // suspects lists the layers that a remedy could help, the worst first.

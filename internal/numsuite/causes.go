@@ -149,8 +149,8 @@ func (v *shadows) ranges(sh *shadow, observed map[*ir.Value]*observe.Tensor) []R
 			ranges = append(ranges, newRange("input", q, *v.losses[q], observed[q.Integers]))
 		}
 	}
-	if q := sh.Out.Own; q != nil && !sh.Inherits {
-		ranges = append(ranges, newRange("output", q, sh.own, observed[sh.Out.Cand]))
+	if sh.quantizes() {
+		ranges = append(ranges, newRange("output", sh.Out.Own, sh.own, observed[sh.Out.Cand]))
 	}
 	return ranges
 }

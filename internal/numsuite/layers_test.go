@@ -118,7 +118,7 @@ func TestTheWorstLayerAndItsCause(t *testing.T) {
 			if _, share := worst[0].Causes.Chief(); worst[0].Name != c.layer || *worst[0].Cause != c.cause || share < 0.6 {
 				t.Errorf("the worst is %s, with %+v", worst[0].Name, worst[0].Causes)
 			}
-			if *worst[1].LocalSQNR < 28 {
+			if *worst[0].OutputShare < 0.8 || *worst[1].LocalSQNR < 28 {
 				t.Errorf("%s is blamed too, at %.1f dB", worst[1].Name, *worst[1].LocalSQNR)
 			}
 		})
@@ -158,7 +158,7 @@ func TestJobsChangeNothing(t *testing.T) {
 	opts.Advice = adviceBelow(40)
 	want := compare(t, m, cand, data, opts)
 	opts.Jobs = 5
-	if diff := cmp.Diff(want, compare(t, m, cand, data, opts), cmpopts.IgnoreUnexported(numsuite.Layer{}, numsuite.Weight{}, metrics.Accuracy{})); diff != "" {
+	if diff := cmp.Diff(want, compare(t, m, cand, data, opts), cmpopts.IgnoreUnexported(numsuite.Layer{}, numsuite.Weight{}, metrics.Accuracy{}, metrics.Output{})); diff != "" {
 		t.Error(diff)
 	}
 	if l := layerNamed(t, want, "Add"); len(l.Inputs) != 2 || l.Ranges[0].Histogram == nil || want.Advice == nil {

@@ -1,6 +1,7 @@
 // Package numsuite finds where a quantized model lost its accuracy. It pairs the values of a reference and a
 // candidate, calls what lies between paired values a layer, and measures each layer in three views: its
 // weights, its accumulated error when both models run whole, and its own error on the reference's inputs.
+// Layers are ranked by how much of their own error reaches the outputs.
 //
 // Samples are streamed, and no figure depends on the number of jobs.
 package numsuite
@@ -40,8 +41,6 @@ type Options struct {
 	Advice *advice.Options
 	Sink   Sink
 
-	// Stream runs both models as engine.Options.Stream says.
-	Stream   bool
 	Jobs     int
 	Progress func()
 }
@@ -94,7 +93,6 @@ func compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts O
 	if err != nil {
 		return nil, err
 	}
-	st.reference.Stream = opts.Stream
 	c := &comparison{study: st, opts: opts, data: data}
 	c.report = &Report{Format: Format, Result: metrics.Result{Outputs: []metrics.Output{}, Notes: []string{}}, Layers: []Layer{}}
 	if opts.byLayer() {
@@ -122,7 +120,7 @@ func compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts O
 			return nil, err
 		}
 	}
-	c.report.Modules = rollUp(c.report.Layers)
+	c.report.Modules = c.report.rollUp()
 	return c, nil
 }
 
@@ -170,13 +168,13 @@ func (c *comparison) weights(ctx context.Context) error {
 	return group.Wait()
 }
 
-// run makes the one pass over the data.
+// run makes the one pass over all the data, and then a backward pass over some of it.
 func (c *comparison) run(ctx context.Context) error {
 	p, err := c.newPropagation()
 	if err != nil {
 		return err
 	}
-	if p.outputs, err = metrics.NewMeter(c.Ports, c.opts.Scoring); err != nil {
+	if p.outputs, err = metrics.NewMeter(c.reference, c.Ports, c.opts.Scoring); err != nil {
 		return err
 	}
 	views := make([]pass.View, 1)
@@ -203,7 +201,10 @@ func (c *comparison) run(ctx context.Context) error {
 	if c.own == nil {
 		return nil
 	}
-	return c.noteOwn(c.own)
+	if err := c.noteOwn(c.own); err != nil {
+		return err
+	}
+	return c.noteShares(ctx)
 }
 
 // newPropagation places the loggers. Shadows need them too, to show that paired values have one shape.

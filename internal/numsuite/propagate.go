@@ -87,7 +87,7 @@ func (p *propagation) view() (pass.View, error) {
 	for i, l := range p.loggers {
 		taps[i] = l.tap()
 	}
-	plan, err := engine.Compile(p.Cand.Model, engine.Options{Taps: taps, Stream: p.reference.Stream})
+	plan, err := engine.Compile(p.Cand.Model, engine.Options{Taps: taps})
 	if err != nil {
 		return nil, fmt.Errorf("the candidate: %w", err)
 	}

@@ -2,6 +2,7 @@ package numsuite
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"qtool/internal/numsuite/advice"
@@ -38,6 +39,8 @@ type Layer struct {
 	// Candidate is the name of the candidate's root node.
 	Candidate string `json:"candidate"`
 
+	// OutputShare is the part of the outputs' error that the layer's own error causes. Those of all layers sum to 1.
+	OutputShare *float64 `json:"output_share"`
 	// SQNR, LocalSQNR and WeightSQNR repeat the chief figure of each view.
 	SQNR       *float64 `json:"sqnr_db"`
 	LocalSQNR  *float64 `json:"local_sqnr_db"`
@@ -73,48 +76,70 @@ type Module struct {
 	Layers int    `json:"layers"`
 	// SQNR is the accumulated figure of its last layer. LocalSQNR adds up its layers' own errors, each relative
 	// to its signal.
-	SQNR       *float64 `json:"sqnr_db"`
-	LocalSQNR  *float64 `json:"local_sqnr_db"`
-	WorstLayer string   `json:"worst_layer"`
+	SQNR      *float64 `json:"sqnr_db"`
+	LocalSQNR *float64 `json:"local_sqnr_db"`
+	// OutputShare adds up those of its layers.
+	OutputShare *float64 `json:"output_share"`
+	WorstLayer  string   `json:"worst_layer"`
 }
 
-// OwnSQNR is the figure that a layer is ranked by: its own error, or failing that its weight's.
+// OwnSQNR is that of the layer's own error, or failing that of its weight's.
 func (l *Layer) OwnSQNR() float64 {
 	return *cmp.Or(l.LocalSQNR, l.WeightSQNR, l.SQNR, new(metrics.ExactSQNR))
 }
 
-// WorstLayers returns the layers that have an error of their own, the largest first.
+// WorstLayers returns the layers that have an error of their own, the most harmful first.
 func (r *Report) WorstLayers() []*Layer {
 	var layers []*Layer
 	for i := range r.Layers {
-		if l := &r.Layers[i]; l.OwnSQNR() <= cleanSQNR {
+		if l := &r.Layers[i]; l.OwnSQNR() <= cleanSQNR || r.breaks(l) {
 			layers = append(layers, l)
 		}
 	}
-	slices.SortStableFunc(layers, func(a, b *Layer) int { return cmp.Compare(a.OwnSQNR(), b.OwnSQNR()) })
+	slices.SortStableFunc(layers, func(a, b *Layer) int {
+		return cmp.Or(cmp.Compare(r.harm(b), r.harm(a)), cmp.Compare(a.OwnSQNR(), b.OwnSQNR()))
+	})
 	return layers
 }
 
-func rollUp(layers []Layer) []Module {
+// breaks reports whether both the layer and an output give values that are not finite, which no share accounts for.
+func (r *Report) breaks(l *Layer) bool {
+	return l.Local != nil && l.Local.NonFinite > 0 && slices.ContainsFunc(r.Outputs, func(o metrics.Output) bool { return o.NonFinite > 0 })
+}
+
+func (r *Report) harm(l *Layer) float64 {
+	if r.breaks(l) {
+		return math.Inf(1)
+	}
+	return *cmp.Or(l.OutputShare, new(0.0))
+}
+
+func (r *Report) rollUp() []Module {
 	modules, index := []Module{}, map[string]int{}
-	var noise, worst []float64
-	for _, l := range layers {
+	var noise []float64
+	for _, l := range r.Layers {
 		for depth, scope := range l.matched.Scopes() {
 			i, ok := index[scope]
 			if !ok {
-				i, index[scope] = len(modules), len(modules)
-				modules = append(modules, Module{Name: scope, Depth: depth + 1, WorstLayer: l.Name})
-				noise, worst = append(noise, 0), append(worst, l.OwnSQNR())
+				i = len(modules)
+				index[scope] = i
+				modules, noise = append(modules, Module{Name: scope, Depth: depth + 1, WorstLayer: l.Name}), append(noise, 0)
 			}
 			m := &modules[i]
-			m.Layers, m.SQNR = m.Layers+1, l.SQNR
+			m.Layers++
+			m.SQNR = l.SQNR
 			if l.LocalSQNR != nil {
 				noise[i] += metrics.NoiseShare(*l.LocalSQNR)
 				m.LocalSQNR = new(metrics.Decibels(1, noise[i]))
 			}
-			if l.OwnSQNR() < worst[i] {
-				m.WorstLayer, worst[i] = l.Name, l.OwnSQNR()
+			if l.OutputShare != nil {
+				m.OutputShare = new(min(*cmp.Or(m.OutputShare, new(0.0))+*l.OutputShare, 1))
 			}
+		}
+	}
+	for _, l := range slices.Backward(r.WorstLayers()) {
+		for _, scope := range l.matched.Scopes() {
+			modules[index[scope]].WorstLayer = l.Name
 		}
 	}
 	return slices.DeleteFunc(modules, func(m Module) bool { return m.Layers < 2 })

@@ -145,6 +145,14 @@ type shadow struct {
 	tally metrics.Tally
 }
 
+// fits reports whether the shadow's result t can be set against the reference's.
+func (sh *shadow) fits(ref, t *tensor.Tensor) bool {
+	return ref.Type == tensor.Float32 && t.Type == tensor.Float32 && slices.Equal(ref.Shape, t.Shape) && sh.back.Run(t.Shape) > 0
+}
+
+// quantizes reports whether the layer answers for a quantizer on its result.
+func (sh *shadow) quantizes() bool { return sh.Out.Own != nil && !sh.Inherits }
+
 // shadows is the view that gives each layer's own error.
 type shadows struct {
 	*study
@@ -250,12 +258,12 @@ func (w *shadower) measure(s *pass.Sample) (func(), error) {
 // compare measures a layer's result, and applies its own quantizer on the way, a block at a time.
 func (w *shadower) compare(sh *shadow, s *pass.Sample, t *tensor.Tensor) (sums shadowSums) {
 	ref := s.Logged[sh.slot]
-	if ref.Type != tensor.Float32 || t.Type != tensor.Float32 || !slices.Equal(ref.Shape, t.Shape) || sh.back.Run(t.Shape) == 0 {
+	if !sh.fits(ref, t) {
 		return sums
 	}
 	ref, t = s.Unpad(ref, t)
 	want, got, run := ref.Floats(), t.Floats(), sh.back.Run(t.Shape)
-	quantized := sh.Out.Own != nil && !sh.Inherits
+	quantized := sh.quantizes()
 	var lost kernels.Differences
 	for start := 0; start < len(want) && run > 0; start += kernels.NoiseBlock {
 		end := min(start+kernels.NoiseBlock, len(want))

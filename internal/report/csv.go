@@ -13,23 +13,27 @@ import (
 
 var csvHeader = []string{
 	"kind", "name", "op", "handle", "module", "sqnr_db", "local_sqnr_db", "weight_sqnr_db", "cosine", "mse", "normalized_l2",
-	"max_error", "worst_sample", "cause", "weights_share", "rounding_share", "clipping_share", "flags",
+	"max_error", "worst_sample", "cause", "weights_share", "rounding_share", "clipping_share", "flags", "output_share", "rank",
 }
 
-// CSV writes a row for each layer, and then one for each output.
+// CSV writes a row for each layer in graph order, with its rank among the worst, and then one for each output.
 func CSV(w io.Writer, r *numsuite.Report) error {
 	rows := [][]string{csvHeader}
-	for _, l := range r.Layers {
+	ranks := map[*numsuite.Layer]string{}
+	for i, l := range r.WorstLayers() {
+		ranks[l] = strconv.Itoa(i + 1)
+	}
+	for i, l := range r.Layers {
 		row := []string{"layer", cell(l.Name), cell(l.Op), strconv.Itoa(l.Handle), cell(l.Module), number(l.SQNR), number(l.LocalSQNR), number(l.WeightSQNR)}
 		causes := make([]string, 4)
 		if c := l.Causes; c != nil {
 			causes = []string{*l.Cause, number(&c.Weights), number(&c.Rounding), number(&c.Clipping)}
 		}
-		rows = append(rows, append(append(append(row, metricCells(l.Accumulated)...), causes...), flagCell(l.Flags)))
+		rows = append(rows, append(append(append(row, metricCells(l.Accumulated)...), causes...), flagCell(l.Flags), number(l.OutputShare), ranks[&r.Layers[i]]))
 	}
 	for _, o := range r.Outputs {
 		row := []string{"output", cell(o.Name), "", "", "", number(&o.SQNR), "", ""}
-		rows = append(rows, append(append(row, metricCells(&o.Metrics)...), "", "", "", "", flagCell(o.Flags)))
+		rows = append(rows, append(append(row, metricCells(&o.Metrics)...), "", "", "", "", flagCell(o.Flags), "", ""))
 	}
 	return csv.NewWriter(w).WriteAll(rows)
 }

@@ -4,6 +4,7 @@ import (
 	_ "embed"
 	"html/template"
 	"io"
+	"slices"
 	"strings"
 
 	"qtool/internal/numsuite"
@@ -27,6 +28,10 @@ func HTML(w io.Writer, r *numsuite.Report, title string) error {
 	data := map[string]any{
 		"Title": title, "Report": r, "Verdict": verdict, "Grade": word, "Causes": causesSentence(r), "Findings": findings(r, 20),
 		"Style": template.CSS(pageCSS), "Script": template.JS(pageJS), "CauseNames": causeNames,
+	}
+	data["WorstLayer"] = 0
+	if worst := r.WorstLayers(); len(worst) > 0 {
+		data["WorstLayer"] = slices.IndexFunc(r.Layers, func(l numsuite.Layer) bool { return l.Tensor == worst[0].Tensor })
 	}
 	if r.Advice != nil {
 		data["AdviceSentence"] = adviceSentence(r.Advice)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -130,5 +131,20 @@ func TestFormat1KeepsItsKeys(t *testing.T) {
 	}, cmp.Ignore())
 	if diff := cmp.Diff(want, got, added); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestEveryReportRanksByShare(t *testing.T) {
+	r := named("layer", 2)
+	r.Layers[0].Name, r.Layers[0].Tensor, r.Layers[0].OutputShare = "noisy", "a", new(0.25)
+	r.Layers[1].Name, r.Layers[1].Tensor, r.Layers[1].OutputShare = "harmful", "b", new(0.75)
+	if out := written(t, func(w io.Writer) error { return Text(w, r, 1) }); !regexp.MustCompile(`Chief cause\n +harmful +layer +75.0%`).MatchString(out) {
+		t.Error(out)
+	}
+	if out := written(t, func(w io.Writer) error { return CSV(w, r) }); !regexp.MustCompile(`noisy,.*,0.25,2\n.*harmful,.*,0.75,1\n`).MatchString(out) {
+		t.Error(out)
+	}
+	if page := written(t, func(w io.Writer) error { return HTML(w, r, "") }); !regexp.MustCompile(`worstLayer = +1 *;`).MatchString(page) {
+		t.Error("the page does not open the harmful layer")
 	}
 }

@@ -95,51 +95,55 @@ func (p *page) worstLayers(r *numsuite.Report, top int) {
 	if layers = layers[:min(top, len(layers))]; len(layers) == 0 {
 		return
 	}
-	rows := [][]string{{"Layer", "Op", "Own dB", "Weight dB", "So far dB", "Chief cause"}}
+	rows := [][]string{{"Layer", "Op", "Share", "Own dB", "Weight dB", "So far dB", "Chief cause"}}
 	for _, l := range layers {
-		rows = append(rows, []string{l.Name, l.Op, Decibels(l.LocalSQNR), Decibels(l.WeightSQNR), Decibels(l.SQNR), cause(l)})
+		rows = append(rows, []string{l.Name, l.Op, percent(l.OutputShare), Decibels(l.LocalSQNR), Decibels(l.WeightSQNR), Decibels(l.SQNR), cause(l)})
 	}
 	p.linef("")
-	p.linef("Worst %d of %s, by their own error (--top 0 shows all):", len(layers), text.Count(len(r.Layers), "layer"))
-	p.table(rows, 3, 4, 5)
+	measure := "own error"
+	if layers[0].OutputShare != nil {
+		measure = "share of the outputs' error"
+	}
+	p.linef("Worst %d of %s, by their %s (--top 0 shows all):", len(layers), text.Count(len(r.Layers), "layer"), measure)
+	p.table(rows, 3, 4, 5, 6)
 }
 
 func (p *page) allLayers(layers []numsuite.Layer) {
 	if len(layers) == 0 {
 		return
 	}
-	rows := [][]string{{"Layer", "Op", "Own dB", "Weight dB", "So far dB", "Cosine", "MSE", "Chief cause", "Module"}}
+	rows := [][]string{{"Layer", "Op", "Share", "Own dB", "Weight dB", "So far dB", "Cosine", "MSE", "Chief cause", "Module"}}
 	for _, l := range layers {
 		cosine, mse := "-", "-"
 		if m := l.Accumulated; m != nil {
 			cosine, mse = fmt.Sprintf("%.5f", m.Cosine), fmt.Sprintf("%.3g", m.MSE)
 		}
-		rows = append(rows, []string{l.Name, l.Op, Decibels(l.LocalSQNR), Decibels(l.WeightSQNR), Decibels(l.SQNR), cosine, mse, cause(&l), l.Module})
+		rows = append(rows, []string{l.Name, l.Op, percent(l.OutputShare), Decibels(l.LocalSQNR), Decibels(l.WeightSQNR), Decibels(l.SQNR), cosine, mse, cause(&l), l.Module})
 	}
 	p.linef("")
-	p.table(rows, 3, 4, 5, 6, 7)
+	p.table(rows, 3, 4, 5, 6, 7, 8)
 }
 
 // modules lists every module, or else names the worst of those at the first depth that has several.
 func (p *page) modules(r *numsuite.Report, top int) {
 	if top == 0 && len(r.Modules) > 0 {
-		rows := [][]string{{"Module", "Layers", "Own dB", "So far dB", "Worst layer"}}
+		rows := [][]string{{"Module", "Layers", "Share", "Own dB", "So far dB", "Worst layer"}}
 		for _, m := range r.Modules {
-			rows = append(rows, []string{m.Name, fmt.Sprint(m.Layers), Decibels(m.LocalSQNR), Decibels(m.SQNR), m.WorstLayer})
+			rows = append(rows, []string{m.Name, fmt.Sprint(m.Layers), percent(m.OutputShare), Decibels(m.LocalSQNR), Decibels(m.SQNR), m.WorstLayer})
 		}
 		p.linef("")
-		p.table(rows, 2, 3, 4)
+		p.table(rows, 2, 3, 4, 5)
 		return
 	}
 	for depth := 1; depth <= len(r.Modules); depth++ {
-		level := slices.DeleteFunc(slices.Clone(r.Modules), func(m numsuite.Module) bool { return m.Depth != depth || m.LocalSQNR == nil })
+		level := slices.DeleteFunc(slices.Clone(r.Modules), func(m numsuite.Module) bool { return m.Depth != depth || m.OutputShare == nil })
 		if len(level) <= shown {
 			continue
 		}
-		slices.SortStableFunc(level, func(a, b numsuite.Module) int { return cmp.Compare(*a.LocalSQNR, *b.LocalSQNR) })
+		slices.SortStableFunc(level, func(a, b numsuite.Module) int { return cmp.Compare(*b.OutputShare, *a.OutputShare) })
 		var names []string
 		for _, m := range level[:shown] {
-			names = append(names, fmt.Sprintf("%s (%s)", m.Name, Decibels(m.LocalSQNR)))
+			names = append(names, fmt.Sprintf("%s (%s)", m.Name, percent(m.OutputShare)))
 		}
 		p.linef("Worst modules: %s", strings.Join(names, ", "))
 		return

@@ -16,32 +16,11 @@ func Verdict(r *numsuite.Report) string {
 	if len(r.Outputs) == 0 {
 		return "Only the weights were compared. Give --data to measure the outputs."
 	}
-	worst := metrics.Worst(r.Outputs)
-	for _, o := range r.Outputs {
-		for _, f := range o.Flags {
-			if f.Kind != metrics.SmallScale && worst.Quality() >= metrics.PoorSQNR {
-				return fmt.Sprintf("Poor: output %q %s.", o.Name, f.Message)
-			}
-		}
-	}
-	sqnr := worst.Quality()
-	if sqnr >= metrics.ExactSQNR {
+	v := r.Verdict()
+	if v.Grade == metrics.Good && metrics.Worst(r.Outputs).Quality() >= metrics.ExactSQNR {
 		return "Identical: the outputs do not differ."
 	}
-	if l := r.Language; l != nil {
-		return fmt.Sprintf("%s: the predictions have a KL divergence of %.3g.", grade(l.Good(), l.Poor()), l.Divergence)
-	}
-	return fmt.Sprintf("%s: output %q has an SQNR of %.1f dB.", grade(sqnr >= metrics.GoodSQNR, sqnr < metrics.PoorSQNR), worst.Name, sqnr)
-}
-
-func grade(good, poor bool) string {
-	switch {
-	case good:
-		return "Good"
-	case poor:
-		return "Poor"
-	}
-	return "Fair"
+	return fmt.Sprintf("%s: %s.", v.Grade, v.Reason)
 }
 
 var causeNames = map[string]string{
@@ -65,6 +44,14 @@ func Decibels(sqnr *float64) string {
 		return "exact"
 	}
 	return fmt.Sprintf("%.1f", *sqnr)
+}
+
+// percent writes a share for a table.
+func percent(share *float64) string {
+	if share == nil {
+		return "-"
+	}
+	return fmt.Sprintf("%.1f%%", 100**share)
 }
 
 // findings lists the flags, and what could not be compared.
@@ -111,13 +98,18 @@ func adviceSentence(a *advice.Advice) string {
 	return fmt.Sprintf("Added to %s, these rules should take %s:", base, gain)
 }
 
-// causesSentence divides the sum of the layers' own errors, each relative to its signal. It is empty without any.
+// causesSentence divides the outputs' error, or without shares the sum of the layers' own errors, each relative to its
+// signal. It is empty without any.
 func causesSentence(r *numsuite.Report) string {
 	var sum numsuite.Causes
 	var total float64
+	subject := "All own errors together"
 	for _, l := range r.Layers {
 		if c := l.Causes; c != nil {
 			noise := metrics.NoiseShare(*l.LocalSQNR)
+			if l.OutputShare != nil {
+				noise, subject = *l.OutputShare, "The outputs' error by cause"
+			}
 			sum.Weights, sum.Rounding, sum.Clipping = sum.Weights+noise*c.Weights, sum.Rounding+noise*c.Rounding, sum.Clipping+noise*c.Clipping
 			total += noise
 		}
@@ -125,6 +117,6 @@ func causesSentence(r *numsuite.Report) string {
 	if sum == (numsuite.Causes{}) {
 		return ""
 	}
-	return fmt.Sprintf("All own errors together: weight rounding %.0f%%, activation rounding %.0f%%, clipping %.0f%%",
-		100*sum.Weights/total, 100*sum.Rounding/total, 100*sum.Clipping/total)
+	return fmt.Sprintf("%s: weight rounding %.0f%%, activation rounding %.0f%%, clipping %.0f%%",
+		subject, 100*sum.Weights/total, 100*sum.Rounding/total, 100*sum.Clipping/total)
 }

@@ -19,12 +19,12 @@ type Output struct {
 // other than key-value caches, or all its outputs if it has no others. Logits stand in for the probabilities
 // made from them. Logits and class scores are centred, since an offset common to all classes decides nothing.
 func Judged(m *ir.Model) []Output {
-	outputs, _ := judge(m)
+	outputs, _ := JudgedOutputs(m)
 	return outputs
 }
 
-// judge also returns the model's output that each judged value stands for.
-func judge(m *ir.Model) (judged []Output, outputs []*ir.Value) {
+// JudgedOutputs is Judged that also returns the model's output that each judged value stands for.
+func JudgedOutputs(m *ir.Model) (judged []Output, outputs []*ir.Value) {
 	outputs = slices.DeleteFunc(slices.Clone(m.Graph.Outputs()), func(v *ir.Value) bool { return !mayBeFloat(v) || isCache(m, v) })
 	if len(outputs) == 0 {
 		outputs = m.Graph.Outputs()

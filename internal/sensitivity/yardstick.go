@@ -41,7 +41,7 @@ type Noise struct {
 // NewYardstick runs m on data, which must stay open, and remembers the judged values.
 func NewYardstick(ctx context.Context, m *ir.Model, data *dataset.Set, jobs int) (*Yardstick, error) {
 	y := &Yardstick{data: data, jobs: jobs, remembered: make([][]reading, data.Len()), signals: make([][]float64, data.Len())}
-	y.judged, y.outputs = judge(m)
+	y.judged, y.outputs = JudgedOutputs(m)
 	var err error
 	y.plan, err = engine.Compile(m, engine.Options{Outputs: valuesOf(y.judged), Threads: data.Threads(jobs)})
 	if err != nil {

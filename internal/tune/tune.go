@@ -47,10 +47,11 @@ type Result struct {
 	Steps            []Step `json:"steps"`
 	// Lifted lists the layers that left 8 bits.
 	Lifted []Lift `json:"lifted"`
-	// Outputs and Accuracy are measured on the held-out samples, of a model that was not calibrated on them.
+	// Outputs, Accuracy and Language are measured on the held-out samples, of a model that was not calibrated on them.
 	HeldOut  int               `json:"held_out_samples"`
 	Outputs  []metrics.Output  `json:"outputs"`
 	Accuracy *metrics.Accuracy `json:"accuracy"`
+	Language *metrics.Language `json:"language"`
 	// Misses is empty when the goal is met.
 	Misses   []string `json:"misses"`
 	TimedOut bool     `json:"timed_out"`
@@ -143,6 +144,7 @@ func (t *tuner) finish(ctx context.Context) error {
 		}
 		r := &t.result
 		r.Result, r.Outputs, r.Accuracy, r.Lifted = final.Result, best.Outputs, best.Accuracy, append([]Lift{}, best.lifted...)
+		r.Language = best.Language
 		if r.Misses = t.Goal.Misses(r.Outputs, r.Accuracy); r.Misses != nil {
 			return nil
 		}

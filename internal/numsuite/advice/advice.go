@@ -63,9 +63,13 @@ const (
 
 // Wanted reports whether a result is bad enough to try remedies.
 func (o Options) Wanted(r *metrics.Result) bool {
-	// A language model's cache is noisy at 4 bits even when its predictions are good.
-	if len(r.Outputs) == 0 || r.Language != nil && !r.Language.Poor() {
+	if len(r.Outputs) == 0 {
 		return false
+	}
+	poor := r.Verdict().Grade == metrics.Poor
+	// A language model's SQNR says little, and each trial of one is slow.
+	if poor || r.Language != nil {
+		return poor
 	}
 	return metrics.Worst(r.Outputs).Quality() < o.Below || countFlags(r) > 0
 }
@@ -108,7 +112,7 @@ func Find(ctx context.Context, c Case, opts Options) (*Advice, error) {
 			Output: worst.Name, Before: worst.Quality(), After: qualityOf(r, worst.Name), Samples: r.Samples,
 			Calibrated: calibration.Len(), Rules: rules, Recipe: name, Backend: opts.Backend.Name, Form: job.Form,
 		}
-		if found.After >= opts.Below && countFlags(r) == 0 {
+		if !opts.Wanted(r) {
 			break
 		}
 	}
@@ -148,7 +152,7 @@ func improves(before, after *metrics.Result, output string) bool {
 	if countFlags(after) >= countFlags(before) {
 		return gain >= worthwhile
 	}
-	return gain > -worthwhile || slices.ContainsFunc(before.Outputs, metrics.Output.Poor) && !slices.ContainsFunc(after.Outputs, metrics.Output.Poor)
+	return gain > -worthwhile || before.Verdict().Grade == metrics.Poor && after.Verdict().Grade != metrics.Poor
 }
 
 func qualityOf(r *metrics.Result, output string) float64 {

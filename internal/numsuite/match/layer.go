@@ -20,7 +20,7 @@ type Layer struct {
 	Root, CandRoot      *ir.Node
 	// Inner are the quantizers that the candidate applies on the way, its inputs' among them.
 	Inner []*Quantizer
-	// Inherits is set when the layer only moves integers about, so that its own quantizer changes nothing.
+	// Inherits is set when the layer only moves or selects codes, so that its own quantizer changes nothing.
 	Inherits bool
 }
 
@@ -78,7 +78,7 @@ func (m *Matcher) cutLayers() []*Layer {
 		for _, n := range l.candNodes {
 			if q := m.Cand.Quantizers[n.Output(0)]; q != nil {
 				l.Inner = append(l.Inner, q)
-				m.noteHiddenClamp(q)
+				m.noteHiddenClamp(l, q)
 			}
 		}
 		l.Inherits = l.onlyMovesIntegers()
@@ -123,12 +123,19 @@ func (m *Matcher) ownQuantizer(p *Pair) *Quantizer {
 	return q
 }
 
-// noteHiddenClamp takes all of a quantizer's clipping as intended when it stands for the clamp inside a
-// HardSwish that was rewritten.
-func (m *Matcher) noteHiddenClamp(q *Quantizer) {
+// noteHiddenClamp takes a quantizer's clipping as intended where it stands for the clamp inside a HardSwish that was
+// rewritten, or cuts off the negative values that the activation after it would all but silence.
+func (m *Matcher) noteHiddenClamp(l *Layer, q *Quantizer) {
+	n := q.In.Producer()
+	if !q.Plain || n == nil || m.ofCand[q.In] != nil {
+		return
+	}
 	clamps := func(s ir.Source) bool { return slices.Contains([]string{"Clip", "HardSigmoid", "HardSwish"}, s.Op) }
-	if n := q.In.Producer(); q.Plain && n != nil && m.ofCand[q.In] == nil && slices.ContainsFunc(n.Sources, clamps) {
-		q.Intended = quant.Extent{Lo: q.Grid().Lo, Hi: q.Grid().Hi}
+	gates := func(n *ir.Node) bool { return n.Is("HardSwish", "HardSigmoid", "Swish", "Sigmoid", "Gelu", "Erf") }
+	if grid := q.Grid(); slices.ContainsFunc(n.Sources, clamps) {
+		q.Intended = quant.Extent{Lo: grid.Lo, Hi: grid.Hi}
+	} else if IsProduct(n) && slices.ContainsFunc(l.refNodes, gates) && m.hasHandles {
+		q.Intended.Lo = grid.Lo
 	}
 }
 
@@ -163,7 +170,7 @@ func (l *Layer) onlyMovesIntegers() bool {
 		return false
 	}
 	last := l.Out.Cand.Producer()
-	return (qdq.Moves(last) || last.Is("Concat")) && l.CandRoot == last
+	return (qdq.Moves(last) || last.Is("Concat", "Relu")) && l.CandRoot == last
 }
 
 // Unmatched names the weighted nodes that are the root of no layer.

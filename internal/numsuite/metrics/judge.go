@@ -43,7 +43,7 @@ func outputView(r *pass.Reference, cand *ir.Model, scoring Scoring) (*Meter, pas
 	if err != nil {
 		return nil, nil, err
 	}
-	totals, err := NewMeter(p, scoring)
+	totals, err := NewMeter(r, p, scoring)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -29,12 +29,6 @@ const poorDivergence = 1
 // goodDivergence is where it finds that text about 2% less likely.
 const goodDivergence = 0.02
 
-// Good reports whether the candidate predicts much as the reference does.
-func (l *Language) Good() bool { return l.Divergence <= goodDivergence }
-
-// Poor reports whether the user should be warned of the candidate.
-func (l *Language) Poor() bool { return l.Divergence > poorDivergence }
-
 // languageScorer recognises a language model by its shape: an input of tokens [batch, length] indexes a table, and
 // an output [batch, length, vocabulary] has a score for each row of that table.
 type languageScorer struct {

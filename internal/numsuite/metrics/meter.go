@@ -5,6 +5,7 @@ import (
 
 	"qtool/internal/dataset"
 	"qtool/internal/numsuite/pass"
+	"qtool/internal/sensitivity"
 	"qtool/internal/tensor"
 )
 
@@ -34,8 +35,12 @@ type Meter struct {
 }
 
 // NewMeter returns a meter that has seen no sample.
-func NewMeter(p *pass.Ports, scoring Scoring) (meter *Meter, err error) {
+func NewMeter(r *pass.Reference, p *pass.Ports, scoring Scoring) (meter *Meter, err error) {
 	meter = &Meter{ports: p, totals: make([]outputTally, len(p.Outputs)), language: newLanguageScorer(p)}
+	judged, outputs := sensitivity.JudgedOutputs(r.Model)
+	for i, v := range outputs {
+		meter.totals[slices.Index(r.Graph.Outputs(), v)].classifies = judged[i].Centred
+	}
 	if scoring.Accuracy {
 		meter.accuracy, err = newScorer(p, scoring.Labels)
 	}
@@ -66,9 +71,10 @@ func (meter *Meter) Result(data *dataset.Set) (*Result, error) {
 		Notes: append([]string{}, notes...),
 	}
 	if r.Language != nil {
-		// Its outputs differ in scale from position to position by nature.
+		// Its outputs differ in scale from position to position by nature, and its decisions are in Language.
 		for i := range outputs {
 			outputs[i].Flags = slices.DeleteFunc(outputs[i].Flags, func(f Flag) bool { return f.Kind == SmallScale })
+			outputs[i].Decisions = nil
 		}
 	}
 	return r, nil

@@ -15,12 +15,6 @@ import (
 // ErrIncomparable means that both models ran, and no output had one shape in both, as when a model decides its length.
 var ErrIncomparable = errors.New("no output can be compared")
 
-// An output under PoorSQNR is unlikely to be of use, and one over GoodSQNR is as close as 8 bits usually get.
-const (
-	PoorSQNR = 15.0
-	GoodSQNR = 30.0
-)
-
 // Output compares one output of the two models.
 type Output struct {
 	Name string `json:"name"`
@@ -28,6 +22,11 @@ type Output struct {
 	// UnpaddedSQNR leaves out the positions that an attention mask marks as padding. It is nil when there are none.
 	UnpaddedSQNR *float64 `json:"unpadded_sqnr_db"`
 	Flags        []Flag   `json:"flags"`
+	// Decisions is nil unless the output holds class scores.
+	Decisions *Decisions `json:"decisions"`
+
+	// margin is how far Quality may be from that of all samples like these.
+	margin float64
 }
 
 // Quality is the SQNR by which the output is judged: that without padding, where there is any.
@@ -43,16 +42,15 @@ func Worst(outputs []Output) Output {
 	return slices.MinFunc(outputs, func(a, b Output) int { return cmp.Compare(a.Quality(), b.Quality()) })
 }
 
-// Poor reports whether the user should be warned of the output.
-func (o Output) Poor() bool {
-	return o.Quality() < PoorSQNR || slices.ContainsFunc(o.Flags, func(f Flag) bool { return f.Kind != SmallScale })
-}
-
 // outputTally sums one output over samples.
 type outputTally struct {
 	Tally
 	unpadded kernels.Differences
 	parts    parts
+	scatter  scatter
+	// classifies says that the output holds class scores along its last axis.
+	classifies bool
+	decisions  decisionTally
 	// misshapen counts the samples in which the output's shape differed, and example gives the first such shapes.
 	misshapen int
 	example   string
@@ -87,12 +85,19 @@ func (meter *Meter) measureOutputs(s *pass.Sample, got []*tensor.Tensor) func() 
 		var d kernels.Differences
 		d.Compare(a, b)
 		unpadded := d
-		if x, y := s.Unpad(want[i], got[j]); x != want[i] {
+		x, y := s.Unpad(want[i], got[j])
+		if x != want[i] {
 			unpadded, a, b, shape = kernels.Differences{}, x.Floats(), y.Floats(), x.Shape
 			unpadded.Compare(a, b)
 		}
 		split := splitParts(a, b, shape, axes)
+		var decisions decisionTally
+		if t.classifies {
+			decisions = decide(x, y)
+		}
 		records = append(records, func() {
+			t.decisions.add(decisions)
+			t.scatter.add(unpadded)
 			t.Add(sample, d)
 			t.unpadded.Add(unpadded)
 			t.parts.add(split)
@@ -117,7 +122,7 @@ func (meter *Meter) results(data *dataset.Set) (outputs []Output, notes []string
 		}
 		if m != nil {
 			flags := append(append([]Flag{}, NonFiniteFlags(m)...), t.parts.flags(m.SQNR)...)
-			o := Output{Name: v.Name, Metrics: *m, Flags: flags}
+			o := Output{Name: v.Name, Metrics: *m, Flags: flags, Decisions: t.decisions.result(), margin: t.scatter.margin()}
 			if t.unpadded.Count < t.Count {
 				o.UnpaddedSQNR = new(SQNR(t.unpadded))
 			}

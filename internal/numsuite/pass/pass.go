@@ -41,7 +41,7 @@ type Reference struct {
 	*ir.Model
 	taps  []*ir.Value
 	slots map[*ir.Value]int
-	// plan is compiled by the first run, after which nothing more can be logged.
+	// plan is compiled by the first run, and taps only what was logged by then.
 	plan *engine.Plan
 	// memory, if set, keeps the outputs for later runs on the same samples.
 	memory *memory
@@ -94,17 +94,14 @@ func (r *Reference) Run(ctx context.Context, data *dataset.Set, jobs int, progre
 		}
 	}
 	return InOrder(ctx, data, jobs, progress, func() Measurer {
-		worker, s := r.plan.NewWorker(), newSample(data)
-		for range r.taps {
-			s.Logged = append(s.Logged, &tensor.Tensor{})
-		}
+		worker, s := r.plan.NewWorker(), r.NewSample(data)
 		meters := make([]Meter, len(views))
 		for i, v := range views {
 			meters[i] = v()
 		}
 		keep := func(slot int, t *tensor.Tensor) { CopyTensor(s.Logged[slot], t) }
 		return func(index int, feed []*tensor.Tensor) (record func(), err error) {
-			s.start(ctx, index, feed)
+			s.Start(ctx, index, feed)
 			row, _ := data.Rows(index)
 			if s.Outputs = r.memory.recall(row); s.Outputs == nil {
 				if s.Outputs, err = worker.RunContext(ctx, feed, keep); err != nil {
@@ -123,13 +120,20 @@ func (r *Reference) Run(ctx context.Context, data *dataset.Set, jobs int, progre
 	})
 }
 
-// newSample returns an empty sample for one worker.
-func newSample(data *dataset.Set) *Sample {
-	return &Sample{Padding: [2]*dataset.Padding{data.NewPadding(), data.NewPadding()}}
+// Logged lists the values that Log was asked for, by slot.
+func (r *Reference) Logged() []*ir.Value { return r.taps }
+
+// NewSample returns an empty sample for one worker, with a tensor for each slot.
+func (r *Reference) NewSample(data *dataset.Set) *Sample {
+	s := &Sample{Padding: [2]*dataset.Padding{data.NewPadding(), data.NewPadding()}}
+	for range r.taps {
+		s.Logged = append(s.Logged, &tensor.Tensor{})
+	}
+	return s
 }
 
-// start makes s stand for another feed.
-func (s *Sample) start(ctx context.Context, index int, feed []*tensor.Tensor) {
+// Start makes s stand for another feed.
+func (s *Sample) Start(ctx context.Context, index int, feed []*tensor.Tensor) {
 	s.Ctx, s.Index, s.Feed = ctx, index, feed
 	s.Padding[0].Find(feed)
 	s.Padding[1].Find(feed)

@@ -15,9 +15,11 @@ const svg = (tag, attributes = {}, ...children) =>
 const decibels = (v) => (v == null ? "–" : v >= EXACT ? "exact" : v.toFixed(1));
 const short = (v) => (v == null ? "–" : v && Math.abs(v) < 1e-3 ? v.toExponential(2) : String(Number(v.toPrecision(3))));
 const sampleName = (path) => path.split(/[/\\]/).slice(-2).join("/");
+const percent = (v) => (v == null ? "–" : `${(100 * v).toFixed(1)}%`);
 const cosine = (v) => (v == null ? "–" : v.toFixed(5));
 
 // A column has a title, a value to sort by, and a way to show that value if it is a number.
+// A table opens with the largest values of the column that ranks.
 function makeTable(table, columns, items, onPick) {
   const rows = items.map((item) => {
     const cells = columns.map((c) =>
@@ -30,15 +32,15 @@ function makeTable(table, columns, items, onPick) {
   });
   const body = html("tbody", {}, ...rows.map((r) => r.row));
   const heads = columns.map((c) => html("th", { class: c.show ? "number" : "" }, html("button", {}, c.title)));
-  heads.forEach((head, i) => {
-    head.onclick = () => {
-      const sign = head.ariaSort === "ascending" ? -1 : 1;
-      for (const other of heads) other.ariaSort = null;
-      head.ariaSort = sign > 0 ? "ascending" : "descending";
-      const sorted = rows.toSorted((a, b) => order(columns[i].value(a.item), columns[i].value(b.item), sign));
-      body.replaceChildren(...sorted.map((r) => r.row));
-    };
-  });
+  const sortBy = (i, sign) => {
+    for (const other of heads) other.ariaSort = null;
+    heads[i].ariaSort = sign > 0 ? "ascending" : "descending";
+    const sorted = rows.toSorted((a, b) => order(columns[i].value(a.item), columns[i].value(b.item), sign));
+    body.replaceChildren(...sorted.map((r) => r.row));
+  };
+  heads.forEach((head, i) => (head.onclick = () => sortBy(i, head.ariaSort === "ascending" ? -1 : 1)));
+  const ranking = columns.findIndex((c) => c.ranks && items.some((item) => c.value(item) != null));
+  if (ranking >= 0) sortBy(ranking, -1);
   table.append(html("thead", {}, html("tr", {}, ...heads)), body);
   return rows.map((r) => r.row);
 }
@@ -116,6 +118,7 @@ function describe(layer) {
   const note = (text) => html("p", { class: "muted" }, text);
   const leaves = (cause, sqnr) => (sqnr >= EXACT ? `${cause} takes nothing.` : `${cause} leaves ${decibels(sqnr)} dB.`);
   const parts = [html("h2", {}, layer.name), note(`${layer.op}${layer.module && " in " + layer.module}. Nodes: ${layer.nodes.join(", ")}`)];
+  if (layer.output_share != null) parts.push(html("p", {}, html("b", {}, `It causes ${percent(layer.output_share)} of the outputs' error`)));
   for (const [title, m] of [["Own error", layer.local], ["Error so far", layer.accumulated]]) {
     if (!m) continue;
     parts.push(html("p", {}, html("b", {}, `${title}: ${decibels(m.sqnr_db)} dB`), `, cosine ${cosine(m.cosine)}`),
@@ -162,18 +165,19 @@ function filter() {
 
 const figure = (title, key, show = decibels) => ({ title, value: (item) => item[key], show });
 const words = (title, key) => ({ title, value: (item) => item[key] });
+const outputShare = { ...figure("Share", "output_share", percent), ranks: true };
 
 if (byId("outputs")) {
   makeTable(byId("outputs"), [words("Output", "name"), figure("SQNR dB", "sqnr_db"), figure("Cosine", "cosine", cosine), figure("MSE", "mse", short),
     figure("Max error", "max_error", short), { title: `Worst of ${report.samples} samples`, value: (o) => sampleName(o.worst_sample) }], report.outputs);
 }
 const layerRows = makeTable(byId("layers"), [
-  figure("#", "index", String), words("Layer", "name"), words("Op", "op"),
+  figure("#", "index", String), words("Layer", "name"), words("Op", "op"), outputShare,
   figure("Own dB", "local_sqnr_db"), figure("Weight dB", "weight_sqnr_db"), figure("So far dB", "sqnr_db"),
   { title: "Chief cause", value: (l) => causeNames[l.cause], prefix: shares },
 ], layers, (layer) => openLayer(layer, false));
 if (byId("modules")) {
-  makeTable(byId("modules"), [words("Module", "name"), figure("Layers", "layers", String), figure("Own dB", "local_sqnr_db"),
+  makeTable(byId("modules"), [words("Module", "name"), figure("Layers", "layers", String), outputShare, figure("Own dB", "local_sqnr_db"),
     figure("So far dB", "sqnr_db"), words("Worst layer", "worst_layer")], report.modules, (module) => {
     byId("filter").value = module.name;
     filter();
@@ -184,5 +188,4 @@ let pointAt = drawDepth();
 window.onresize = () => (pointAt = drawDepth())(layers[layerRows.indexOf(document.querySelector("tr.picked"))]);
 byId("filter").oninput = filter;
 filter();
-const own = (l) => l.local_sqnr_db ?? l.weight_sqnr_db ?? EXACT;
-if (layers.length) openLayer(layers.reduce((worst, l) => (own(l) < own(worst) ? l : worst)), true);
+if (layers.length) openLayer(layers[worstLayer], true);
