@@ -2,7 +2,7 @@ format: 2
 name: onnxruntime
 description: ONNX Runtime's CPU provider, on any x86-64 or ARM processor
 formats: [qdq, qoperator, fakequant]
-rewrites: [expand-hardswish, bound-activations]
+rewrites: [expand-hardswish, bound-activations, pool-means]
 workarounds: [ort-shield-float-layers]
 
 types:

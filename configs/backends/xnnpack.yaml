@@ -2,7 +2,7 @@ format: 2
 name: xnnpack
 description: ONNX Runtime's XNNPACK provider, all int8; what it leaves goes to the CPU provider
 formats: [qdq, qoperator, fakequant]
-rewrites: [expand-hardswish, bound-activations]
+rewrites: [expand-hardswish, bound-activations, pool-means]
 workarounds: [ort-shield-float-layers]
 
 types:

@@ -24,7 +24,7 @@ type Backend struct {
 	Name        string            `yaml:"name"`
 	Description string            `yaml:"description"`
 	Formats     []plan.Form       `yaml:"formats" enum:"qdq,qoperator,fakequant" doc:"Output formats that the target loads. The first is the default."`
-	Rewrites    []string          `yaml:"rewrites" enum:"expand-hardswish,bound-activations" doc:"Rewrites into forms that this target runs better."`
+	Rewrites    []string          `yaml:"rewrites" enum:"expand-hardswish,bound-activations,pool-means" doc:"Rewrites into forms that this target runs better."`
 	Workarounds []plan.Workaround `yaml:"workarounds" enum:"ort-shield-float-layers" doc:"Passes over the quantized graph that keep one runtime from changing it as it loads."`
 	ShieldFloat *bool             `yaml:"shield_float" doc:"Format 1's way to add or remove the workaround ort-shield-float-layers."`
 	Types       []Types           `yaml:"types" doc:"Named combinations of types."`
@@ -100,6 +100,12 @@ func (b *Backend) StorageTypes() *Types {
 		return nil
 	}
 	return &Types{Place: b.Place, Name: "storage", Mode: plan.Storage, Weight: *b.Storage}
+}
+
+// ComputesWide reports whether the target has integer kernels for 16-bit activations. Where it only emulates them,
+// float is as fast and more accurate.
+func (b *Backend) ComputesWide() bool {
+	return slices.ContainsFunc(b.Types, func(t Types) bool { return t.Activation.Type.Bits() == 16 && !t.Emulated })
 }
 
 // Fuses reports whether any pattern names the fuser.

@@ -107,9 +107,9 @@ func (t *Terms) Dot(amounts Terms) (sum float64) {
 	return sum
 }
 
-// nominalCosts serves a backend without measurements. Static integers take a quarter of the time of floats, as they
+// NominalCosts serves a backend without measurements. Static integers take a quarter of the time of floats, as they
 // take a quarter of the bytes, and conversions are free, so that integers always pay.
-func nominalCosts() *CostTable {
+func NominalCosts() *CostTable {
 	each := func(ns float64) Terms { return Terms{MultiplyAdd: ns / 32, Output: ns, Weight: ns} }
 	return &CostTable{Name: "nominal", Nominal: true, Rows: []CostRow{
 		{Ops: []string{"QuantizeLinear", "DequantizeLinear"}},
@@ -131,7 +131,7 @@ func (b *Backend) CostTable() *CostTable {
 			return t
 		}
 	}
-	return nominalCosts()
+	return NominalCosts()
 }
 
 func thisProcessor() Processor {

@@ -152,6 +152,7 @@ func newPrepareCommand() *cobra.Command {
 					return err
 				}
 				printLayers(cmd.OutOrStdout(), "To quantize", p.Layers)
+				printChoice(cmd.OutOrStdout(), p.Choice)
 				printLines(cmd.OutOrStdout(), fmt.Sprintf("Wrote %s for %s, with %s", flags.save.output, p.Backend, text.Count(len(p.Observed), "observer")))
 				return nil
 			})

@@ -76,8 +76,34 @@ func largestFirst(groups map[string][]plan.Layer) []string {
 	})
 }
 
+// namedLifts is how many of the layers that were lifted for accuracy the summary names.
+const namedLifts = 3
+
+// printChoice says what was lifted and why, and what the check of that found.
+func printChoice(w io.Writer, c *plan.Choice) {
+	if c == nil {
+		return
+	}
+	forAccuracy := slices.DeleteFunc(slices.Clone(c.Lifts), func(l plan.Lift) bool { return l.ForSpeed })
+	if count := len(c.Lifts) - len(forAccuracy); count > 0 {
+		printLines(w, fmt.Sprintf("Lifted for speed: %s, where static integers would gain nothing on the target", text.Count(count, "layer")))
+	}
+	if len(forAccuracy) > 0 {
+		slices.SortStableFunc(forAccuracy, func(a, b plan.Lift) int { return cmp.Compare(b.OutputShare, a.OutputShare) })
+		names := make([]string, len(forAccuracy))
+		for i, l := range forAccuracy {
+			names[i] = fmt.Sprintf("%s to %s (%.0f%%)", l.Name, l.To, 100*l.OutputShare)
+		}
+		printLines(w, fmt.Sprintf("Lifted for accuracy, with their shares of the outputs' error: %s", text.Some(names, namedLifts)))
+	}
+	if c.Samples > 0 {
+		printLines(w, fmt.Sprintf("The choice aimed at %g dB, and gave %.1f dB on %s", c.Aim, c.SQNR, text.Count(c.Samples, "held-out sample")))
+	}
+}
+
 func printSummary(w io.Writer, s *convert.Summary, path string, before, after int64) {
 	printLayers(w, "Quantized", s.Layers)
+	printChoice(w, s.Choice)
 	if s.BlockWeights > 0 {
 		printLines(w, fmt.Sprintf("Weights in blocks: %s, at %.2f bits each with their scales", humanize.Comma(int64(s.BlockWeights)), s.BlockBits/float64(s.BlockWeights)))
 	}

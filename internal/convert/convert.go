@@ -38,6 +38,7 @@ type Summary struct {
 	Form plan.Form
 	// Layers is the plan's list, less what the statistics sent back to float.
 	Layers []plan.Layer
+	Choice *plan.Choice
 }
 
 // encoder chooses the encodings of one model, which it does not change.
@@ -64,7 +65,7 @@ func Apply(ctx context.Context, m *ir.Model, p *plan.Plan, stats *observe.Stats,
 		return nil, err
 	}
 	written.Warnings = append(warnings, written.Warnings...)
-	summary := &Summary{Written: *written, Form: encoded.Form}
+	summary := &Summary{Written: *written, Form: encoded.Form, Choice: p.Choice}
 	for _, l := range encoded.Layers {
 		summary.Layers = append(summary.Layers, *l.Layer)
 	}

@@ -175,3 +175,18 @@ func (b *buffers) tensor(elem tensor.DType, shape ...int) *tensor.Tensor {
 	t.Type, t.Shape, t.Bytes = elem, append(t.Shape[:0], shape...), t.Bytes[:size]
 	return t
 }
+
+// Without returns the samples that are not in other, which must be a part of the same data.
+func (s *Set) Without(other *Set) *Set {
+	taken := map[int]bool{}
+	for i := range other.Len() {
+		taken[other.pick(i)] = true
+	}
+	rest := []int{}
+	for i := range s.Len() {
+		if !taken[s.pick(i)] {
+			rest = append(rest, i)
+		}
+	}
+	return s.Select(rest)
+}

@@ -133,6 +133,16 @@ func (m *Model) Values() iter.Seq[*Value] {
 	}
 }
 
+// ConstantBytes returns the size of all the initializers.
+func (m *Model) ConstantBytes() (size int) {
+	for v := range m.Values() {
+		if v.IsConst() {
+			size += len(v.Const.Bytes)
+		}
+	}
+	return size
+}
+
 // NodesByName indexes the nodes. Names are unique after Identify.
 func (m *Model) NodesByName() map[string]*Node {
 	nodes := map[string]*Node{}

@@ -31,10 +31,10 @@ type rewriting struct {
 }
 
 // rewritten returns a copy of m that prepare.Rewrite has been through. A nil cache keeps nothing.
-func (c *Cache) rewritten(ctx context.Context, m *ir.Model, opts prepare.Options) (*Prepared, error) {
+func (c *Cache) rewritten(ctx context.Context, m *ir.Model, opts prepare.Options) (*rewriting, error) {
 	if c == nil {
-		m = m.Clone()
-		return &Prepared{Model: m}, prepare.Rewrite(ctx, m, opts)
+		r := &rewriting{model: m.Clone(), observed: &calibration{}}
+		return r, prepare.Rewrite(ctx, r.model, opts)
 	}
 	r := &rewriting{recipe: prepare.RecipeForRewrite(opts.Recipe), rounded: prepare.Memo{}, observed: &calibration{}}
 	if i := slices.IndexFunc(c.recent, func(old *rewriting) bool { return reflect.DeepEqual(old.recipe, r.recipe) }); i >= 0 {
@@ -47,16 +47,19 @@ func (c *Cache) rewritten(ctx context.Context, m *ir.Model, opts prepare.Options
 		}
 	}
 	c.recent = slices.Insert(c.recent[:min(len(c.recent), keptRewritings-1)], 0, r)
-	return &Prepared{Model: r.model.Clone(), shared: r}, nil
+	return r, nil
 }
 
 // calibrated runs the data again only if the statistics lack something that is wanted.
-func (r *rewriting) calibrated(ctx context.Context, j Job, wanted []observe.Target) (*calibration, error) {
-	targets, lacking := union(r.observed.targets, wanted)
+func (r *rewriting) calibrated(ctx context.Context, j Job, p *Prepared) (*calibration, error) {
+	targets, lacking := union(r.observed.targets, p.Plan.Observed)
 	if !lacking {
 		return r.observed, nil
 	}
-	observed, err := j.observe(ctx, r.model, targets)
+	// Plans differ in a few values, and a name means the same in all that have it.
+	values := p.Model.ValuesByName()
+	targets = slices.DeleteFunc(targets, func(t observe.Target) bool { return values[t.Name] == nil })
+	observed, err := j.observe(ctx, p.Model, targets)
 	if err == nil {
 		r.observed = observed
 	}

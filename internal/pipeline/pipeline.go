@@ -7,6 +7,7 @@ import (
 	"errors"
 
 	"qtool/internal/backend"
+	"qtool/internal/choose"
 	"qtool/internal/collect"
 	"qtool/internal/convert"
 	"qtool/internal/convert/emit"
@@ -50,6 +51,7 @@ type Prepared struct {
 
 	// shared is the cached rewriting that the model is a copy of, or nil.
 	shared *rewriting
+	lifts  []choose.Lift
 }
 
 // Result is a quantized model.
@@ -57,6 +59,8 @@ type Result struct {
 	Recipe  *recipe.Recipe
 	Model   *ir.Model
 	Summary *convert.Summary
+	// Lifts are those that were chosen, beyond the recipe's own rules.
+	Lifts []choose.Lift
 	// Warnings are those of every stage. Only Run sets them.
 	Warnings []string
 }
@@ -76,13 +80,7 @@ func (j Job) Run(ctx context.Context) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	var stats *observe.Stats
-	if len(prepared.Plan.Observed) > 0 {
-		if stats, err = j.Calibrate(ctx, prepared); err != nil {
-			return nil, err
-		}
-	}
-	result, err := j.Convert(ctx, prepared, stats)
+	result, err := j.finish(ctx, prepared)
 	if err != nil {
 		return nil, err
 	}
@@ -90,24 +88,65 @@ func (j Job) Run(ctx context.Context) (*Result, error) {
 	return result, nil
 }
 
-// Prepare rewrites a copy of the model and plans its quantization.
+// finish takes a prepared model through the other two stages.
+func (j Job) finish(ctx context.Context, p *Prepared) (*Result, error) {
+	stats, err := j.calibrateIfObserved(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	return j.Convert(ctx, p, stats)
+}
+
+func (j Job) calibrateIfObserved(ctx context.Context, p *Prepared) (*observe.Stats, error) {
+	if len(p.Plan.Observed) == 0 {
+		return nil, nil
+	}
+	return j.Calibrate(ctx, p)
+}
+
+// Prepare rewrites a copy of the model, chooses how each layer runs if it has data to go by, and plans the rest.
 func (j Job) Prepare(ctx context.Context) (*Prepared, error) {
 	if err := prepare.CheckSelectors(j.Model, j.Recipe); err != nil {
 		return nil, err
 	}
-	opts := prepare.Options{Backend: j.Backend, Recipe: j.Recipe, Data: j.Data, Jobs: j.Jobs, Spill: j.Spill, Progress: j.Progress}
-	prepared, err := j.Cache.rewritten(ctx, j.Model, opts)
+	if j.Recipe.AimSQNR != nil && j.Recipe.Chooses() && j.Data == nil {
+		return nil, errors.New("aim_sqnr needs --data, to find the layers to lift")
+	}
+	r, err := j.Cache.rewritten(ctx, j.Model, j.prepareOptions())
 	if err != nil {
 		return nil, err
 	}
-	if prepared.shared != nil {
-		opts.Memo = prepared.shared.rounded
+	var lifts []choose.Lift
+	var account *plan.Choice
+	if j.Recipe.Chooses() && j.Data != nil {
+		if lifts, account, err = j.choose(ctx, r); err != nil {
+			return nil, err
+		}
+		j.Recipe = choose.Apply(j.Recipe, lifts)
 	}
-	if prepared.Plan, err = prepare.Plan(ctx, prepared.Model, opts); err != nil {
+	prepared, err := j.plan(ctx, r)
+	if err != nil {
 		return nil, err
 	}
+	if j.Cache == nil {
+		prepared.shared = nil
+	}
+	prepared.lifts, prepared.Plan.Choice = lifts, account
 	j.warn(prepared.Plan.Warnings...)
-	return prepared, nil
+	return prepared, prepared.Plan.Store(prepared.Model)
+}
+
+func (j Job) prepareOptions() prepare.Options {
+	return prepare.Options{Backend: j.Backend, Recipe: j.Recipe, Data: j.Data, Jobs: j.Jobs, Spill: j.Spill, Progress: j.Progress}
+}
+
+// plan plans a copy of a rewritten model by the recipe as it stands.
+func (j Job) plan(ctx context.Context, r *rewriting) (prepared *Prepared, err error) {
+	opts := j.prepareOptions()
+	opts.Memo = r.rounded
+	prepared = &Prepared{Model: r.model.Clone(), shared: r}
+	prepared.Plan, err = prepare.Plan(ctx, prepared.Model, opts)
+	return prepared, err
 }
 
 // Open returns a model that was prepared earlier, with the plan that it carries.
@@ -124,7 +163,7 @@ func (j Job) Calibrate(ctx context.Context, p *Prepared) (*observe.Stats, error)
 	var observed *calibration
 	var err error
 	if p.shared != nil {
-		observed, err = p.shared.calibrated(ctx, j, p.Plan.Observed)
+		observed, err = p.shared.calibrated(ctx, j, p)
 	} else {
 		observed, err = j.observe(ctx, p.Model, p.Plan.Observed)
 	}
@@ -158,7 +197,7 @@ func (j Job) Convert(ctx context.Context, p *Prepared, stats *observe.Stats) (*R
 		return nil, err
 	}
 	j.warn(summary.Warnings...)
-	return &Result{Recipe: j.Recipe, Model: p.Model, Summary: summary}, nil
+	return &Result{Recipe: j.Recipe, Model: p.Model, Summary: summary, Lifts: p.lifts}, nil
 }
 
 func (j Job) warn(warnings ...string) {

@@ -75,11 +75,11 @@ var passes = struct{ rewrite, plan []pass }{rewrite: []pass{
 	{"fuse normalisations", from(rewrite.FuseComposites), reforms},
 	{"fuse activations", from(rewrite.FuseActivations), reforms},
 	{"fold affine", from(rewrite.FoldAffine), foldsAffine},
-	{"expand HardSwish", from(rewrite.ExpandHardSwish), expandsHardSwish},
+	{"pool means", from(rewrite.PoolMeans), poolsMeans},
 	{"balance channels", (*preparer).balance, calibrates},
-	{"bound activations", from(rewrite.BoundActivations), boundsActivations},
 	{"find types", (*preparer).findTypes, nil},
 }, plan: []pass{
+	{"suit activations to integers", (*preparer).suitIntegers, reforms},
 	{"place layers", (*preparer).placeLayers, nil},
 	{"upgrade opset for wide types", (*preparer).upgradeForWideTypes, nil},
 	{"tie weights", (*preparer).tieWeights, nil},
@@ -95,7 +95,7 @@ func hasBudget(o Options) bool { return o.Recipe.BitsPerWeight > 0 }
 
 func quantizesActivations(o Options) bool { return o.Recipe.Default.Mode != plan.WeightOnly }
 
-func calibrates(o Options) bool { return cmp.Or(o.Recipe.Default.Mode, plan.Static) == plan.Static }
+func calibrates(o Options) bool { return o.Recipe.Calibrates() }
 
 func foldsBatchNorm(o Options) bool {
 	return quantizesActivations(o) && o.Backend.Fuses(backend.FoldBatchNorm)
@@ -105,12 +105,8 @@ func foldsAffine(o Options) bool { return calibrates(o) && recipe.On(o.Recipe.St
 
 func reforms(o Options) bool { return calibrates(o) && recipe.On(o.Recipe.Steps.Reform) }
 
-func expandsHardSwish(o Options) bool {
-	return reforms(o) && slices.Contains(o.Backend.Rewrites, "expand-hardswish")
-}
-
-func boundsActivations(o Options) bool {
-	return reforms(o) && slices.Contains(o.Backend.Rewrites, "bound-activations")
+func poolsMeans(o Options) bool {
+	return reforms(o) && slices.Contains(o.Backend.Rewrites, "pool-means")
 }
 
 // The opsets in which Q/DQ gained scales along an axis, and 16-bit, 4-bit and blocked types.
@@ -119,14 +115,14 @@ const (
 	wideTypesOpset = 21
 )
 
-// Plan plans the quantization of a model that Rewrite has been through, and stores the plan in it.
+// Plan plans the quantization of a model that Rewrite has been through.
 func Plan(ctx context.Context, m *ir.Model, opts Options) (*plan.Plan, error) {
 	p := &preparer{Context: &rewrite.Context{Model: m}, Options: opts, ctx: ctx, selector: opts.Recipe.Selector()}
 	if err := p.run(passes.plan); err != nil {
 		return nil, err
 	}
 	gptq.Store(p.Context, p.weights)
-	return p.plan, p.plan.Store(m)
+	return p.plan, nil
 }
 
 // Rewrite runs the passes that come before any layer is placed.
@@ -137,7 +133,7 @@ func Rewrite(ctx context.Context, m *ir.Model, opts Options) error {
 	opts.Recipe = RecipeForRewrite(opts.Recipe)
 	p := &preparer{Context: rewrite.NewContext(m), Options: opts, ctx: ctx, selector: opts.Recipe.Selector()}
 	p.Keep = p.selector.Kept
-	if constantBytes(m) > largeModel {
+	if m.ConstantBytes() > largeModel {
 		p.Aside = opts.Spill
 	}
 	if opts.Data != nil || calibrates(opts) {
@@ -169,15 +165,6 @@ func (p *preparer) run(stage []pass) error {
 
 // largeModel is the size, in bytes, above which rewritten weights wait in a file rather than in memory.
 const largeModel = 1 << 30
-
-func constantBytes(m *ir.Model) (size int) {
-	for v := range m.Values() {
-		if v.IsConst() {
-			size += len(v.Const.Bytes)
-		}
-	}
-	return size
-}
 
 // upgradeOpset also folds the constants that older operators kept in attributes.
 func (p *preparer) upgradeOpset() error {

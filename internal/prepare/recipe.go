@@ -1,6 +1,8 @@
 package prepare
 
 import (
+	"slices"
+
 	"qtool/internal/ir"
 	"qtool/internal/plan"
 	"qtool/internal/recipe"
@@ -12,10 +14,14 @@ import (
 func RecipeForRewrite(r *recipe.Recipe) *recipe.Recipe {
 	early := *r
 	early.Description, early.IO, early.BitsPerWeight = "", recipe.IO{}, 0
+	early.Steps.Choose, early.AimSQNR = nil, nil
 	early.Default = withoutLateSettings(r.Default)
 	early.Rules = nil
 	for _, rule := range r.Rules {
 		rule.Settings = withoutLateSettings(rule.Settings)
+		if rule.Mode == plan.Storage || rule.Mode == plan.WeightOnly {
+			rule.Weights = recipe.WeightChoice{}
+		}
 		rule.Mode, rule.Activations = "", recipe.IntegerChoice{}
 		if rule.Settings != (recipe.Settings{}) {
 			early.Rules = append(early.Rules, rule)
@@ -28,6 +34,22 @@ func withoutLateSettings(s recipe.Settings) recipe.Settings {
 	s.Float, s.BiasCorrection = nil, nil
 	s.Observer, s.Percentile, s.Rounding = "", 0, ""
 	return s
+}
+
+// WithoutFitting returns r with its weights rounded in ways that need no pass over the data.
+func WithoutFitting(r *recipe.Recipe) *recipe.Recipe {
+	quick := *r
+	quick.BitsPerWeight, quick.Rules = 0, slices.Clone(r.Rules)
+	for i := range quick.Rules {
+		if quick.Rules[i].Rounding == plan.GPTQ {
+			quick.Rules[i].Rounding = plan.Search
+		}
+	}
+	// For a weight that is not in blocks, search is the usual rounding.
+	if quick.Default.Rounding == "" || quick.Default.Rounding == plan.GPTQ {
+		quick.Default.Rounding = plan.Search
+	}
+	return &quick
 }
 
 // CheckSelectors fails on a rule or scope of the recipe that picks none of the nodes of m or of its local functions.

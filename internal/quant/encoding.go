@@ -40,9 +40,12 @@ func (f Format) PerBlock(axis, size int) Scheme {
 	return Scheme{Format: f, Granularity: PerBlock, Axis: axis, Block: size}
 }
 
-// BitsPerElement returns the room that each element of a tensor in blocks takes, with its share of a scale of the
+// BitsPerElement returns the room that each element takes. In blocks, that includes its share of a scale of the
 // given type and of a zero point.
 func (s Scheme) BitsPerElement(scales tensor.DType) float64 {
+	if s.Granularity != PerBlock {
+		return float64(s.Format.Type.Bits())
+	}
 	shared := scales.Bits()
 	if !s.Format.Symmetric {
 		shared += s.Format.Type.Bits()

@@ -33,7 +33,8 @@ type Recipe struct {
 
 	Preprocess *dataset.Preprocess `yaml:"preprocess,omitempty" doc:"How images become inputs."`
 
-	BitsPerWeight float64 `yaml:"bits_per_weight,omitempty" doc:"Lift the most sensitive weights in blocks to 8 bits until they average this many, scales included. Needs data."`
+	AimSQNR       *float64 `yaml:"aim_sqnr,omitempty" doc:"Lift layers until the outputs have this SQNR, in decibels, or until the model would be slower than float. Needs data."`
+	BitsPerWeight float64  `yaml:"bits_per_weight,omitempty" doc:"Lift the most sensitive weights in blocks to 8 bits until they average this many, scales included. Needs data."`
 }
 
 // IO asks for integer inputs and outputs.
@@ -50,6 +51,7 @@ type Steps struct {
 	Smooth     *bool `yaml:"smooth,omitempty" doc:"Move outlier channels of a MatMul's input into its weights."`
 	AWQ        *bool `yaml:"awq,omitempty" doc:"Before gptq rounds weights in blocks, enlarge the input channels whose errors cost most."`
 	Fragile    *bool `yaml:"fragile,omitempty" doc:"Keep masks, decoding tails and inputs of Exp and ArgMax in float."`
+	Choose     *bool `yaml:"choose,omitempty" doc:"Given data, choose how each layer runs by its effect on the outputs and its cost on the target."`
 }
 
 // On reports whether a switch that is on by default is on.
@@ -89,6 +91,8 @@ type Rule struct {
 	Pattern  string       `yaml:"pattern,omitempty" doc:"Node names, in which * matches any text and ? any one character."`
 	Name     string       `yaml:"name,omitempty" doc:"One node's name."`
 	Settings `yaml:",inline"`
+	// Reason is set on a rule that qtool made, and says why.
+	Reason string `yaml:"-"`
 }
 
 // Load reads a shipped recipe or a file.
@@ -106,6 +110,9 @@ func Load(nameOrFile string) (*Recipe, error) {
 	}
 	if !(r.BitsPerWeight >= 0) {
 		return nil, errors.New(nameOrFile + ": bits_per_weight must be positive")
+	}
+	if r.AimSQNR != nil && !(*r.AimSQNR >= 0 && *r.AimSQNR <= 100) {
+		return nil, errors.New(nameOrFile + ": aim_sqnr must be from 0 to 100")
 	}
 	for _, rule := range r.Rules {
 		if err := rule.check(); err != nil {
@@ -140,6 +147,15 @@ func (s *Settings) check() error {
 
 // Calibrates reports whether the default mode takes ranges from data.
 func (r *Recipe) Calibrates() bool { return r.Default.Mode == "" || r.Default.Mode == plan.Static }
+
+// Chooses reports whether layers may be lifted beyond what the rules say. A recipe whose default names a mode or a
+// type has chosen for itself, unless it also sets an aim.
+func (r *Recipe) Chooses() bool { return On(r.Steps.Choose) && (r.AimSQNR != nil || !r.Default.pins()) }
+
+// pins reports whether the settings say how a layer computes, and not only how its encodings are found.
+func (s Settings) pins() bool {
+	return s.Float != nil || s.Mode != "" || s.Activations != (IntegerChoice{}) || s.Weights != (WeightChoice{})
+}
 
 // YAML writes the recipe as a file that Load reads.
 func (r *Recipe) YAML() ([]byte, error) {

@@ -83,12 +83,14 @@ func (c *Context) fuseHardSwish(n *ir.Node) {
 
 // ExpandHardSwish writes HardSigmoid and HardSwish with Add, Clip and Mul, for runtimes that have integer kernels
 // for only those, and folds the constant factors into the linear nodes around them.
-func ExpandHardSwish(c *Context) error {
+// It takes only the nodes that will be static, and reports whether there were any.
+func ExpandHardSwish(c *Context, static func(*ir.Node) bool) (changed bool) {
 	infer.Types(c.Model)
 	for n := range c.Model.Nodes() {
-		if !n.Is("HardSwish", "HardSigmoid") || !wellFormed(n, 1) || !isFloat(n.Input(0).Type.Elem) || c.kept(n) {
+		if !n.Is("HardSwish", "HardSigmoid") || !wellFormed(n, 1) || !isFloat(n.Input(0).Type.Elem) || c.kept(n) || !static(n) {
 			continue
 		}
+		changed = true
 		gate := n
 		if n.Is("HardSwish") {
 			gate = c.before(n, "HardSigmoid", n.Inputs(), ir.Float("alpha", 1.0/6)).Producer()
@@ -101,7 +103,7 @@ func ExpandHardSwish(c *Context) error {
 			c.expandGate(gate)
 		}
 	}
-	return nil
+	return changed
 }
 
 // expandGate writes clip(αx + β, 0, 1), which after a linear node leaves only the Clip.

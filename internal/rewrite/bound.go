@@ -19,7 +19,8 @@ const (
 
 // BoundActivations clips a convolution's output where the activation that reads it has levelled off. On a target
 // that must quantize that output, the Clip becomes its range, and no steps go to values that nothing tells apart.
-func BoundActivations(c *Context) error {
+// It takes only the outputs that a static node writes or reads, and reports whether there were any.
+func BoundActivations(c *Context, static func(*ir.Node) bool) (changed bool) {
 	infer.Types(c.Model)
 	gelus := map[*ir.Value][]*ir.Node{}
 	for n := range c.Model.Nodes() {
@@ -32,11 +33,12 @@ func BoundActivations(c *Context) error {
 		if !n.Is("Conv") || c.linearOf(n) == nil || x.IsOutput() {
 			continue
 		}
-		if nodes, bounds := activationOf(x, gelus[x]); bounds != nil && !c.kept(nodes...) {
+		if nodes, bounds := activationOf(x, gelus[x]); bounds != nil && !c.kept(nodes...) && (static(n) || slices.ContainsFunc(nodes, static)) {
+			changed = true
 			c.clipOutput(n, bounds, nodes[:len(nodes)-1])
 		}
 	}
-	return nil
+	return changed
 }
 
 var liveRanges = map[string][]float32{

@@ -148,6 +148,8 @@ func (s *LinearInput) InsertMul(factors []float32) {
 	scaled := &ir.Value{Name: s.Value.Name, Origin: s.Value.Origin}
 	c.rescaled(scaled, m)
 	mul := ir.NewNode(c.Names.Fresh(s.Readers[0].node.Name+"_smooth"), "Mul", values(s.Value), values(scaled))
+	// It goes by the name of the first layer that it serves, so that a rule can name it.
+	mul.Sources = []ir.Source{s.Readers[0].node.Root()}
 	s.Value.Graph().InsertAfter(s.Value.Producer(), mul)
 	mul.SetInput(1, c.constant(mul, "scale", m.operand(m.scale, elem)))
 	for _, l := range s.Readers {

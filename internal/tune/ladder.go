@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"qtool/internal/backend"
 	"qtool/internal/numsuite/metrics"
 	"qtool/internal/recipe"
 )
@@ -34,17 +33,6 @@ func (l Lift) rule() recipe.Rule {
 	return recipe.Rule{Name: l.Name, Settings: recipe.Settings{Activations: recipe.IntegerChoice{Bits: 16}}}
 }
 
-// computesWide reports whether a target has integer kernels for 16-bit activations. Where it only emulates
-// them, float is as fast and more accurate.
-func computesWide(b *backend.Backend) bool {
-	for _, p := range b.Patterns {
-		if slices.ContainsFunc(p.Combinations, func(t *backend.Types) bool { return t.Activation.Type.Bits() == 16 && !t.Emulated }) {
-			return true
-		}
-	}
-	return false
-}
-
 // A rung is a set of lifts that pay only together.
 type rung []Lift
 
@@ -65,7 +53,7 @@ func (t *tuner) ladder(ctx context.Context) ([]rung, error) {
 		return nil, err
 	}
 	rungs := climb(sources, lifts, t.MaxLifted)
-	if !computesWide(t.Backend) {
+	if !t.Backend.ComputesWide() {
 		return rungs, nil
 	}
 	return append(widened(rungs), rungs...), nil

@@ -58,6 +58,10 @@ func describe(l *layer, types *backend.Types, choice recipe.Choice) {
 		planned.Fixed = quant.Params(p.Fixed[types.Activation.Type])
 	}
 	planned.AbsorbClamp = slices.Contains(p.Fuse, backend.AbsorbClamp) && len(l.Nodes) > 1 && qdq.IsClamp(l.Last())
+	// Only a quantizer absorbs the clamp, and a target runs a product with a float clamp after it in float.
+	if planned.AbsorbClamp && planned.Output == plan.Optional {
+		planned.Output = plan.Own
+	}
 }
 
 // correctStoredBias gives a layer that computes in float a bias to correct.

@@ -2,6 +2,7 @@
 package place
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -109,7 +110,7 @@ func (p *placer) decide(l *layer) {
 	}
 	choice := p.selector.Choose(l.Root, l.Nodes...)
 	if choice.Float != nil && *choice.Float || slices.ContainsFunc(l.Nodes, p.selector.Kept) {
-		l.planned.Reason, l.planned.Excluded = "excluded", true
+		l.planned.Reason, l.planned.Excluded = cmp.Or(choice.Reason, "excluded"), true
 		return
 	}
 	if l.planned.Reason = p.obstacle(l, choice); l.planned.Reason != "" {
@@ -128,6 +129,7 @@ func (p *placer) decide(l *layer) {
 		p.refuse(l, fmt.Sprintf("%s loads %s activations but computes them in float", p.backend.Name, types.Activation.Type))
 	}
 	describe(l, types, choice)
+	l.planned.Reason = cmp.Or(choice.Reason, l.planned.Reason)
 	if types.Mode == plan.Storage && p.calibrates {
 		correctStoredBias(l, choice)
 	}

@@ -1,0 +1,75 @@
+package choose
+
+import (
+	"math"
+
+	"qtool/internal/recipe"
+	"qtool/internal/search"
+)
+
+// DefaultAim is the SQNR, in decibels, at which a classifier keeps about 97 of 100 decisions and an embedding a cosine of 0.995.
+const DefaultAim = 20.0
+
+// The prices of a decibel, each as a share of the model's cost.
+const (
+	// anyPrice is more than a model can cost.
+	anyPrice = 10.0
+	// fairPrice buys the aim where some layers make most of the error. Where all share it, as in a ResNet, a decibel
+	// costs a fifth of the time, which few users want to pay.
+	fairPrice = 0.03
+	// bargain buys what is nearly free beyond the aim: at most a tenth of the time for all of Beyond.
+	bargain = 0.01
+)
+
+const (
+	// Beyond is how many decibels past the aim are still worth a bargain.
+	Beyond = 10.0
+	// ruin is how many decibels under the aim a model stops being of use.
+	ruin = 5.0
+)
+
+// Aim says what accuracy is worth.
+type Aim struct {
+	SQNR float64
+	// Firm is set when the user named the aim, which is then worth any price short of a model slower than float.
+	Firm bool
+}
+
+// AimOf returns the recipe's aim.
+func AimOf(r *recipe.Recipe) Aim {
+	if r.AimSQNR != nil {
+		return Aim{*r.AimSQNR, true}
+	}
+	return Aim{SQNR: DefaultAim}
+}
+
+// Decibels returns the SQNR of a ratio of noise to signal.
+func Decibels(noise float64) float64 { return -10 * math.Log10(min(max(noise, 1e-12), 1e12)) }
+
+// Worth returns what a model with a point's costs and the given SQNR is worth. Only differences mean anything.
+func (s *Space) Worth(a Aim, p search.Point, sqnr float64) float64 {
+	below, beyond := fairPrice, bargain
+	if a.Firm {
+		below = anyPrice
+	}
+	// A bargain by made-up costs may be dear on the target.
+	if s.nominal {
+		beyond = 0
+	}
+	gain := anyPrice*min(sqnr-(a.SQNR-ruin), 0) + below*min(max(sqnr-a.SQNR, -ruin), 0) + beyond*min(max(sqnr-a.SQNR, 0), Beyond)
+	return gain - math.Log(p.Time) - p.Size
+}
+
+// Best returns the index of the point that is worth most and no slower than float, unless all are slower.
+// The offset is how many decibels a built model was found to be better than predicted.
+func (s *Space) Best(a Aim, points []search.Point, offset float64) int {
+	const rounding = 1e-6
+	best, slowest := 0, max(1, points[0].Time)+rounding
+	worth := func(i int) float64 { return s.Worth(a, points[i], Decibels(points[i].Noise)+offset) }
+	for i, p := range points {
+		if p.Time <= slowest && worth(i) > worth(best) {
+			best = i
+		}
+	}
+	return best
+}

@@ -1,0 +1,210 @@
+// Package choose decides how each layer runs, by the error that reaches the model's outputs and by what the layer
+// costs on the target. It puts a planned model to the search, and gives the answer as a recipe's rules.
+package choose
+
+import (
+	"context"
+	"slices"
+
+	"gonum.org/v1/gonum/floats"
+
+	"qtool/internal/backend"
+	"qtool/internal/convert"
+	"qtool/internal/convert/emit"
+	"qtool/internal/dataset"
+	"qtool/internal/ir"
+	"qtool/internal/observe"
+	"qtool/internal/plan"
+	"qtool/internal/recipe"
+	"qtool/internal/search"
+	"qtool/internal/text"
+)
+
+// Subject is a model that is planned and calibrated with nothing lifted.
+type Subject struct {
+	// Float is the model before it was rewritten to suit integers. A lifted layer keeps the form that it has there.
+	Float *ir.Model
+	Model *ir.Model
+	Plan  *plan.Plan
+	Stats *observe.Stats
+
+	Backend *backend.Backend
+	Recipe  *recipe.Recipe
+	// Data gives the shapes that costs depend on.
+	Data     *dataset.Set
+	Jobs     int
+	Progress text.Progress
+}
+
+// Space holds every way of running a model's layers, with the costs and, once measured, the noises.
+type Space struct {
+	Subject
+	encoded     *emit.Encoded
+	nodes       []*node
+	nodesByName map[string]*ir.Node
+	// quantizers are those of encoded that a choice can take away.
+	quantizers []*quantizer
+	// rest is the time of the layers that are float anyway.
+	rest float64
+	// nominal is set when the times are no measure of the target.
+	nominal bool
+	// sources are all the errors that some option has, and samples counts what their noises were measured on.
+	sources  []*source
+	samples  int
+	sourceOf map[*emit.Quantizer]*source
+}
+
+// node is the quantized layers that stand for one of the user's nodes. A rule names them together.
+type node struct {
+	name, op string
+	layers   []*emit.Layer
+	// options start with the layers as planned.
+	options []*option
+	// share is the mean of the node's shares of the model's arithmetic and of its weights.
+	share float64
+}
+
+// quantizer is one of the search's, with the source of its noise.
+type quantizer struct {
+	search.Quantizer
+	source *source
+}
+
+// NewSpace lists the options of each layer, and prices them.
+func NewSpace(ctx context.Context, subject Subject) (*Space, error) {
+	s := &Space{Subject: subject, nodesByName: subject.Model.NodesByName(), sourceOf: map[*emit.Quantizer]*source{}}
+	var err error
+	if s.encoded, _, err = convert.Encode(ctx, s.Model, s.Plan, s.Stats, convert.Options{Jobs: s.Jobs}); err != nil {
+		return nil, err
+	}
+	nodeOf := s.groupLayers()
+	s.listOptions()
+	prices, err := newPrices(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	prices.priceOptions()
+	s.linkQuantizers(nodeOf, prices)
+	return s, s.listSources()
+}
+
+// groupLayers returns the index of each layer's node.
+func (s *Space) groupLayers() map[*emit.Layer]int {
+	byName, nodeOf := map[string]int{}, map[*emit.Layer]int{}
+	for _, l := range s.encoded.Layers {
+		if l.Mode == plan.Float {
+			continue
+		}
+		i, seen := byName[l.Name]
+		if !seen {
+			i = len(s.nodes)
+			byName[l.Name] = i
+			s.nodes = append(s.nodes, &node{name: l.Name, op: l.Op})
+		}
+		s.nodes[i].layers = append(s.nodes[i].layers, l)
+		nodeOf[l] = i
+	}
+	return nodeOf
+}
+
+// linkQuantizers finds the nodes on both sides of each quantizer. Those of the model's own and of its ports stay whatever is chosen.
+func (s *Space) linkQuantizers(nodeOf map[*emit.Layer]int, prices *prices) {
+	writer, readers, taken := map[*ir.Value]int{}, map[*emit.Quantizer][]int{}, map[ir.Use]bool{}
+	for _, l := range s.encoded.LayersIn(plan.Static) {
+		for _, o := range l.Inputs {
+			readers[o.Quantizer] = append(readers[o.Quantizer], nodeOf[l])
+			taken[o.Use] = true
+		}
+		for _, v := range l.LastNode.Outputs() {
+			writer[v] = nodeOf[l]
+		}
+	}
+	for _, q := range s.encoded.Quantizers {
+		if q.Given || slices.Contains(s.encoded.Ports, q) {
+			continue
+		}
+		linked := search.Quantizer{Producer: search.NoLayer, Readers: readers[q]}
+		if q.Produced {
+			linked.Producer = writer[q.Value]
+		}
+		linked.ReadAsFloat = q.Value.IsOutput() || slices.ContainsFunc(q.Value.Uses(), func(use ir.Use) bool { return !taken[use] })
+		linked.Quantize, linked.Dequantize = prices.conversions(q.Value)
+		s.quantizers = append(s.quantizers, &quantizer{linked, s.quantizerSource(q)})
+	}
+}
+
+// Frontier returns the choices that no other beats on both noise and cost, from the cheapest to the most accurate.
+// Time is a share of the float model's. Measure must come first.
+func (s *Space) Frontier() []search.Point { return s.problem().Frontier() }
+
+func (s *Space) problem() *search.Problem {
+	p := &search.Problem{}
+	for _, n := range s.nodes {
+		var l search.Layer
+		for _, o := range n.options {
+			l = append(l, search.Option{Noise: o.noise(), Time: o.time, Size: o.size})
+		}
+		p.Layers = append(p.Layers, l)
+	}
+	p.Layers = append(p.Layers, search.Layer{{Time: s.rest}})
+	for _, q := range s.quantizers {
+		q.Noise = q.source.noise
+		p.Quantizers = append(p.Quantizers, q.Quantizer)
+	}
+	return p
+}
+
+// Lift is a lift with the settings that make it.
+type Lift struct {
+	plan.Lift
+	settings recipe.Settings
+}
+
+// Lifts returns what a choice changes, in graph order.
+func (s *Space) Lifts(c search.Choice) []Lift {
+	fastest, shares := s.problem().Cheapest(0), s.outputShares()
+	lifts := []Lift{}
+	for i, n := range s.nodes {
+		if c[i] > 0 {
+			to := n.options[c[i]].lift
+			lifts = append(lifts, Lift{plan.Lift{
+				Name: n.name, Op: n.op, To: to.name, Cost: n.share, ForSpeed: c[i] == fastest[i], OutputShare: shares[i],
+			}, to.settings})
+		}
+	}
+	return lifts
+}
+
+// outputShares charges a quantizer to the node that writes it, or else to the first that reads it.
+func (s *Space) outputShares() []float64 {
+	shares := make([]float64, len(s.nodes))
+	for i, n := range s.nodes {
+		shares[i] = n.options[0].noise()
+	}
+	for _, q := range s.quantizers {
+		if q.Producer != search.NoLayer {
+			shares[q.Producer] += q.source.noise
+		} else {
+			shares[q.Readers[0]] += q.source.noise
+		}
+	}
+	if total := floats.Sum(shares); total > 0 {
+		floats.Scale(1/total, shares)
+	}
+	return shares
+}
+
+// Apply returns a copy of r with a rule for each lift, and with no choice left to make.
+func Apply(r *recipe.Recipe, lifts []Lift) *recipe.Recipe {
+	lifted := *r
+	lifted.Steps.Choose, lifted.AimSQNR = new(false), nil
+	lifted.Rules = slices.Clone(r.Rules)
+	for _, l := range lifts {
+		reason := "lifted to keep its error from the outputs"
+		if l.ForSpeed {
+			reason = "lifted because that is no slower on the target"
+		}
+		lifted.Rules = append(lifted.Rules, recipe.Rule{Name: l.Name, Settings: l.settings, Reason: reason})
+	}
+	return &lifted
+}

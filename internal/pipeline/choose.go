@@ -1,0 +1,190 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+
+	"qtool/internal/choose"
+	"qtool/internal/dataset"
+	"qtool/internal/onnxio"
+	"qtool/internal/plan"
+	"qtool/internal/prepare"
+	"qtool/internal/search"
+	"qtool/internal/sensitivity"
+)
+
+const (
+	// fittedSamples set the ranges that the choice is made with, and heldSamples check it. Sixteen put the noise of one
+	// source within about 1.5 dB, and that of a whole model within about 1 dB.
+	fittedSamples, heldSamples = 16, 16
+	// screenedSamples are measured first. They are enough for a model that is well past its aim.
+	screenedSamples = 6
+	// comfortable is how many decibels past its aim that is.
+	comfortable = 3.0
+	// mostChecks bounds the models that are built and run to correct the prediction.
+	mostChecks = 3
+)
+
+// Options are the ways in which the layers of a job's model may run, as measured on a few of its samples.
+type Options struct {
+	*choose.Space
+	// Points are the best trades of cost for accuracy, from the cheapest.
+	Points []search.Point
+}
+
+// Options measures the job's model with nothing lifted, on up to so many samples.
+func (j Job) Options(ctx context.Context, samples int) (*Options, error) {
+	r, err := j.Cache.rewritten(ctx, j.Model, j.prepareOptions())
+	if err != nil {
+		return nil, err
+	}
+	c := &chooser{Job: j.forChoosing(j.Data), rewriting: r}
+	if err := c.findSpace(ctx); err != nil {
+		return nil, err
+	}
+	if err := c.space.Measure(ctx, j.Data.Spread(samples)); err != nil {
+		return nil, err
+	}
+	return &Options{c.space, c.space.Frontier()}, nil
+}
+
+// forChoosing returns the job for the models that a choice is made from. They are built quickly, and in silence.
+func (j Job) forChoosing(data *dataset.Set) Job {
+	j.Recipe = choose.Apply(prepare.WithoutFitting(j.Recipe), nil)
+	j.Data, j.Form, j.Observer, j.Warn = data, "", "", nil
+	return j
+}
+
+// chooser picks the lifts of one rewritten model.
+type chooser struct {
+	Job
+	rewriting *rewriting
+	space     *choose.Space
+}
+
+// choose returns the lifts that the job's aim calls for, with an account of them.
+func (j Job) choose(ctx context.Context, r *rewriting) (_ []choose.Lift, _ *plan.Choice, err error) {
+	spill := j.Spill.Another()
+	defer func() { err = errors.Join(err, spill.Close()) }()
+	fit, held, err := splitForChoosing(ctx, j.Data, spill)
+	if err != nil {
+		return nil, nil, err
+	}
+	// Its statistics are of other samples than the job's own.
+	c := &chooser{Job: j.forChoosing(fit), rewriting: &rewriting{model: r.model, observed: &calibration{}}}
+	c.Spill = spill
+	if err := c.findSpace(ctx); err != nil {
+		return nil, nil, err
+	}
+	aim := choose.AimOf(j.Recipe)
+	points, err := c.measure(ctx, aim)
+	if err != nil {
+		return nil, nil, err
+	}
+	account := &plan.Choice{Aim: aim.SQNR}
+	best := c.space.Best(aim, points, 0)
+	if held.Len() > 0 {
+		if best, account.SQNR, err = c.check(ctx, aim, points, held); err != nil {
+			return nil, nil, err
+		}
+		account.Samples = held.Len()
+	}
+	lifts := c.space.Lifts(points[best].Choice)
+	for _, l := range lifts {
+		account.Lifts = append(account.Lifts, l.Lift)
+	}
+	return lifts, account, nil
+}
+
+// splitForChoosing decodes the samples once. Where it can, it fits on the very ones that prepare has traced.
+func splitForChoosing(ctx context.Context, data *dataset.Set, spill *onnxio.Spill) (fit, held *dataset.Set, err error) {
+	fit = data.Spread(min(fittedSamples, data.Len()-data.Len()/3))
+	if held, err = data.Without(fit).Spread(heldSamples).Keep(ctx, spill); err != nil {
+		return nil, nil, err
+	}
+	fit, err = fit.Keep(ctx, spill)
+	return fit, held, err
+}
+
+func (c *chooser) findSpace(ctx context.Context) error {
+	prepared, err := c.plan(ctx, c.rewriting)
+	if err != nil {
+		return err
+	}
+	stats, err := c.calibrateIfObserved(ctx, prepared)
+	if err != nil {
+		return err
+	}
+	c.space, err = choose.NewSpace(ctx, choose.Subject{
+		Float: c.rewriting.model, Model: prepared.Model, Plan: prepared.Plan, Stats: stats,
+		Backend: c.Backend, Recipe: c.Recipe, Data: c.Data, Jobs: c.Jobs, Progress: c.Progress,
+	})
+	return err
+}
+
+// measure stops after a few samples if the cheapest choice is comfortable.
+func (c *chooser) measure(ctx context.Context, aim choose.Aim) ([]search.Point, error) {
+	first := c.Data.Spread(screenedSamples)
+	if err := c.space.Measure(ctx, first); err != nil {
+		return nil, err
+	}
+	points, rest := c.space.Frontier(), c.Data.Without(first)
+	if rest.Len() == 0 || choose.Decibels(points[0].Noise) >= aim.SQNR+comfortable {
+		return points, nil
+	}
+	if err := c.space.Measure(ctx, rest); err != nil {
+		return nil, err
+	}
+	return c.space.Frontier(), nil
+}
+
+// check builds the best point and runs it on samples that nothing was fitted to. A prediction to first order is blind
+// to clipping and to errors that compound, so a shortfall moves the choice. It returns the best of those that it ran.
+func (c *chooser) check(ctx context.Context, aim choose.Aim, points []search.Point, held *dataset.Set) (best int, sqnr float64, err error) {
+	yardstick, err := sensitivity.NewYardstick(ctx, c.Model, held, c.Jobs)
+	if err != nil {
+		return 0, 0, err
+	}
+	var tried []int
+	most, offset := math.Inf(-1), 0.0
+	for range mostChecks {
+		next := c.space.Best(aim, points, offset)
+		if slices.Contains(tried, next) {
+			break
+		}
+		tried = append(tried, next)
+		measured, err := c.run(ctx, points[next], yardstick)
+		if err != nil {
+			return 0, 0, err
+		}
+		if worth := c.space.Worth(aim, points[next], measured); worth > most {
+			best, sqnr, most = next, measured, worth
+		}
+		offset = measured - choose.Decibels(points[next].Noise)
+		if measured >= aim.SQNR && offset < comfortable {
+			break
+		}
+	}
+	return best, sqnr, nil
+}
+
+// run returns the SQNR of the model that a point stands for.
+func (c *chooser) run(ctx context.Context, p search.Point, yardstick *sensitivity.Yardstick) (float64, error) {
+	job := c.Job
+	job.Recipe = choose.Apply(c.Recipe, c.space.Lifts(p.Choice))
+	prepared, err := job.plan(ctx, c.rewriting)
+	if err != nil {
+		return 0, err
+	}
+	result, err := job.finish(ctx, prepared)
+	if err != nil {
+		return 0, err
+	}
+	if err := plan.FloatPorts(result.Model); err != nil {
+		return 0, err
+	}
+	noise, err := yardstick.Noise(ctx, result.Model)
+	return choose.Decibels(noise.Total), err
+}
