@@ -32,6 +32,7 @@ func must[T any](value T, err error) T {
 
 // TestGolden prints the plan and the quantized graph of each small model under every shipped backend and recipe.
 func TestGolden(t *testing.T) {
+	t.Setenv(backend.ProcessorVariable, string(backend.DotProduct))
 	for name, build := range goldenModels {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -30,5 +30,5 @@ func TestBoundActivations(t *testing.T) {
 			return b.Op("Mul", b.Op("Mul", y, b.Op("Add", b.Op("Erf", b.Op("Div", y, f32(math.Sqrt2))), f32(1))), f32(0.5))
 		})},
 		{"another reader", "Conv Sigmoid Add", after(func(b *builder, y *value) *value { return b.Op("Add", y, b.Op("Sigmoid", y)) })},
-	}, rewrite.BoundActivations)
+	}, everywhere(rewrite.BoundActivations))
 }

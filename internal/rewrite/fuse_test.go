@@ -95,5 +95,5 @@ func TestExpandHardSwish(t *testing.T) {
 		}},
 		{"gate after a layer", "Conv Clip", func(b *builder, x *value) *value { return b.Op("HardSigmoid", conv(b, x, 4, 4)) }},
 		{"gate alone", "Mul Add Clip", func(b *builder, x *value) *value { return b.Op("HardSigmoid", x) }},
-	}, rewrite.ExpandHardSwish)
+	}, everywhere(rewrite.ExpandHardSwish))
 }

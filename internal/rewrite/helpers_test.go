@@ -95,3 +95,11 @@ func branches(b *builder, condition any, then, otherwise func(*builder) *value) 
 	}
 	return b.Op("If", condition, branch("then_branch", then), branch("else_branch", otherwise))
 }
+
+// everywhere makes a pass of a rewrite for static nodes, as if all were.
+func everywhere(run func(*rewrite.Context, func(*ir.Node) bool) bool) pass {
+	return func(c *rewrite.Context) error {
+		run(c, func(*ir.Node) bool { return true })
+		return nil
+	}
+}

@@ -74,7 +74,7 @@ func balanceByData(t *testing.T) pass {
 
 var withoutData = []pass{
 	rewrite.InlineFunctions, rewrite.LiftConstants, rewrite.FoldConstants, upgradeTo(21), rewrite.RemoveNoOps, rewrite.NormalizeGemm, rewrite.FoldBatchNorm, rewrite.FoldBias, rewrite.FoldPad,
-	rewrite.DropUnitDilations, rewrite.FuseComposites, rewrite.FuseActivations, rewrite.FoldAffine, rewrite.ExpandHardSwish, equalizeByWeights,
+	rewrite.DropUnitDilations, rewrite.FuseComposites, rewrite.FuseActivations, rewrite.FoldAffine, everywhere(rewrite.ExpandHardSwish), equalizeByWeights,
 }
 
 func TestRandomModelsKeepTheirResult(t *testing.T) {

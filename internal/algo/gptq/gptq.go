@@ -58,7 +58,15 @@ type Watcher interface {
 
 // Memo spares Round the weights that it has rounded before, in clones of one rewritten model and from the same data.
 // It leaves out weights in blocks, whose rounding may also change the model. A nil Memo holds nothing.
-type Memo map[plan.Operand]*rounding.Blocks
+type Memo map[memoKey]*rounding.Blocks
+
+// memoKey has the name of the layer's output, which changes when a rewrite rescales the weight.
+type memoKey struct {
+	operand plan.Operand
+	output  string
+}
+
+func keyOf(w *tie.Weight) memoKey { return memoKey{*w.Operand, w.Use.Node.Output(0).Name} }
 
 // Choose returns the weights to round. Unless the recipe says otherwise, those in blocks are whenever there is data.
 // It warns of a layer with several weights that asks for GPTQ and will not get it for all.
@@ -92,7 +100,7 @@ func canRound(w *tie.Weight) bool {
 func Round(ctx context.Context, m *ir.Model, chosen []*tie.Weight, data *dataset.Set, opts Options) error {
 	var left []*tie.Weight
 	for _, w := range chosen {
-		w.Codes = opts.Memo[*w.Operand]
+		w.Codes = opts.Memo[keyOf(w)]
 		if w.Codes == nil {
 			left = append(left, w)
 		}
@@ -202,7 +210,7 @@ func (r *rounder) roundWeight(w *tie.Weight, feedback []*Feedback) error {
 		return err
 	}
 	if r.Memo != nil && !w.InBlocks() {
-		r.Memo[*w.Operand] = w.Codes
+		r.Memo[keyOf(w)] = w.Codes
 	}
 	return nil
 }
