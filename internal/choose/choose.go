@@ -101,6 +101,9 @@ func (s *Space) groupLayers() map[*emit.Layer]int {
 			byName[l.Name] = i
 			s.nodes = append(s.nodes, &node{name: l.Name, op: l.Op})
 		}
+		if len(l.Weights) > 0 {
+			s.nodes[i].op = l.Op
+		}
 		s.nodes[i].layers = append(s.nodes[i].layers, l)
 		nodeOf[l] = i
 	}
@@ -175,6 +178,30 @@ func (s *Space) Lifts(c search.Choice) []Lift {
 	return lifts
 }
 
+// Total returns the noise and the cost of a list of lifts, which may come from another Space of the same model.
+func (s *Space) Total(lifts []Lift) search.Option {
+	to := map[string]string{}
+	for _, l := range lifts {
+		to[l.Name] = l.To
+	}
+	p := s.problem()
+	c := make(search.Choice, len(p.Layers))
+	for i, n := range s.nodes {
+		c[i] = max(slices.IndexFunc(n.options, func(o *option) bool { return o.lift.name == to[n.name] }), 0)
+	}
+	return p.Total(c)
+}
+
+// KeepsAWeight reports whether any weight is still quantized under a choice.
+func (s *Space) KeepsAWeight(c search.Choice) bool {
+	for i, n := range s.nodes {
+		if slices.ContainsFunc(n.options[c[i]].layers, func(l *plan.Layer) bool { return l.Weight() != nil }) {
+			return true
+		}
+	}
+	return false
+}
+
 // outputShares charges a quantizer to the node that writes it, or else to the first that reads it.
 func (s *Space) outputShares() []float64 {
 	shares := make([]float64, len(s.nodes))
@@ -197,7 +224,9 @@ func (s *Space) outputShares() []float64 {
 // Apply returns a copy of r with a rule for each lift, and with no choice left to make.
 func Apply(r *recipe.Recipe, lifts []Lift) *recipe.Recipe {
 	lifted := *r
-	lifted.Steps.Choose, lifted.AimSQNR = new(false), nil
+	if r.Chooses() {
+		lifted.Steps.Choose, lifted.AimSQNR = new(false), nil
+	}
 	lifted.Rules = slices.Clone(r.Rules)
 	for _, l := range lifts {
 		reason := "lifted to keep its error from the outputs"

@@ -36,7 +36,7 @@ type Options struct {
 
 // Options measures the job's model with nothing lifted, on up to so many samples.
 func (j Job) Options(ctx context.Context, samples int) (*Options, error) {
-	r, err := j.Cache.rewritten(ctx, j.Model, j.prepareOptions())
+	r, err := j.rewritten(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -48,6 +48,16 @@ func (j Job) Options(ctx context.Context, samples int) (*Options, error) {
 		return nil, err
 	}
 	return &Options{c.space, c.space.Frontier()}, nil
+}
+
+// Lifts returns what Prepare would choose, for a caller that will build several models with one choice.
+func (j Job) Lifts(ctx context.Context) ([]choose.Lift, error) {
+	r, err := j.rewritten(ctx)
+	if err != nil {
+		return nil, err
+	}
+	lifts, _, err := j.choose(ctx, r)
+	return lifts, err
 }
 
 // forChoosing returns the job for the models that a choice is made from. They are built quickly, and in silence.

@@ -51,7 +51,6 @@ type Prepared struct {
 
 	// shared is the cached rewriting that the model is a copy of, or nil.
 	shared *rewriting
-	lifts  []choose.Lift
 }
 
 // Result is a quantized model.
@@ -59,8 +58,6 @@ type Result struct {
 	Recipe  *recipe.Recipe
 	Model   *ir.Model
 	Summary *convert.Summary
-	// Lifts are those that were chosen, beyond the recipe's own rules.
-	Lifts []choose.Lift
 	// Warnings are those of every stage. Only Run sets them.
 	Warnings []string
 }
@@ -106,19 +103,16 @@ func (j Job) calibrateIfObserved(ctx context.Context, p *Prepared) (*observe.Sta
 
 // Prepare rewrites a copy of the model, chooses how each layer runs if it has data to go by, and plans the rest.
 func (j Job) Prepare(ctx context.Context) (*Prepared, error) {
-	if err := prepare.CheckSelectors(j.Model, j.Recipe); err != nil {
-		return nil, err
-	}
 	if j.Recipe.AimSQNR != nil && j.Recipe.Chooses() && j.Data == nil {
 		return nil, errors.New("aim_sqnr needs --data, to find the layers to lift")
 	}
-	r, err := j.Cache.rewritten(ctx, j.Model, j.prepareOptions())
+	r, err := j.rewritten(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var lifts []choose.Lift
 	var account *plan.Choice
 	if j.Recipe.Chooses() && j.Data != nil {
+		var lifts []choose.Lift
 		if lifts, account, err = j.choose(ctx, r); err != nil {
 			return nil, err
 		}
@@ -131,9 +125,16 @@ func (j Job) Prepare(ctx context.Context) (*Prepared, error) {
 	if j.Cache == nil {
 		prepared.shared = nil
 	}
-	prepared.lifts, prepared.Plan.Choice = lifts, account
+	prepared.Plan.Choice = account
 	j.warn(prepared.Plan.Warnings...)
 	return prepared, prepared.Plan.Store(prepared.Model)
+}
+
+func (j Job) rewritten(ctx context.Context) (*rewriting, error) {
+	if err := prepare.CheckSelectors(j.Model, j.Recipe); err != nil {
+		return nil, err
+	}
+	return j.Cache.rewritten(ctx, j.Model, j.prepareOptions())
 }
 
 func (j Job) prepareOptions() prepare.Options {
@@ -197,7 +198,7 @@ func (j Job) Convert(ctx context.Context, p *Prepared, stats *observe.Stats) (*R
 		return nil, err
 	}
 	j.warn(summary.Warnings...)
-	return &Result{Recipe: j.Recipe, Model: p.Model, Summary: summary, Lifts: p.lifts}, nil
+	return &Result{Recipe: j.Recipe, Model: p.Model, Summary: summary}, nil
 }
 
 func (j Job) warn(warnings ...string) {

@@ -58,7 +58,7 @@ type Choice struct {
 	Precedence int
 	// Insisted is set when a rule asks for this layer to be quantized, by giving a mode or float: false.
 	Insisted bool
-	// Pinned is set when a rule says how the layer computes, and Reason when that rule is one that qtool made.
+	// Pinned is set when a rule says how the layer computes or gets its ranges, and Reason when that rule is one that qtool made.
 	Pinned bool
 	Reason string
 }
@@ -85,7 +85,7 @@ func (s *Selector) Choose(root *ir.Node, nodes ...*ir.Node) Choice {
 	for _, r := range rules {
 		choice.Settings = choice.With(r.Settings)
 		choice.Insisted = choice.Insisted || r.Mode != "" || r.Float != nil && !*r.Float
-		if r.pins() {
+		if r.pins() || r.Observer != "" || r.Percentile != 0 {
 			choice.Pinned, choice.Reason = true, r.Reason
 		}
 		if r.Observer != "" || r.Percentile != 0 || r.Activations != (IntegerChoice{}) {

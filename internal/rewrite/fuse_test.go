@@ -97,3 +97,15 @@ func TestExpandHardSwish(t *testing.T) {
 		{"gate alone", "Mul Add Clip", func(b *builder, x *value) *value { return b.Op("HardSigmoid", x) }},
 	}, everywhere(rewrite.ExpandHardSwish))
 }
+
+func TestPoolMeans(t *testing.T) {
+	mean := func(attrs ...any) func(b *builder, x *value) *value {
+		return func(b *builder, x *value) *value { return b.Op("ReduceMean", append([]any{x}, attrs...)...) }
+	}
+	testShapes(t, 17, image, []shape{
+		{"pixels", "GlobalAveragePool", mean(ir.Ints("axes", 2, 3))},
+		{"from the end, dropped", "GlobalAveragePool Flatten", mean(ir.Ints("axes", -1, -2), ir.Int("keepdims", 0))},
+		{"rows", "ReduceMean", mean(ir.Ints("axes", 2))},
+		{"channels", "ReduceMean", mean(ir.Ints("axes", 1, 2))},
+	}, rewrite.PoolMeans)
+}

@@ -150,6 +150,7 @@ func (s *LinearInput) InsertMul(factors []float32) {
 	mul := ir.NewNode(c.Names.Fresh(s.Readers[0].node.Name+"_smooth"), "Mul", values(s.Value), values(scaled))
 	// It goes by the name of the first layer that it serves, so that a rule can name it.
 	mul.Sources = []ir.Source{s.Readers[0].node.Root()}
+	mul.Sources[0].Op = mul.Op
 	s.Value.Graph().InsertAfter(s.Value.Producer(), mul)
 	mul.SetInput(1, c.constant(mul, "scale", m.operand(m.scale, elem)))
 	for _, l := range s.Readers {

@@ -1,119 +1,138 @@
 package tune
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
-	"qtool/internal/recipe"
+	"qtool/internal/choose"
+	"qtool/internal/search"
 	"qtool/internal/text"
 )
 
-// lift finds the shortest start of the ladder that meets the goal, and then drops the lifts that it can do without.
-func (t *tuner) lift(ctx context.Context) error {
-	if t.meets(t.best) {
+// measuredSamples is how many samples the layers' effects on the outputs are measured on: three times as many as
+// quantize takes, so that the choice changes little from one set of samples to another.
+const measuredSamples = 48
+
+// startingLifts returns the lifts that quantize would choose, as far as MaxLifted allows.
+func (t *tuner) startingLifts(ctx context.Context) ([]choose.Lift, error) {
+	if !t.Recipe.Chooses() || t.MaxLifted == 0 {
+		return nil, nil
+	}
+	lifts, err := t.Lifts(ctx)
+	if !t.allows(lifts) {
+		lifts = slices.DeleteFunc(lifts, func(l choose.Lift) bool { return !l.ForSpeed })
+	}
+	return lifts, err
+}
+
+// allows reports whether the lifts that cost time or room are within MaxLifted.
+func (t *tuner) allows(lifts []choose.Lift) bool {
+	var cost float64
+	for _, l := range lifts {
+		if !l.ForSpeed {
+			cost += l.Cost
+		}
+	}
+	return cost <= t.MaxLifted
+}
+
+// findChoices measures the model under the best settings, once.
+func (t *tuner) findChoices(ctx context.Context) error {
+	if t.options != nil || t.MaxLifted == 0 {
 		return nil
 	}
-	if err := t.findRungs(ctx); err != nil {
+	// The rules that the search has added would pin their layers, as a user's do.
+	unpinned := *t.best.base
+	unpinned.Rules = t.Recipe.Rules
+	options, err := withRecipe(t.trials, &unpinned).Options(ctx, measuredSamples)
+	if err != nil {
 		return err
 	}
-	ladder := t.spare
-	// The first enough rungs meet the goal, and the first tooFew do not.
-	tooFew, enough := 0, len(ladder)+1
-	for enough-tooFew > 1 {
-		n := (tooFew + enough) / 2
-		if enough > len(ladder) {
-			n = min(max(2*tooFew, 1), len(ladder))
-		}
-		lifts := slices.Concat(ladder[:n]...)
-		met, err := t.considerLifts(ctx, lifts, "lift "+describe(lifts))
-		if err != nil {
-			return err
-		}
-		if met {
-			enough = n
-		} else {
-			tooFew = n
+	t.options = options
+	for _, p := range options.Points {
+		if options.KeepsAWeight(p.Choice) && t.allows(options.Lifts(p.Choice)) {
+			t.choices = append(t.choices, p)
 		}
 	}
-	if !t.meets(t.best) {
+	return nil
+}
+
+// chooseAgain tries the most accurate choice that is no slower than the best trial's, and hardly larger.
+func (t *tuner) chooseAgain(ctx context.Context) error {
+	if t.done() || len(t.best.lifts) == 0 {
 		return nil
 	}
-	return t.prune(ctx)
-}
-
-// findRungs makes the ladder, once.
-func (t *tuner) findRungs(ctx context.Context) (err error) {
-	if t.base == nil && t.MaxLifted > 0 {
-		if t.spare, err = t.ladder(ctx); err == nil {
-			t.base = t.best.Recipe
-		}
+	if err := t.findChoices(ctx); err != nil {
+		return err
 	}
-	return err
-}
-
-// mostPruned bounds the tries at doing without a lift.
-const mostPruned = 8
-
-// prune tries to do without each of the dearest lifts.
-func (t *tuner) prune(ctx context.Context) error {
-	dearest := slices.Clone(t.best.lifted)
-	slices.SortStableFunc(dearest, func(a, b Lift) int { return cmp.Compare(b.Cost, a.Cost) })
-	for _, l := range dearest[:min(len(dearest)-1, mostPruned)] {
-		rest := slices.DeleteFunc(slices.Clone(t.best.lifted), func(other Lift) bool { return other == l })
-		if _, err := t.considerLifts(ctx, rest, "put back "+l.Name); err != nil {
+	now := t.options.Total(t.best.lifts)
+	for _, p := range slices.Backward(t.choices) {
+		if p.Time <= now.Time && p.Size <= now.Size+choose.SlightGrowth {
+			_, err := t.consider(ctx, "lifts chosen on more samples", t.best.base, t.options.Lifts(p.Choice))
 			return err
 		}
 	}
 	return nil
 }
 
-// considerLifts keeps a set of lifts that meets the goal, or that comes nearer to it while none has.
-func (t *tuner) considerLifts(ctx context.Context, lifts []Lift, change string) (met bool, err error) {
-	lifts = slices.DeleteFunc(slices.Clone(lifts), func(l Lift) bool {
-		return l.To == toWide && slices.ContainsFunc(lifts, func(o Lift) bool { return o.Name == l.Name && o.To == toFloat })
-	})
-	rules := make([]recipe.Rule, len(lifts))
-	for i, l := range lifts {
-		rules[i] = l.rule()
+// lift finds, by bisection, the cheapest choice that meets the goal.
+func (t *tuner) lift(ctx context.Context) error {
+	if t.meets(t.best) {
+		return nil
 	}
-	c, err := t.try(ctx, with(t.base, rules...))
-	if err != nil {
-		return false, err
-	}
-	met, c.lifted = t.meets(c), lifts
-	kept := met || !t.meets(t.best) && c.sqnr() >= t.best.sqnr()+leastGain
-	if t.log(change, c, kept); kept {
-		t.best = c
-	}
-	return met, nil
-}
-
-// liftMore adds lifts to the best trial, about a quarter as many as it has at a time, until that meets the goal.
-func (t *tuner) liftMore(ctx context.Context) error {
-	if err := t.findRungs(ctx); err != nil {
+	if err := t.findChoices(ctx); err != nil {
 		return err
 	}
-	lifts := t.best.lifted
-	for {
-		for i, r := range t.spare {
-			t.spare[i] = slices.DeleteFunc(r, func(l Lift) bool { return slices.Contains(lifts, l) })
+	choices := t.moreAccurateChoices()
+	// Choice number enough meets the goal, and those before number first do not.
+	for first, enough := 0, len(choices); first < enough; {
+		i := (first + enough) / 2
+		met, err := t.considerChoice(ctx, choices[i])
+		if err != nil {
+			return err
 		}
-		t.spare = slices.DeleteFunc(t.spare, func(r rung) bool { return len(r) == 0 })
-		if len(t.spare) == 0 {
-			return nil
+		if met {
+			enough = i
+		} else {
+			first = i + 1
 		}
-		n := min(len(lifts)/4+1, len(t.spare))
-		lifts, t.spare = slices.Concat(lifts, slices.Concat(t.spare[:n]...)), t.spare[n:]
-		if met, err := t.considerLifts(ctx, lifts, "lift "+describe(lifts)); met || err != nil {
+	}
+	return nil
+}
+
+// liftMore goes on to ever more accurate choices until one meets the goal.
+func (t *tuner) liftMore(ctx context.Context) error {
+	if err := t.findChoices(ctx); err != nil {
+		return err
+	}
+	choices := t.moreAccurateChoices()
+	for i := 0; i < len(choices); i = 2*i + 1 {
+		if met, err := t.considerChoice(ctx, choices[i]); met || err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
-func describe(lifts []Lift) string {
-	last := lifts[len(lifts)-1]
-	alike := slices.DeleteFunc(slices.Clone(lifts), func(l Lift) bool { return l.To != last.To })
-	return fmt.Sprintf("%s to %s", text.Count(len(alike), "layer"), last.To)
+func (t *tuner) moreAccurateChoices() []search.Point {
+	if t.options == nil {
+		return nil
+	}
+	now := t.options.Total(t.best.lifts)
+	return slices.DeleteFunc(slices.Clone(t.choices), func(p search.Point) bool { return p.Noise >= now.Noise })
+}
+
+// considerChoice keeps a choice that meets the goal, or that comes nearer to it while none has.
+func (t *tuner) considerChoice(ctx context.Context, p search.Point) (met bool, err error) {
+	lifts := t.options.Lifts(p.Choice)
+	c, err := t.try(ctx, t.trials, t.best.base, lifts)
+	if err != nil {
+		return false, err
+	}
+	met = t.meets(c)
+	kept := met || !t.meets(t.best) && c.sqnr() >= t.best.sqnr()+leastGain
+	if t.log("lift "+text.Count(len(lifts), "layer"), c, kept); kept {
+		t.best = c
+	}
+	return met, nil
 }

@@ -18,12 +18,17 @@ const (
 	searchedSamples = 16
 	// A setting that costs the whole model this many decibels does harm that those few samples may not show.
 	harmful = 3.0
+	// These shares of the time that is left keep an early stage from starving rounding, which usually gains most.
+	smoothingShare, choosingShare = 0.3, 0.4
 )
 
 // searchSettings tries the changes that cost nothing at run time. Smoothing comes first because it changes the
 // weights; once it is settled, they need be rounded only once.
 func (t *tuner) searchSettings(ctx context.Context) error {
-	if err := t.within(ctx, 0.3, func(ctx context.Context) error { return t.search(ctx, t.smoothings(), "a smoothing") }); err != nil {
+	if err := t.within(ctx, smoothingShare, func(ctx context.Context) error { return t.search(ctx, t.smoothings(), "a smoothing") }); err != nil {
+		return err
+	}
+	if err := t.within(ctx, choosingShare, t.chooseAgain); err != nil {
 		return err
 	}
 	if err := t.within(ctx, 1/(1+t.clock.closing), t.tryRounding); err != nil {
@@ -41,11 +46,12 @@ func isStatic(l plan.Layer) bool { return l.Mode == plan.Static }
 
 // smoothings returns variants of the best recipe with other strengths, if the model has anything to smooth.
 func (t *tuner) smoothings() []Variant {
-	base := t.best.Recipe
-	if !recipe.On(base.Steps.Smooth) || !t.has(func(l plan.Layer) bool { return isStatic(l) && l.Weight() != nil && l.Op == "MatMul" }) {
+	base := t.best.base
+	if !recipe.On(base.Steps.Smooth) || !t.has(func(l plan.Layer) bool { return l.Mode.QuantizesActivations() && l.Weight() != nil && l.Op == "MatMul" }) {
 		return nil
 	}
 	var variants []Variant
+	// Trained transformers do best between a third and four fifths, most often a little above a half.
 	for _, strength := range []float64{0.65, 0.8, 0.35} {
 		if now := base.Default.Smoothing; now == nil || *now != strength {
 			variants = append(variants, Vary(base, fmt.Sprintf("smoothing: %g", strength), recipe.Settings{Smoothing: &strength}))
@@ -58,7 +64,7 @@ func (t *tuner) observers() []Variant {
 	if !t.has(isStatic) {
 		return nil
 	}
-	variants := Observers(t.best.Recipe)
+	variants := Observers(t.best.base)
 	for i := range variants {
 		variants[i].Name = "observer: " + variants[i].Name
 	}
@@ -72,7 +78,7 @@ func (t *tuner) search(ctx context.Context, variants []Variant, setting string) 
 		if t.done() {
 			break
 		}
-		c, err := t.consider(ctx, v)
+		c, err := t.consider(ctx, v.Name, v.Recipe, t.best.lifts)
 		if err != nil {
 			return err
 		}
@@ -87,22 +93,22 @@ func (t *tuner) search(ctx context.Context, variants []Variant, setting string) 
 	if t.done() || len(builds) == 1 {
 		return nil
 	}
-	layers, wanted, err := sweep(ctx, t.trials, builds, t.fit.Spread(searchedSamples), DefaultChoosing, nil)
+	layers, rules, err := sweep(ctx, t.trials, builds, t.fit.Spread(searchedSamples), DefaultChoosing, nil)
 	if err != nil {
 		return err
 	}
 	if changed := slices.DeleteFunc(layers, func(l numsuite.SweptLayer) bool { return l.Best == 0 }); len(changed) > 0 {
-		_, err = t.consider(ctx, Variant{fmt.Sprintf("%s of their own for %s", setting, text.Count(len(changed), "layer")), wanted})
+		_, err = t.consider(ctx, fmt.Sprintf("%s of their own for %s", setting, text.Count(len(changed), "layer")), with(t.best.base, rules...), t.best.lifts)
 	}
 	return err
 }
 
 func (t *tuner) tryRounding(ctx context.Context) error {
-	if t.done() || !t.has(func(l plan.Layer) bool { return l.Weight() != nil }) || t.best.Recipe.Default.Rounding == plan.GPTQ {
+	if t.done() || !t.has(func(l plan.Layer) bool { return l.Weight() != nil }) || t.best.base.Default.Rounding == plan.GPTQ {
 		return nil
 	}
 	start := time.Now()
-	c, err := t.consider(ctx, Vary(t.best.Recipe, "rounding: gptq", recipe.Settings{Rounding: plan.GPTQ}))
+	c, err := t.consider(ctx, "rounding: gptq", withDefault(t.best.base, recipe.Settings{Rounding: plan.GPTQ}), t.best.lifts)
 	if c == t.best {
 		t.clock.reserve(time.Since(start))
 	}

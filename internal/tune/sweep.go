@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"qtool/internal/choose"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/numsuite"
@@ -56,10 +57,11 @@ func Sweep(ctx context.Context, opts SweepOptions) (*numsuite.SweepReport, *reci
 		return nil, nil, err
 	}
 	step, done := job.Progress.Start("sweeping", fit.Len())
-	layers, wanted, err := sweep(ctx, job, builds, fit, opts.Choosing, step)
+	layers, rules, err := sweep(ctx, job, builds, fit, opts.Choosing, step)
 	if done(); err != nil {
 		return nil, nil, err
 	}
+	wanted := with(builds[0].Recipe, rules...)
 	mixed, err := withRecipe(job, wanted).Run(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -80,19 +82,31 @@ func Sweep(ctx context.Context, opts SweepOptions) (*numsuite.SweepReport, *reci
 	return r, wanted, nil
 }
 
+// buildAll gives the variants that choose their lifts the same ones, so that they differ only in what is being swept.
 func buildAll(ctx context.Context, job pipeline.Job, variants []Variant) ([]*pipeline.Result, error) {
+	var lifts []choose.Lift
 	builds := make([]*pipeline.Result, len(variants))
 	for i, v := range variants {
 		var err error
-		if builds[i], err = withRecipe(job, v.Recipe).Run(ctx); err != nil {
+		job.Recipe = v.Recipe
+		if v.Recipe.Chooses() {
+			if lifts == nil {
+				lifts, err = job.Lifts(ctx)
+			}
+			job.Recipe = choose.Apply(v.Recipe, lifts)
+		}
+		if err == nil {
+			builds[i], err = job.Run(ctx)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("recipe %s: %w", v.Name, err)
 		}
 	}
 	return builds, nil
 }
 
-// sweep returns the layers' figures, and the first build's recipe with a rule for each layer that another serves better.
-func sweep(ctx context.Context, job pipeline.Job, builds []*pipeline.Result, data *dataset.Set, c Choosing, progress func()) ([]numsuite.SweptLayer, *recipe.Recipe, error) {
+// sweep returns the layers' figures, and a rule for each layer that another build serves better than the first.
+func sweep(ctx context.Context, job pipeline.Job, builds []*pipeline.Result, data *dataset.Set, c Choosing, progress func()) ([]numsuite.SweptLayer, []recipe.Rule, error) {
 	models, choices := make([]*ir.Model, len(builds)), make([]map[string]recipe.Settings, len(builds))
 	for i, build := range builds {
 		models[i], choices[i] = build.Model, choicesOf(build)
@@ -110,7 +124,7 @@ func sweep(ctx context.Context, job pipeline.Job, builds []*pipeline.Result, dat
 			l.Best, rules = best, append(rules, recipe.Rule{Name: l.Name, Settings: change})
 		}
 	}
-	return layers, with(builds[0].Recipe, pinProducers(rules, layers, choices[0])...), nil
+	return layers, pinProducers(rules, layers, choices[0]), nil
 }
 
 // pinProducers adds rules that keep a layer's new observer off its inputs. A rule's observer holds for those too,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 
+	"qtool/internal/choose"
 	"qtool/internal/numsuite/metrics"
 	"qtool/internal/pipeline"
 	"qtool/internal/recipe"
@@ -21,21 +22,19 @@ type trial struct {
 	scored
 	// expected is the likely disagreement with the float model in percent, when that is the goal.
 	expected *float64
-	lifted   []Lift
+	// base and lifts together are the recipe.
+	base  *recipe.Recipe
+	lifts []choose.Lift
 }
 
 func (t *trial) sqnr() float64 { return metrics.Worst(t.Outputs).Quality() }
 
-func (t *tuner) try(ctx context.Context, wanted *recipe.Recipe) (*trial, error) {
-	return t.tryWith(ctx, t.trials, wanted)
-}
-
-func (t *tuner) tryWith(ctx context.Context, job pipeline.Job, wanted *recipe.Recipe) (*trial, error) {
-	build, err := withRecipe(job, wanted).Run(ctx)
+func (t *tuner) try(ctx context.Context, job pipeline.Job, base *recipe.Recipe, lifts []choose.Lift) (*trial, error) {
+	build, err := withRecipe(job, choose.Apply(base, lifts)).Run(ctx)
 	if err != nil {
 		return nil, err
 	}
-	c := &trial{Result: build}
+	c := &trial{Result: build, base: base, lifts: lifts}
 	if c.scored, err = t.judge.Score(ctx, build.Model); err == nil && t.leads != nil {
 		c.expected = new(c.Accuracy.ExpectedDisagreement(t.leads))
 	}
@@ -69,13 +68,13 @@ func (t *tuner) log(change string, c *trial, kept bool) {
 }
 
 // consider keeps a recipe if it does better on the held-out samples.
-func (t *tuner) consider(ctx context.Context, v Variant) (*trial, error) {
-	c, err := t.try(ctx, v.Recipe)
+func (t *tuner) consider(ctx context.Context, change string, base *recipe.Recipe, lifts []choose.Lift) (*trial, error) {
+	c, err := t.try(ctx, t.trials, base, lifts)
 	if err != nil {
 		return nil, err
 	}
 	better := c.sqnr() >= t.best.sqnr()+leastGain
-	if t.log(v.Name, c, better); better {
+	if t.log(change, c, better); better {
 		t.best = c
 	}
 	return c, nil

@@ -6,11 +6,12 @@ import (
 	"context"
 	"time"
 
+	"qtool/internal/choose"
 	"qtool/internal/dataset"
 	"qtool/internal/numsuite"
 	"qtool/internal/numsuite/metrics"
 	"qtool/internal/pipeline"
-	"qtool/internal/recipe"
+	"qtool/internal/search"
 )
 
 // Options say what to start from and what to reach.
@@ -46,7 +47,7 @@ type Result struct {
 	Format           int    `json:"format"`
 	Steps            []Step `json:"steps"`
 	// Lifted lists the layers that left 8 bits.
-	Lifted []Lift `json:"lifted"`
+	Lifted []choose.Lift `json:"lifted"`
 	// Outputs, Accuracy and Language are measured on the held-out samples, of a model that was not calibrated on them.
 	HeldOut  int               `json:"held_out_samples"`
 	Outputs  []metrics.Output  `json:"outputs"`
@@ -60,6 +61,10 @@ type Result struct {
 // mostHeld bounds the samples that are held out, unless accuracy is to be counted.
 const mostHeld = 64
 
+// freeShare is the part of the time for the changes that cost nothing. The rest, enough for about eight trials, is
+// kept for lifting, which alone is sure to help.
+const freeShare = 0.6
+
 type tuner struct {
 	Options
 	// trials builds models from the fit samples.
@@ -72,9 +77,9 @@ type tuner struct {
 	clock  clock
 	best   *trial
 	result Result
-	// spare are the rungs that are still open, the most useful first, and base the recipe that lifts add to.
-	spare []rung
-	base  *recipe.Recipe
+	// options is nil until the layers are measured, and choices are those of its points that may be taken.
+	options *pipeline.Options
+	choices []search.Point
 }
 
 // Run tunes the quantization of the job's model, which it does not change. Missing the goal is no error: see Result.Misses.
@@ -83,16 +88,19 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	lifts, err := t.startingLifts(ctx)
+	if err != nil {
+		return nil, err
+	}
 	start := time.Now()
-	if t.best, err = t.try(ctx, opts.Recipe); err != nil {
+	if t.best, err = t.try(ctx, t.trials, opts.Recipe, lifts); err != nil {
 		return nil, err
 	}
 	t.clock.reserve(time.Since(start))
 	t.log("the recipe as given", t.best, true)
-	// The free changes must leave time for lifting, which alone is sure to help.
 	free := 1.0
 	if t.hasGoal() && opts.MaxLifted > 0 {
-		free = 0.6
+		free = freeShare
 	}
 	if err := t.within(ctx, free, t.searchSettings); err != nil {
 		return nil, err
@@ -138,13 +146,16 @@ func newTuner(ctx context.Context, opts Options) (t *tuner, err error) {
 func (t *tuner) finish(ctx context.Context) error {
 	for {
 		best := t.best
-		final, err := t.tryWith(ctx, t.Job, best.Recipe)
+		final, err := t.try(ctx, t.Job, best.base, best.lifts)
 		if err != nil {
 			return err
 		}
 		r := &t.result
-		r.Result, r.Outputs, r.Accuracy, r.Lifted = final.Result, best.Outputs, best.Accuracy, append([]Lift{}, best.lifted...)
+		r.Result, r.Outputs, r.Accuracy, r.Lifted = final.Result, best.Outputs, best.Accuracy, best.lifts
 		r.Language = best.Language
+		if r.Lifted == nil {
+			r.Lifted = []choose.Lift{}
+		}
 		if r.Misses = t.Goal.Misses(r.Outputs, r.Accuracy); r.Misses != nil {
 			return nil
 		}

@@ -8,12 +8,16 @@ import (
 	"time"
 
 	"qtool/internal/backend"
+	"qtool/internal/choose"
 	"qtool/internal/dataset"
+	"qtool/internal/ir"
 	"qtool/internal/ir/irtest"
 	"qtool/internal/numsuite"
 	"qtool/internal/numsuite/metrics"
 	"qtool/internal/onnxio"
 	"qtool/internal/pipeline"
+	"qtool/internal/plan"
+	"qtool/internal/prepare"
 	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
@@ -61,12 +65,12 @@ func tune(t *testing.T, target string, change func(*Options)) *Result {
 }
 
 func TestOnlyTheLayerAtFaultIsLifted(t *testing.T) {
-	for target, to := range map[string]string{"onnxruntime": toFloat, "qnn": toWide} {
+	for target, to := range map[string]string{"onnxruntime": "storage", "qnn": "16 bits"} {
 		r := tune(t, target, func(*Options) {})
 		if r.Steps[0].SQNR > 15 || len(r.Misses) > 0 || r.Outputs[0].SQNR < 25 {
 			t.Errorf("%s: steps %+v, misses %v", target, r.Steps, r.Misses)
 		}
-		if !slices.ContainsFunc(r.Lifted, func(l Lift) bool { return l.Name == "MatMul_2" && l.To == to }) || to == toFloat && len(r.Lifted) != 1 {
+		if !slices.ContainsFunc(r.Lifted, func(l choose.Lift) bool { return l.Name == "MatMul_2" && l.To == to }) || to == "storage" && len(r.Lifted) != 1 {
 			t.Errorf("%s: lifted %+v", target, r.Lifted)
 		}
 	}
@@ -81,7 +85,8 @@ func TestAGoalThatIsMetCostsNothing(t *testing.T) {
 
 func TestAGoalOutOfReachGivesTheBestResult(t *testing.T) {
 	r := tune(t, "onnxruntime", func(o *Options) { o.Goal.MinSQNR, o.MaxLifted = new(90.0), 1 })
-	if len(r.Misses) != 1 || len(r.Lifted) != 4 || r.Outputs[0].SQNR < 30 {
+	quantized := slices.ContainsFunc(r.Summary.Layers, func(l plan.Layer) bool { return l.Weight() != nil })
+	if len(r.Misses) != 1 || len(r.Lifted) < 4 || !quantized || r.Outputs[0].SQNR < 30 {
 		t.Errorf("got %+v", r)
 	}
 	if r = tune(t, "onnxruntime", func(o *Options) { o.MaxLifted = 0 }); len(r.Misses) != 1 || len(r.Lifted) > 0 {
@@ -150,5 +155,30 @@ func TestSweepGivesEachLayerTheFirstRecipeThatIsEnough(t *testing.T) {
 		if i := slices.IndexFunc(r.Layers, func(s numsuite.SweptLayer) bool { return s.Name == l.Name }); i >= 0 && *r.Layers[i].LocalSQNR[1] != *l.LocalSQNR {
 			t.Errorf("%s: %v in the sweep and %v alone", l.Name, *r.Layers[i].LocalSQNR[1], *l.LocalSQNR)
 		}
+	}
+}
+
+func TestTheRecipeNamesOnlyTheUsersNodes(t *testing.T) {
+	// Smoothing gives the last product a Mul of its own, between quantized layers.
+	b := irtest.New(13)
+	gain := slices.Repeat([]float32{1}, 16)
+	gain[0] = 50
+	x := b.Op("Mul", b.Input("x", tensor.Float32, 8, 16, 1, 1), tensor.Of(gain, 16, 1, 1))
+	pooled := b.Op("Flatten", b.Op("Add", b.Op("Conv", x, b.Weight(16, 1, 1, 1), ir.Int("group", 16)), x))
+	last := b.Random(0.3, 16, 16)
+	clear(last.Floats()[:16])
+	feeds := make([][]*tensor.Tensor, 18)
+	for i := range feeds {
+		feeds[i] = []*tensor.Tensor{b.Random(1, 8, 16, 1, 1)}
+	}
+	r := tune(t, "onnxruntime", func(o *Options) {
+		o.Model, o.Data, o.Recipe = b.Model(b.Op("Gemm", pooled, last)), dataset.FromTensors(feeds), &recipe.Recipe{}
+		o.Goal.MinSQNR, o.MaxLifted = new(60.0), 1
+	})
+	if r.Model.NodesByName()["Gemm_smooth"] == nil || len(r.Recipe.Rules) == 0 {
+		t.Fatalf("nothing was smoothed or lifted:\n%s", r.Model.Graph)
+	}
+	if err := prepare.CheckSelectors(b.Model(b.Graph.Outputs()...), r.Recipe); err != nil {
+		t.Error(err)
 	}
 }
