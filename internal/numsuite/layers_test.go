@@ -68,6 +68,17 @@ func TestEveryFormGivesTheSameFigures(t *testing.T) {
 	}
 }
 
+func TestRescaledChannelsAreFollowedInOperatorForm(t *testing.T) {
+	m, data := fixture.Network()
+	want := compare(t, m, fixture.Quantize(t, m, data, plan.QDQ, rules()), data, allViews)
+	got := compare(t, m, fixture.Quantize(t, m, data, plan.QOperator, rules()), data, allViews)
+	for _, name := range []string{"Conv", "Conv_1", "Conv_2", "Gemm"} {
+		a, b := layerNamed(t, got, name), layerNamed(t, want, name)
+		fixture.Near(t, name+"'s weight", *a.WeightSQNR, *b.WeightSQNR, 0.01)
+		fixture.Near(t, name+"'s share", *a.OutputShare, *b.OutputShare, 0.01)
+	}
+}
+
 func TestSiblingsWithoutNamesAreToldApartByWeight(t *testing.T) {
 	m, data := fixture.Perceptron()
 	cand := fixture.Anonymous(fixture.Quantize(t, m, data, plan.QDQ, fixture.Unscaled))

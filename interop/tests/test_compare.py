@@ -1,6 +1,7 @@
 """qtool compare on real models, quantized by qtool and by ONNX Runtime, and judged by ONNX Runtime and NumPy."""
 
 import functools
+import itertools
 from importlib.metadata import version
 
 import numpy as np
@@ -114,6 +115,7 @@ def test_a_damaged_layer_ranks_worst_with_its_cause(qtool, quantized, tmp_path, 
     path.unlink()
     worst = min(report["layers"], key=lambda layer: layer["local_sqnr_db"])
     assert (worst["candidate"], worst["cause"]) == (damaged, cause)
+    assert sum(layer["output_share"] for layer in report["layers"]) == pytest.approx(1)
 
 
 def with_outputs(model, names):
@@ -241,14 +243,51 @@ def test_advice_raises_the_sqnr_as_it_said(qtool, tmp_path, fault):
 
     def quantize(rules):
         # Equalising would mend most of what one scale for all weights does.
-        recipe.write_text("steps: {equalize: false}\nrules:\n" + "".join(f"  - {rule}\n" for rule in rules))
+        recipe.write_text(
+            "default: {mode: static}\nsteps: {equalize: false}\nrules:\n" + "".join(f"  - {rule}\n" for rule in rules)
+        )
         qtool("quantize", model.path, "--data", model.data.folder("calib", 32), "--recipe", recipe, "-o", path)
         return arrays.worst_sqnr(want, ort.run(path, feeds))
 
     before = quantize(BAD_RULES[fault])
-    advice = qtool.json("compare", model.path, path, "--data", model.data.folder("eval", 32))["advice"]
+    data = model.data.folder("eval", 32)
+    advice = qtool.json("compare", model.path, path, "--data", data, "--recipe", recipe)["advice"]
     assert advice["sqnr_db"] == pytest.approx(before, abs=1)
     after = quantize(BAD_RULES[fault] + advice["rules"])
     print(f"{before:.1f} -> {after:.1f} dB", advice)
     assert after > before + 5
     assert after == pytest.approx(advice["predicted_sqnr_db"], abs=2)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("name", "tool"), [("ultraface", "qdq"), ("minilm", "qoperator"), ("minilm", "dynamic")])
+def test_advice_on_another_tools_model_is_what_quantize_gives(qtool, quantized, tmp_path, name, tool):
+    model, path, recipe = zoo.MODELS[name], tmp_path / "int8.onnx", tmp_path / "recipe.yaml"
+    advice = qtool.json("compare", model.path, quantized(name, tool), "--data", model.data.folder("eval", 64))["advice"]
+    recipe.write_text(f"extends: {advice['recipe']}\nrules: [{', '.join(advice['rules'])}]\n")
+    flags = ["--data", model.data.folder("calib", 32), "--recipe", recipe, "--format", advice["form"]]
+    qtool("quantize", model.path, *flags, "-o", path)
+    feeds = model.data.feeds("eval", 64)
+    after = arrays.output_sqnrs(ort.run(model.path, feeds), ort.run(path, feeds))[advice["output"]]
+    print(f"{after:.1f} dB", advice)
+    assert after > advice["sqnr_db"]
+    assert after > advice["predicted_sqnr_db"] - 2
+
+
+def test_a_reader_is_judged_by_the_lines_that_it_reads(qtool, tmp_path):
+    model, path, recipe = zoo.MODELS["ocr_rec"], tmp_path / "int8.onnx", tmp_path / "static.yaml"
+    recipe.write_text("default: {mode: static}\n")
+    done = qtool("quantize", model.path, "--data", model.data.folder("calib"), "--recipe", recipe, "-o", path)
+    assert "POOR" not in done.stderr
+
+    flags = [model.path, path, "--data", model.data.folder("eval", 32), "--views", "none"]
+    assert qtool("compare", *flags).stdout.startswith("Fair")
+    output = qtool.json("compare", *flags)["outputs"][0]
+
+    def lines(of):
+        steps = (run[output["name"]][0].argmax(-1) for run in ort.run(of, model.data.feeds("eval", 32)))
+        return [[c for c, _ in itertools.groupby(line) if c] for line in steps]
+
+    alike = 100 * np.mean([a == b for a, b in zip(lines(model.path), lines(path), strict=True)])
+    # The two engines may round a tie apart in a line or two.
+    assert output["decisions"]["sequence_agreement"]["percent"] == pytest.approx(alike, abs=7)

@@ -41,6 +41,8 @@ def test_sort_filter_and_open_a_layer(qtool, page, rng, tmp_path):
     page.goto(report.as_uri())
     rows = page.locator("#layers tbody tr:not([hidden])")
     assert rows.count() == len(layers) == LAYERS
+    worst = max(layers, key=lambda layer: layer["output_share"])["name"]
+    assert rows.first.locator("td").nth(1).text_content() == page.locator("#detail h2").text_content() == worst
 
     own = page.locator("#layers th", has_text="Own dB")
     for pick in (min, max):

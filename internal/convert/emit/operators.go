@@ -99,6 +99,8 @@ func sameScalar(a, b *ir.Value) bool {
 // takeOver removes q, and makes its result output i of n.
 func takeOver(n *ir.Node, i int, q *ir.Node) {
 	result := q.Output(0)
+	// The float value goes, so its codes must say how it was rescaled.
+	result.Origin = q.Input(0).Origin
 	q.Graph().Remove(q)
 	n.SetOutput(i, result)
 }
