@@ -17,13 +17,16 @@ const (
 	// fairPrice buys the aim where some layers make most of the error. Where all share it, as in a ResNet, a decibel
 	// costs a fifth of the time, which few users want to pay.
 	fairPrice = 0.03
-	// bargain buys what is nearly free beyond the aim: at most a tenth of the time for all of Beyond.
-	bargain = 0.01
+	// bargain buys what is nearly free beyond the aim. It is a share of the time that quantizing saves, so that a
+	// model which gains little speed keeps that little.
+	bargain = 0.015
 )
 
 const (
-	// Beyond is how many decibels past the aim are still worth a bargain.
-	Beyond = 10.0
+	// reach is how many decibels past the aim are still worth a bargain.
+	reach = 10.0
+	// leastSaving lets a model that gains no speed still spend a few bytes on accuracy.
+	leastSaving = 0.1
 	// ruin is how many decibels under the aim a model stops being of use.
 	ruin = 5.0
 )
@@ -46,9 +49,10 @@ func AimOf(r *recipe.Recipe) Aim {
 // Decibels returns the SQNR of a ratio of noise to signal.
 func Decibels(noise float64) float64 { return -10 * math.Log10(min(max(noise, 1e-12), 1e12)) }
 
-// Worth returns what a model with a point's costs and the given SQNR is worth. Only differences mean anything.
-func (s *Space) Worth(a Aim, p search.Point, sqnr float64) float64 {
-	below, beyond := fairPrice, bargain
+// Worth returns what a model with the costs of point i and the given SQNR is worth. Only differences mean anything.
+func (s *Space) Worth(a Aim, points []search.Point, i int, sqnr float64) float64 {
+	p := points[i]
+	below, beyond := fairPrice, bargain*max(1-points[0].Time, leastSaving)
 	if a.Firm {
 		below = anyPrice
 	}
@@ -56,7 +60,7 @@ func (s *Space) Worth(a Aim, p search.Point, sqnr float64) float64 {
 	if s.nominal {
 		beyond = 0
 	}
-	gain := anyPrice*min(sqnr-(a.SQNR-ruin), 0) + below*min(max(sqnr-a.SQNR, -ruin), 0) + beyond*min(max(sqnr-a.SQNR, 0), Beyond)
+	gain := anyPrice*min(sqnr-(a.SQNR-ruin), 0) + below*min(max(sqnr-a.SQNR, -ruin), 0) + beyond*min(max(sqnr-a.SQNR, 0), reach)
 	return gain - math.Log(p.Time) - p.Size
 }
 
@@ -65,7 +69,7 @@ func (s *Space) Worth(a Aim, p search.Point, sqnr float64) float64 {
 func (s *Space) Best(a Aim, points []search.Point, offset float64) int {
 	const rounding = 1e-6
 	best, slowest := 0, max(1, points[0].Time)+rounding
-	worth := func(i int) float64 { return s.Worth(a, points[i], Decibels(points[i].Noise)+offset) }
+	worth := func(i int) float64 { return s.Worth(a, points, i, Decibels(points[i].Noise)+offset) }
 	for i, p := range points {
 		if p.Time <= slowest && worth(i) > worth(best) {
 			best = i

@@ -30,6 +30,8 @@ type Subject struct {
 
 	Backend *backend.Backend
 	Recipe  *recipe.Recipe
+	// Fixed leaves every layer as it is planned, for a caller that wants only ClippingWeights.
+	Fixed bool
 	// Data gives the shapes that costs depend on.
 	Data     *dataset.Set
 	Jobs     int
@@ -51,6 +53,7 @@ type Space struct {
 	// sources are all the errors that some option has, and samples counts what their noises were measured on.
 	sources  []*source
 	samples  int
+	tails    []*tails
 	sourceOf map[*emit.Quantizer]*source
 }
 
@@ -85,6 +88,9 @@ func NewSpace(ctx context.Context, subject Subject) (*Space, error) {
 	}
 	prices.priceOptions()
 	s.linkQuantizers(nodeOf, prices)
+	if s.Fixed {
+		return s, nil
+	}
 	return s, s.listSources()
 }
 
@@ -133,6 +139,9 @@ func (s *Space) linkQuantizers(nodeOf map[*emit.Layer]int, prices *prices) {
 		linked.ReadAsFloat = q.Value.IsOutput() || slices.ContainsFunc(q.Value.Uses(), func(use ir.Use) bool { return !taken[use] })
 		linked.Quantize, linked.Dequantize = prices.conversions(q.Value)
 		s.quantizers = append(s.quantizers, &quantizer{linked, s.quantizerSource(q)})
+		if s.Recipe.WeighsClipping() {
+			s.watchTails(q)
+		}
 	}
 }
 

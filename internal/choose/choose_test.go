@@ -2,6 +2,7 @@ package choose_test
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 	"testing"
 
@@ -151,5 +152,21 @@ func TestJobsChangeNothing(t *testing.T) {
 	}
 	if !bytes.Equal(bytesOn(1), bytesOn(3)) {
 		t.Error("the prepared models differ")
+	}
+}
+
+func TestATailThatTheOutputsIgnoreIsClipped(t *testing.T) {
+	// The first product's lower tail is long, and the Max throws it away.
+	b := irtest.New(17)
+	x := b.Input("x", tensor.Float32, 1, 16, 16, 16)
+	rare := b.Op("Mul", b.Op("Relu", b.Op("Sub", x, tensor.Scalar[float32](3))), tensor.Scalar[float32](-100))
+	diagonal := tensor.Of(slices.Repeat([]float32{1}, 16), 16, 1, 1, 1)
+	spiked := b.Op("Conv", b.Op("Sum", x, rare), diagonal, ir.Int("group", 16))
+	job := jobFor(t, b.Model(b.Op("Max", spiked, tensor.Scalar[float32](0))))
+	job.Recipe.Steps.Choose = new(false)
+	_, weighed := outcome(t, job)
+	job.Recipe.Steps.WeighClipping = new(false)
+	if _, plain := outcome(t, job); weighed < plain+1 {
+		t.Errorf("%.1f dB with the step, and %.1f without", weighed, plain)
 	}
 }

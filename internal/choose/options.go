@@ -65,6 +65,9 @@ func (s *Space) listOptions() {
 			free = append(free, n)
 		}
 	}
+	if s.Fixed || len(free) == 0 {
+		return
+	}
 	for _, lift := range lifts {
 		byRoot := s.planWith(lift)
 		for _, n := range free {

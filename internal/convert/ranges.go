@@ -55,6 +55,10 @@ func (e *encoder) cover(members []*quantizer, a plan.Activation) (extent quant.E
 		if seen == nil {
 			return extent, fmt.Errorf("the statistics have nothing on %s", q)
 		}
+		// An observer that the user has named is taken as it is.
+		if a.Observer == "" && (a.Precedence > 0 || e.opts.Observer == "") {
+			method.Clipping = e.Plan.Clipping[q.Name]
+		}
 		lo, hi := method.Range(seen, a.Format)
 		extent = extent.Union(quant.Extent{Lo: lo, Hi: hi})
 	}

@@ -21,6 +21,8 @@ const DefaultPercentile = 99.99
 type Method struct {
 	Name       string  `json:"name"`
 	Percentile float64 `json:"percentile,omitempty"`
+	// Clipping is read by mse.
+	Clipping ClippingWeights `json:"-"`
 }
 
 // Check reports an unknown name or an impossible percentile.
@@ -50,7 +52,7 @@ func (m Method) Range(t *Tensor, s quant.Format) (lo, hi float32) {
 		high = newDistribution(t).leastDivergence(s)
 		low = -high
 	case "mse":
-		low, high = newDistribution(t).leastSquares(s)
+		low, high = newDistribution(t).leastSquares(s, m.Clipping)
 	}
 	return min(max(float32(low), least), most), min(max(float32(high), least), most)
 }

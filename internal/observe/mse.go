@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"cmp"
 	"math"
 
 	"qtool/internal/quant"
@@ -10,9 +11,13 @@ import (
 // not worth the risk on other data, and would move the steps off values that sit on a grid, such as pixels.
 const worthClipping = 0.98
 
+// ClippingWeights say how many times an error counts when it comes from clipping the lower or the upper tail.
+// Zero stands for once.
+type ClippingWeights [2]float64
+
 // leastSquares returns the range with the least expected squared error. It moves one end at a time.
-func (d *distribution) leastSquares(s quant.Format) (lo, hi float64) {
-	cost := func(least, most float64) float64 { return d.squaredError(s, s.Fit(float32(-least), float32(most))) }
+func (d *distribution) leastSquares(s quant.Format, w ClippingWeights) (lo, hi float64) {
+	cost := func(least, most float64) float64 { return d.squaredError(s, s.Fit(float32(-least), float32(most)), w) }
 	// Both ends move together first: where each has an outlier, moving one alone gains little.
 	t := minimise(max(d.least, d.most), func(t float64) float64 { return cost(min(t, d.least), min(t, d.most)) })
 	least, most := min(t, d.least), min(t, d.most)
@@ -49,23 +54,23 @@ func minimise(top float64, cost func(float64) float64) float64 {
 
 // squaredError estimates the total error in logarithmic time: values that round to zero or are clipped cost what
 // they lose, and all others the mean error of rounding.
-func (d *distribution) squaredError(s quant.Format, p quant.Params) float64 {
+func (d *distribution) squaredError(s quant.Format, p quant.Params, w ClippingWeights) float64 {
 	step := float64(p.Scale)
 	lo, hi := span(s, p)
-	return d.negatives.squaredError(step, -lo) + d.positives.squaredError(step, hi)
+	return d.negatives.squaredError(step, -lo, cmp.Or(w[0], 1)) + d.positives.squaredError(step, hi, cmp.Or(w[1], 1))
 }
 
-func (s *side) squaredError(step, end float64) float64 {
+func (s *side) squaredError(step, end, weight float64) float64 {
 	small, _ := s.split(min(step/2, end))
 	within, beyond := s.split(end + step/2)
-	clipping := beyond.squares - 2*end*beyond.sum + end*end*beyond.count
+	clipping := weight * (beyond.squares - 2*end*beyond.sum + end*end*beyond.count)
 	if end == 0 {
 		return within.squares + clipping
 	}
 	return small.squares + (within.count-small.count)*step*step/12 + clipping
 }
 
-// span is Scheme.Range without float32's overflow.
+// span is Format.Range without float32's overflow.
 func span(s quant.Format, p quant.Params) (lo, hi float64) {
 	return (float64(s.Min) - float64(p.Zero)) * float64(p.Scale), (float64(s.Max) - float64(p.Zero)) * float64(p.Scale)
 }

@@ -28,6 +28,8 @@ type rewriting struct {
 	model    *ir.Model
 	rounded  prepare.Memo
 	observed *calibration
+	// clipping is nil until it has been measured.
+	clipping map[string]observe.ClippingWeights
 }
 
 // rewritten returns a copy of m that prepare.Rewrite has been through. A nil cache keeps nothing.

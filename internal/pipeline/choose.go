@@ -8,7 +8,6 @@ import (
 
 	"qtool/internal/choose"
 	"qtool/internal/dataset"
-	"qtool/internal/onnxio"
 	"qtool/internal/plan"
 	"qtool/internal/prepare"
 	"qtool/internal/search"
@@ -16,9 +15,11 @@ import (
 )
 
 const (
-	// fittedSamples set the ranges that the choice is made with, and heldSamples check it. Sixteen put the noise of one
-	// source within about 1.5 dB, and that of a whole model within about 1 dB.
-	fittedSamples, heldSamples = 16, 16
+	// rangeSamples set the ranges that the choice is made with. With fewer, those clip much more than the final ones will.
+	rangeSamples = 48
+	// measuredSamples show each error's effect, and heldSamples check the choice. Sixteen put the noise of one source
+	// within about 1.5 dB, and that of a whole model within about 1 dB.
+	measuredSamples, heldSamples = 16, 16
 	// screenedSamples are measured first. They are enough for a model that is well past its aim.
 	screenedSamples = 6
 	// comfortable is how many decibels past its aim that is.
@@ -72,34 +73,38 @@ type chooser struct {
 	Job
 	rewriting *rewriting
 	space     *choose.Space
+	// fixed is set when no layer may be lifted.
+	fixed bool
 }
 
-// choose returns the lifts that the job's aim calls for, with an account of them.
+// choose returns the lifts that the job's aim calls for, with an account of them if the recipe chooses at all. It leaves
+// the weights of clipping in r.
 func (j Job) choose(ctx context.Context, r *rewriting) (_ []choose.Lift, _ *plan.Choice, err error) {
 	spill := j.Spill.Another()
 	defer func() { err = errors.Join(err, spill.Close()) }()
-	fit, held, err := splitForChoosing(ctx, j.Data, spill)
-	if err != nil {
-		return nil, nil, err
-	}
+	ranges, measured, held := splitForChoosing(j.Data)
 	// Its statistics are of other samples than the job's own.
-	c := &chooser{Job: j.forChoosing(fit), rewriting: &rewriting{model: r.model, observed: &calibration{}}}
+	c := &chooser{Job: j.forChoosing(ranges), rewriting: &rewriting{model: r.model, observed: &calibration{}}, fixed: !j.Recipe.Chooses()}
 	c.Spill = spill
 	if err := c.findSpace(ctx); err != nil {
 		return nil, nil, err
 	}
 	aim := choose.AimOf(j.Recipe)
-	points, err := c.measure(ctx, aim)
+	points, err := c.measure(ctx, measured, aim)
 	if err != nil {
 		return nil, nil, err
 	}
-	account := &plan.Choice{Aim: aim.SQNR}
+	r.clipping = c.space.ClippingWeights()
+	if c.fixed {
+		return nil, nil, nil
+	}
+	c.rewriting.clipping = r.clipping
+	account := &plan.Choice{Aim: aim.SQNR, Samples: held.Len()}
 	best := c.space.Best(aim, points, 0)
 	if held.Len() > 0 {
 		if best, account.SQNR, err = c.check(ctx, aim, points, held); err != nil {
 			return nil, nil, err
 		}
-		account.Samples = held.Len()
 	}
 	lifts := c.space.Lifts(points[best].Choice)
 	for _, l := range lifts {
@@ -108,14 +113,20 @@ func (j Job) choose(ctx context.Context, r *rewriting) (_ []choose.Lift, _ *plan
 	return lifts, account, nil
 }
 
-// splitForChoosing decodes the samples once. Where it can, it fits on the very ones that prepare has traced.
-func splitForChoosing(ctx context.Context, data *dataset.Set, spill *onnxio.Spill) (fit, held *dataset.Set, err error) {
-	fit = data.Spread(min(fittedSamples, data.Len()-data.Len()/3))
-	if held, err = data.Without(fit).Spread(heldSamples).Keep(ctx, spill); err != nil {
-		return nil, nil, err
+// splitForChoosing holds out up to a third of the samples, and none that prepare has traced if it can. Where there
+// are enough, errors are measured on others than set the ranges, so that clipping shows.
+func splitForChoosing(data *dataset.Set) (ranges, measured, held *dataset.Set) {
+	count := min(heldSamples, data.Len()/3)
+	held = data.Without(data)
+	if count > 0 {
+		held = data.Without(data.Spread(min(prepare.TracedSamples, data.Len()-count))).Spread(count)
 	}
-	fit, err = fit.Keep(ctx, spill)
-	return fit, held, err
+	ranges = data.Without(held)
+	measured = ranges.Spread(measuredSamples)
+	if ranges.Len() >= rangeSamples+measuredSamples {
+		ranges = ranges.Without(measured)
+	}
+	return ranges.Spread(rangeSamples), measured, held
 }
 
 func (c *chooser) findSpace(ctx context.Context) error {
@@ -129,19 +140,19 @@ func (c *chooser) findSpace(ctx context.Context) error {
 	}
 	c.space, err = choose.NewSpace(ctx, choose.Subject{
 		Float: c.rewriting.model, Model: prepared.Model, Plan: prepared.Plan, Stats: stats,
-		Backend: c.Backend, Recipe: c.Recipe, Data: c.Data, Jobs: c.Jobs, Progress: c.Progress,
+		Backend: c.Backend, Recipe: c.Recipe, Fixed: c.fixed, Data: c.Data, Jobs: c.Jobs, Progress: c.Progress,
 	})
 	return err
 }
 
 // measure stops after a few samples if the cheapest choice is comfortable.
-func (c *chooser) measure(ctx context.Context, aim choose.Aim) ([]search.Point, error) {
-	first := c.Data.Spread(screenedSamples)
+func (c *chooser) measure(ctx context.Context, data *dataset.Set, aim choose.Aim) ([]search.Point, error) {
+	first := data.Spread(screenedSamples)
 	if err := c.space.Measure(ctx, first); err != nil {
 		return nil, err
 	}
-	points, rest := c.space.Frontier(), c.Data.Without(first)
-	if rest.Len() == 0 || choose.Decibels(points[0].Noise) >= aim.SQNR+comfortable {
+	points, rest := c.space.Frontier(), data.Without(first)
+	if rest.Len() == 0 || !c.fixed && choose.Decibels(points[0].Noise) >= aim.SQNR+comfortable {
 		return points, nil
 	}
 	if err := c.space.Measure(ctx, rest); err != nil {
@@ -169,7 +180,7 @@ func (c *chooser) check(ctx context.Context, aim choose.Aim, points []search.Poi
 		if err != nil {
 			return 0, 0, err
 		}
-		if worth := c.space.Worth(aim, points[next], measured); worth > most {
+		if worth := c.space.Worth(aim, points, next, measured); worth > most {
 			best, sqnr, most = next, measured, worth
 		}
 		offset = measured - choose.Decibels(points[next].Noise)

@@ -111,7 +111,7 @@ func (j Job) Prepare(ctx context.Context) (*Prepared, error) {
 		return nil, err
 	}
 	var account *plan.Choice
-	if j.Recipe.Chooses() && j.Data != nil {
+	if j.Data != nil && (j.Recipe.Chooses() || j.Recipe.WeighsClipping() && r.clipping == nil) {
 		var lifts []choose.Lift
 		if lifts, account, err = j.choose(ctx, r); err != nil {
 			return nil, err
@@ -146,8 +146,13 @@ func (j Job) plan(ctx context.Context, r *rewriting) (prepared *Prepared, err er
 	opts := j.prepareOptions()
 	opts.Memo = r.rounded
 	prepared = &Prepared{Model: r.model.Clone(), shared: r}
-	prepared.Plan, err = prepare.Plan(ctx, prepared.Model, opts)
-	return prepared, err
+	if prepared.Plan, err = prepare.Plan(ctx, prepared.Model, opts); err != nil {
+		return nil, err
+	}
+	if j.Recipe.WeighsClipping() {
+		prepared.Plan.Clipping = r.clipping
+	}
+	return prepared, nil
 }
 
 // Open returns a model that was prepared earlier, with the plan that it carries.

@@ -45,6 +45,8 @@ type Plan struct {
 	Boundary []Boundary `json:"boundary,omitempty"`
 	// Observed lists the values that calibration must record.
 	Observed []observe.Target `json:"observed"`
+	// Clipping holds, by value, what clipping was found to cost the outputs.
+	Clipping map[string]observe.ClippingWeights `json:"clipping,omitempty"`
 	// Choice is nil unless layers were chosen by their effect on the outputs.
 	Choice *Choice `json:"choice,omitempty"`
 	// Warnings name the choices of the recipe that the backend cannot honour.

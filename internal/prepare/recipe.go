@@ -14,7 +14,7 @@ import (
 func RecipeForRewrite(r *recipe.Recipe) *recipe.Recipe {
 	early := *r
 	early.Description, early.IO, early.BitsPerWeight = "", recipe.IO{}, 0
-	early.Steps.Choose, early.AimSQNR = nil, nil
+	early.Steps.Choose, early.Steps.WeighClipping, early.AimSQNR = nil, nil, nil
 	early.Default = withoutLateSettings(r.Default)
 	early.Rules = nil
 	for _, rule := range r.Rules {

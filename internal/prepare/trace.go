@@ -15,14 +15,14 @@ import (
 	"qtool/internal/tensor"
 )
 
-// tracedSamples is how many samples prepare runs. It wants types and rough magnitudes, not ranges.
-const tracedSamples = 16
+// TracedSamples is how many samples prepare runs. It wants types and rough magnitudes, not ranges.
+const TracedSamples = 16
 
 func (p *preparer) trace(targets []observe.Target) (*observe.Stats, error) {
 	if len(targets) == 0 || p.Data == nil {
 		return &observe.Stats{}, nil
 	}
-	return collect.Statistics(p.ctx, p.Model, targets, p.Data.Spread(tracedSamples), collect.Options{Jobs: p.Jobs})
+	return collect.Statistics(p.ctx, p.Model, targets, p.Data.Spread(TracedSamples), collect.Options{Jobs: p.Jobs})
 }
 
 // balance evens out channel ranges, by their extremes on a few samples or else by the weights alone.

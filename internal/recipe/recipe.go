@@ -45,13 +45,14 @@ type IO struct {
 
 // Steps switches accuracy and speed steps. Nil means on.
 type Steps struct {
-	FoldAffine *bool `yaml:"fold_affine,omitempty" doc:"Fold constant Mul, Add and Div into their neighbours."`
-	Reform     *bool `yaml:"reform,omitempty" doc:"Write activations and normalisations in the form that the backend runs best."`
-	Equalize   *bool `yaml:"equalize,omitempty" doc:"Even out channel ranges between neighbouring layers."`
-	Smooth     *bool `yaml:"smooth,omitempty" doc:"Move outlier channels of a MatMul's input into its weights."`
-	AWQ        *bool `yaml:"awq,omitempty" doc:"Before gptq rounds weights in blocks, enlarge the input channels whose errors cost most."`
-	Fragile    *bool `yaml:"fragile,omitempty" doc:"Keep masks, decoding tails and inputs of Exp and ArgMax in float."`
-	Choose     *bool `yaml:"choose,omitempty" doc:"Given data, choose how each layer runs by its effect on the outputs and its cost on the target."`
+	FoldAffine    *bool `yaml:"fold_affine,omitempty" doc:"Fold constant Mul, Add and Div into their neighbours."`
+	Reform        *bool `yaml:"reform,omitempty" doc:"Write activations and normalisations in the form that the backend runs best."`
+	Equalize      *bool `yaml:"equalize,omitempty" doc:"Even out channel ranges between neighbouring layers."`
+	Smooth        *bool `yaml:"smooth,omitempty" doc:"Move outlier channels of a MatMul's input into its weights."`
+	AWQ           *bool `yaml:"awq,omitempty" doc:"Before gptq rounds weights in blocks, enlarge the input channels whose errors cost most."`
+	Fragile       *bool `yaml:"fragile,omitempty" doc:"Keep masks, decoding tails and inputs of Exp and ArgMax in float."`
+	WeighClipping *bool `yaml:"weigh_clipping,omitempty" doc:"Given data, have the default observer count clipping by what it costs the outputs."`
+	Choose        *bool `yaml:"choose,omitempty" doc:"Given data, choose how each layer runs by its effect on the outputs and its cost on the target."`
 }
 
 // On reports whether a switch that is on by default is on.
@@ -151,6 +152,11 @@ func (r *Recipe) Calibrates() bool { return r.Default.Mode == "" || r.Default.Mo
 // Chooses reports whether layers may be lifted beyond what the rules say. A recipe whose default names a mode or a
 // type has chosen for itself, unless it also sets an aim.
 func (r *Recipe) Chooses() bool { return On(r.Steps.Choose) && (r.AimSQNR != nil || !r.Default.pins()) }
+
+// WeighsClipping reports whether ranges are chosen by their effect on the outputs.
+func (r *Recipe) WeighsClipping() bool {
+	return On(r.Steps.WeighClipping) && r.Default.Observer == "" && (r.AimSQNR != nil || !r.Default.pins())
+}
 
 // pins reports whether the settings say how a layer computes, and not only how its encodings are found.
 func (s Settings) pins() bool {
