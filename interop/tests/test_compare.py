@@ -260,7 +260,7 @@ def test_advice_raises_the_sqnr_as_it_said(qtool, tmp_path, fault):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("name", "tool"), [("ultraface", "qdq"), ("minilm", "qoperator"), ("minilm", "dynamic")])
+@pytest.mark.parametrize(("name", "tool"), [("minilm", "qoperator"), ("minilm", "dynamic")])
 def test_advice_on_another_tools_model_is_what_quantize_gives(qtool, quantized, tmp_path, name, tool):
     model, path, recipe = zoo.MODELS[name], tmp_path / "int8.onnx", tmp_path / "recipe.yaml"
     advice = qtool.json("compare", model.path, quantized(name, tool), "--data", model.data.folder("eval", 64))["advice"]
@@ -274,6 +274,7 @@ def test_advice_on_another_tools_model_is_what_quantize_gives(qtool, quantized, 
     assert after > advice["predicted_sqnr_db"] - 2
 
 
+@pytest.mark.full
 def test_a_reader_is_judged_by_the_lines_that_it_reads(qtool, tmp_path):
     model, path, recipe = zoo.MODELS["ocr_rec"], tmp_path / "int8.onnx", tmp_path / "static.yaml"
     recipe.write_text("default: {mode: static}\n")

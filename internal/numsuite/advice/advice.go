@@ -76,14 +76,6 @@ func (o Options) Wanted(r *metrics.Result) bool {
 
 // Find returns the shortest list of rules that does nearly all the good, or nil when nothing beats the candidate.
 func Find(ctx context.Context, c Case, opts Options) (*Advice, error) {
-	name := opts.Recipe
-	if name == "" {
-		name = recipeLike(c.Matched)
-	}
-	base, err := recipe.Load(name)
-	if err != nil {
-		return nil, err
-	}
 	if c.Data.Len() < 2 {
 		return nil, errors.New("that takes two samples or more")
 	}
@@ -99,8 +91,8 @@ func Find(ctx context.Context, c Case, opts Options) (*Advice, error) {
 	}
 	worst := metrics.Worst(c.Result.Outputs)
 	var found *Advice
-	for _, rules := range c.proposals() {
-		r, err := try(ctx, job, base, rules, judge)
+	for _, t := range c.trials(opts.Recipe) {
+		r, err := t.score(ctx, job, judge)
 		if err != nil {
 			return found, err
 		}
@@ -110,7 +102,7 @@ func Find(ctx context.Context, c Case, opts Options) (*Advice, error) {
 		best = r
 		found = &Advice{
 			Output: worst.Name, Before: worst.Quality(), After: qualityOf(r, worst.Name), Samples: r.Samples,
-			Calibrated: calibration.Len(), Rules: rules, Recipe: name, Backend: opts.Backend.Name, Form: job.Form,
+			Calibrated: calibration.Len(), Rules: t.rules, Recipe: t.recipe, Backend: opts.Backend.Name, Form: job.Form,
 		}
 		if !opts.Wanted(r) {
 			break
@@ -128,14 +120,37 @@ func alternate(data *dataset.Set) (even, odd *dataset.Set) {
 	return data.Select(indices[0]), data.Select(indices[1])
 }
 
-// try builds and scores the base recipe with rules added.
-func try(ctx context.Context, job pipeline.Job, base *recipe.Recipe, rules []string, judge *metrics.Judge) (*metrics.Result, error) {
-	added, err := parse(rules)
+// trial is a recipe, by name or file, with rules added.
+type trial struct {
+	recipe string
+	rules  []string
+}
+
+// trials lists what to build from the given recipe, or if there is none from the one most like the candidate.
+func (c *Case) trials(given string) (list []trial) {
+	base := given
+	if base == "" {
+		base = recipeLike(c.Matched)
+	}
+	for _, rules := range c.proposals() {
+		list = append(list, trial{base, rules})
+	}
+	// The default aims at what dynamic quantization does, which is not so for wider activations or narrower weights.
+	if given == "" && base == dynamicRecipe {
+		list = slices.Insert(list, 1, trial{recipe.Default, []string{}})
+	}
+	return list
+}
+
+func (t trial) score(ctx context.Context, job pipeline.Job, judge *metrics.Judge) (*metrics.Result, error) {
+	added, err := parse(t.rules)
 	if err != nil {
 		return nil, err
 	}
-	job.Recipe = new(*base)
-	job.Recipe.Rules = slices.Concat(base.Rules, added)
+	if job.Recipe, err = recipe.Load(t.recipe); err != nil {
+		return nil, err
+	}
+	job.Recipe.Rules = append(job.Recipe.Rules, added...)
 	built, err := job.Run(ctx)
 	if err != nil {
 		return nil, err

@@ -11,6 +11,8 @@ import (
 	"qtool/internal/recipe"
 )
 
+const dynamicRecipe = "dynamic"
+
 // recipeLike names the shipped recipe with the mode and the types that the candidate shows. Any 8-bit static
 // quantizer means the default, which is free to choose other modes for some layers.
 func recipeLike(m *match.Matcher) string {
@@ -29,7 +31,7 @@ func recipeLike(m *match.Matcher) string {
 		return "int16-activations"
 	}
 	if dynamic {
-		return "dynamic"
+		return dynamicRecipe
 	}
 	name := recipe.Default
 	for _, l := range m.Layers {
