@@ -73,7 +73,7 @@ func Sweep(ctx context.Context, ref *ir.Model, cands []*ir.Model, data *dataset.
 	layers, rows := []SweptLayer{}, map[*ir.Node]int{}
 	for i, v := range each {
 		writers := map[*match.Pair]*match.Layer{}
-		for _, l := range v.study.Layers {
+		for _, l := range v.Layers {
 			writers[l.Out] = l
 		}
 		for _, sh := range v.layers {

@@ -12,7 +12,7 @@ import (
 
 // Layer is a group of nodes that is quantized or left in float as one: what each graph does between paired values.
 type Layer struct {
-	// Out is the pair that the layer computes, and inputs those that it reads.
+	// Out is the pair that the layer computes, and Inputs those that it reads.
 	Out    *Pair
 	Inputs []*Pair
 	// refNodes and candNodes are in graph order. Each root is the node that the layer is known by.

@@ -41,7 +41,7 @@ func (m Rules) ignores(n *ir.Node) bool { return n != nil && slices.Contains(m.I
 // Pair is one tensor as both models hold it.
 type Pair struct {
 	Ref *ir.Value
-	// Cand is the candidate's value before any quantizer, and origin says how it is rescaled, if it is.
+	// Cand is the candidate's value before any quantizer, and Origin says how it is rescaled, if it is.
 	Cand   *ir.Value
 	Origin *ir.Origin
 	// Own is the quantizer that counts as part of the layer which computes the value, or nil.

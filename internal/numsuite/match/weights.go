@@ -34,7 +34,7 @@ func (w *weight) fits(other *weight) bool {
 
 var errWeightForm = errors.New("the weight has a form that cannot be compared")
 
-// weightOf reads and dequantizes the weight of a node for which isWeighted holds.
+// weightOf reads and dequantizes the weight of a node for which IsWeighted holds.
 func (s *Side) weightOf(n *ir.Node) (*weight, error) {
 	switch n.Op {
 	case "MatMulNBits":
