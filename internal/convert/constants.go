@@ -21,6 +21,9 @@ func (e *encoder) encodeConstants() error {
 		if l.InBlocks() {
 			return nil
 		}
+		if l.Bias != nil && l.Bias.Learned != "" && e.initializers[l.Bias.Learned] == nil {
+			return fmt.Errorf("%s has lost its learned bias %q; prepare the model again", l, l.Bias.Learned)
+		}
 		for _, o := range l.Weights {
 			if err := e.encodeWeight(l, o); err != nil {
 				return fmt.Errorf("the weight %q of %s %w", o.Use.Value().Name, l, err)
@@ -56,16 +59,27 @@ func hasOwnBias(l *emit.Layer) bool {
 	return true
 }
 
+// biasOf returns the values of a layer's bias before any correction, or nil if it has none yet.
+func (e *encoder) biasOf(l *emit.Layer) *tensor.Tensor {
+	if l.Bias.Learned != "" {
+		return e.initializers[l.Bias.Learned]
+	}
+	if v := l.Bias.Use.Value(); v.IsConst() {
+		return v.Const
+	}
+	return nil
+}
+
 // encodeBias corrects the bias, and quantizes it in steps of the input's scale times the weight's.
 func (e *encoder) encodeBias(l *emit.Layer) {
 	o, weight := l.Bias, l.Weights[0]
 	var bias []float64
-	if v := o.Use.Value(); v.IsConst() {
-		bias = tensor.Data[float64](tensor.Cast(v.Const, tensor.Float64))
+	if t := e.biasOf(l); t != nil {
+		bias = tensor.Data[float64](tensor.Cast(t, tensor.Float64))
 	}
 	bias = biascorr.Apply(bias, weight.Drift)
 	integer := o.Scheme.Format.Type.IsInteger() && e.Form != plan.FakeQuant && len(bias)%len(weight.Encoding.Params) == 0
-	if len(bias) == 0 || !integer && weight.Drift == nil {
+	if len(bias) == 0 || !integer && weight.Drift == nil && o.Learned == "" {
 		return
 	}
 	o.Floats = tensor.Cast(tensor.Vector(bias...), tensor.Float32)

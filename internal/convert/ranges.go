@@ -31,9 +31,16 @@ func (e *encoder) chooseRanges() error {
 			}
 			format = strongest.wanted.Format
 			params = format.Fit(extent.Lo, extent.Hi)
+			isLeaders := func(r plan.LearnedRange) bool { return r.Name == leader.Name && r.Format == format }
+			if i := slices.IndexFunc(e.Plan.Learned, isLeaders); i >= 0 {
+				params = e.Plan.Learned[i].Params
+			}
 		}
 		for _, q := range members[leader] {
 			q.Format, q.Params = format, params
+			if !leader.fixed {
+				q.Leader = leader.Quantizer
+			}
 		}
 		return nil
 	})

@@ -38,17 +38,22 @@ func (e *encoder) encodeWeight(l *emit.Layer, o *emit.Operand) error {
 	if params == nil {
 		return rounding.ErrNotFinite
 	}
-	if o == l.Weights[0] && hasOwnBias(l) {
-		holdBias(l, params)
-		r.corrector = e.correctorOf(l, layout)
-	}
-	o.Encoding = o.Scheme.With(params...)
 	if o.Rounded != nil {
 		var err error
 		if r.prepared, err = e.prerounded(o); err != nil {
 			return err
 		}
 	}
+	hold := func([]quant.Params) {}
+	if o == l.Weights[0] && hasOwnBias(l) {
+		hold = func(params []quant.Params) { e.holdBias(l, params) }
+		r.corrector = e.correctorOf(l, layout)
+	}
+	hold(params)
+	if o.Rounding == plan.Learned && r.prepared != nil {
+		adoptLearned(params, r.prepared, hold)
+	}
+	o.Encoding = o.Scheme.With(params...)
 	if o.Rounding == plan.Diffuse && layout.Taps > 1 && o.Scheme.Format.Type.Bits() == 8 {
 		r.diffuser = quant.NewDiffuser(v.Const.Shape[2:], r.matrix.Columns())
 	}
@@ -60,13 +65,27 @@ func (e *encoder) encodeWeight(l *emit.Layer, o *emit.Operand) error {
 	return nil
 }
 
+// adoptLearned gives each channel its learned parameters, unless hold finds them too fine for its bias.
+func adoptLearned(params []quant.Params, learned *rounding.Blocks, hold func([]quant.Params)) {
+	held := make([]quant.Params, len(params))
+	for row := range held {
+		held[row] = learned.Params(row, 0)
+	}
+	hold(held)
+	for row, p := range held {
+		if p == learned.Params(row, 0) {
+			params[row] = p
+		}
+	}
+}
+
 // holdBias widens the scales of channels whose bias would overflow int32.
-func holdBias(l *emit.Layer, params []quant.Params) {
-	bias := l.Bias.Use.Value()
-	if !l.Bias.Scheme.Format.Type.IsInteger() || !bias.IsConst() {
+func (e *encoder) holdBias(l *emit.Layer, params []quant.Params) {
+	bias := e.biasOf(l)
+	if !l.Bias.Scheme.Format.Type.IsInteger() || bias == nil {
 		return
 	}
-	for i, value := range bias.Const.Floats() {
+	for i, value := range bias.Floats() {
 		p := &params[i%len(params)]
 		*p = p.HoldBias(value, l.Inputs[0].Quantizer.Params.Scale)
 	}
@@ -74,7 +93,7 @@ func holdBias(l *emit.Layer, params []quant.Params) {
 
 // correctorOf returns nil when the layer's bias is not to be corrected.
 func (e *encoder) correctorOf(l *emit.Layer, layout opinfo.Layout) *biascorr.Corrector {
-	if !l.Bias.Correct || e.stats == nil || l.RootNode.Input(0) == nil {
+	if !l.Bias.Correct || l.Bias.Learned != "" || e.stats == nil || l.RootNode.Input(0) == nil {
 		return nil
 	}
 	seen := e.stats.Tensor(l.RootNode.Input(0).Name)

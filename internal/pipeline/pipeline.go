@@ -126,6 +126,9 @@ func (j Job) Prepare(ctx context.Context) (*Prepared, error) {
 		prepared.shared = nil
 	}
 	prepared.Plan.Choice = account
+	if err := j.learn(ctx, prepared); err != nil {
+		return nil, err
+	}
 	j.warn(prepared.Plan.Warnings...)
 	return prepared, prepared.Plan.Store(prepared.Model)
 }

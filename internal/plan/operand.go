@@ -64,6 +64,8 @@ type BiasOptions struct {
 	Correct bool `json:"correct,omitempty"`
 	// Row gives the bias the shape [1, N], which keeps the target from merging it into a MatMul.
 	Row bool `json:"row,omitempty"`
+	// Learned names an initializer that no node reads, whose values are written in place of the bias.
+	Learned string `json:"learned,omitempty"`
 }
 
 // Rounding says how a weight's values become codes.
@@ -77,6 +79,8 @@ const (
 	// Search also looks for the best scale and zero point of each block.
 	Search Rounding = "search"
 	GPTQ   Rounding = "gptq"
+	// Learned is no choice of a recipe. It marks a weight whose scales were trained along with its codes.
+	Learned Rounding = "learned"
 )
 
 // Rounded names the initializers of a prepared model that hold a weight as prepare rounded it: see rounding.Blocks.

@@ -9,6 +9,7 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/observe"
+	"qtool/internal/quant"
 )
 
 // Version is the format version of a stored plan.
@@ -49,6 +50,8 @@ type Plan struct {
 	Clipping map[string]observe.ClippingWeights `json:"clipping,omitempty"`
 	// Choice is nil unless layers were chosen by their effect on the outputs.
 	Choice *Choice `json:"choice,omitempty"`
+	// Learned holds the encodings that training gave to quantizers, which statistics then do not change.
+	Learned []LearnedRange `json:"learned,omitempty"`
 	// Warnings name the choices of the recipe that the backend cannot honour.
 	Warnings []string `json:"warnings,omitempty"`
 }
@@ -57,6 +60,13 @@ type Plan struct {
 type Boundary struct {
 	Name       string     `json:"name"`
 	Activation Activation `json:"activation"`
+}
+
+// LearnedRange is the encoding of a value's quantizer, and of all those that share it.
+type LearnedRange struct {
+	Name   string       `json:"name"`
+	Format quant.Format `json:"format"`
+	Params quant.Params `json:"params"`
 }
 
 // IsPrepared reports whether m carries a plan.

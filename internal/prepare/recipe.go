@@ -16,7 +16,7 @@ func RecipeForRewrite(r *recipe.Recipe) *recipe.Recipe {
 	early.Description, early.IO, early.BitsPerWeight = "", recipe.IO{}, 0
 	early.Steps.Choose, early.Steps.WeighClipping, early.AimSQNR = nil, nil, nil
 	early.Default = withoutLateSettings(r.Default)
-	early.Rules = nil
+	early.Rules, early.Learning = nil, recipe.Learning{}
 	for _, rule := range r.Rules {
 		rule.Settings = withoutLateSettings(rule.Settings)
 		if rule.Mode == plan.Storage || rule.Mode == plan.WeightOnly {

@@ -57,6 +57,11 @@ func (f Format) middle() int32 { return int32((int64(f.Min) + int64(f.Max) + 1) 
 // Range returns the smallest and largest value that p can represent.
 func (f Format) Range(p Params) (lo, hi float32) { return p.Value(f.Min), p.Value(f.Max) }
 
+// Enforces reports whether saturation does all that a clamp to the bounds would.
+func (f Format) Enforces(p Params, bounds Extent) bool {
+	return f.Quantize(bounds.Lo, p) == f.Min && f.Quantize(bounds.Hi, p) == f.Max
+}
+
 // Quantize divides by the scale, rounds ties to even and saturates, as ONNX's QuantizeLinear does.
 // NaN gives the smallest integer.
 func (f Format) Quantize(x float32, p Params) int32 {

@@ -31,10 +31,17 @@ type Recipe struct {
 	IO          IO       `yaml:"io,omitempty" doc:"Integer types for the model's float inputs and outputs."`
 	Steps       Steps    `yaml:"steps,omitempty" doc:"Switches for the steps that are on by default."`
 
+	Learning Learning `yaml:"learning,omitempty,flow" doc:"Train ranges, biases and the weights' rounding toward the float model's outputs. Needs data."`
+
 	Preprocess *dataset.Preprocess `yaml:"preprocess,omitempty" doc:"How images become inputs."`
 
 	AimSQNR       *float64 `yaml:"aim_sqnr,omitempty" doc:"Lift layers until the outputs have this SQNR, in decibels, or until the model would be slower than float. Needs data."`
 	BitsPerWeight float64  `yaml:"bits_per_weight,omitempty" doc:"Lift the most sensitive weights in blocks to 8 bits until they average this many, scales included. Needs data."`
+}
+
+// Learning says how long to train.
+type Learning struct {
+	Epochs int `yaml:"epochs,omitempty" doc:"Passes over the samples; 0 is none."`
 }
 
 // IO asks for integer inputs and outputs.
@@ -114,6 +121,9 @@ func Load(nameOrFile string) (*Recipe, error) {
 	}
 	if r.AimSQNR != nil && !(*r.AimSQNR >= 0 && *r.AimSQNR <= 100) {
 		return nil, errors.New(nameOrFile + ": aim_sqnr must be from 0 to 100")
+	}
+	if r.Learning.Epochs < 0 {
+		return nil, errors.New(nameOrFile + ": learning: epochs cannot be negative")
 	}
 	for _, rule := range r.Rules {
 		if err := rule.check(); err != nil {

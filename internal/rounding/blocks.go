@@ -55,6 +55,15 @@ func (b *Blocks) Params(output, block int) quant.Params {
 	return quant.Params{Scale: tensor.Data[float32](b.Scales)[at], Zero: int32(b.Zeros.Bytes[at]) + least(b.Type)}
 }
 
+// SetRow fills in an output that is one block, and has not been filled in before.
+func (b *Blocks) SetRow(output int, p quant.Params, integers []int32) {
+	bits, row, offset := b.Type.Bits(), b.Codes.Bytes[output*b.Codes.Shape[2]:], least(b.Type)
+	for input, integer := range integers {
+		row[input*bits/8] |= byte(integer-offset) << (input * bits % 8)
+	}
+	b.Scales.Floats()[output], b.Zeros.Bytes[output] = p.Scale, byte(p.Zero-offset)
+}
+
 // Dequantize returns the values that b stands for, laid out like w. Each input is divided by its factor, if there are any.
 func (b *Blocks) Dequantize(w Weight, factors []float32) *tensor.Tensor {
 	values, size := make([]float32, w.Len()), b.Size()

@@ -46,10 +46,11 @@ func (w *writer) absorbClamp(l *Layer) {
 		return
 	}
 	before := clamp.Input(0)
-	bounds, known := qdq.Clamp(clamp)
-	if f := out.Format; !known || f.Quantize(bounds.Lo, out.Params) != f.Min || f.Quantize(bounds.Hi, out.Params) != f.Max {
+	if bounds, known := qdq.Clamp(clamp); !known || !out.Format.Enforces(out.Params, bounds) {
 		if l.Output.Required() {
-			w.Quantizers = append(w.Quantizers, &Quantizer{Value: before, Name: before.Name, Format: out.Format, Params: out.Params, Produced: true})
+			w.Quantizers = append(w.Quantizers, &Quantizer{
+				Value: before, Name: before.Name, Format: out.Format, Params: out.Params, Produced: true, Leader: out.Leader,
+			})
 		}
 		return
 	}

@@ -71,12 +71,17 @@ type Quantizer struct {
 	Produced bool
 	// Given is set when the model's own Q/DQ already apply the encoding.
 	Given bool
+	// Leader stands for all the quantizers that share this one's encoding. It is nil when the encoding is fixed.
+	Leader *Quantizer
 
 	integers    *ir.Value
 	dequantized map[*ir.Graph]*ir.Value
 }
 
 func (q *Quantizer) String() string { return fmt.Sprintf("value %q", q.Name) }
+
+// Integers returns the output of the quantizer's QuantizeLinear once Write has run, or nil if it needed none.
+func (q *Quantizer) Integers() *ir.Value { return q.integers }
 
 // Options say how to write.
 type Options struct {
