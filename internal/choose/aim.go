@@ -14,6 +14,9 @@ const DefaultAim = 20.0
 const (
 	// anyPrice is more than a model can cost.
 	anyPrice = 10.0
+	// rescuePrice pays for a whole model in float to undo a ruin, but not for the last hundredths of a decibel where a
+	// layer that the user has pinned is the cause.
+	rescuePrice = 0.5
 	// fairPrice buys the aim where some layers make most of the error. Where all share it, as in a ResNet, a decibel
 	// costs a fifth of the time, which few users want to pay.
 	fairPrice = 0.03
@@ -60,7 +63,7 @@ func (s *Space) Worth(a Aim, points []search.Point, i int, sqnr float64) float64
 	if s.nominal {
 		beyond = 0
 	}
-	gain := anyPrice*min(sqnr-(a.SQNR-ruin), 0) + below*min(max(sqnr-a.SQNR, -ruin), 0) + beyond*min(max(sqnr-a.SQNR, 0), reach)
+	gain := max(rescuePrice, below)*min(sqnr-(a.SQNR-ruin), 0) + below*min(max(sqnr-a.SQNR, -ruin), 0) + beyond*min(max(sqnr-a.SQNR, 0), reach)
 	return gain - math.Log(p.Time) - p.Size
 }
 

@@ -170,3 +170,12 @@ func TestATailThatTheOutputsIgnoreIsClipped(t *testing.T) {
 		t.Errorf("%.1f dB with the step, and %.1f without", weighed, plain)
 	}
 }
+
+func TestAnOutputWhoseLengthChangesIsNoRuin(t *testing.T) {
+	b := irtest.New(17)
+	scores := b.Op("Reshape", b.Op("MatMul", b.Input("x", tensor.Float32, 64, 64), b.Weight(64, 64)), tensor.Vector[int64](-1))
+	job := jobFor(t, b.Model(b.Op("Compress", scores, b.Op("Greater", scores, tensor.Scalar[float32](1)))))
+	if p := must(job.Prepare(t.Context())).Plan; p.Layers[0].Mode != plan.Static || p.Choice.Samples != 0 {
+		t.Errorf("the product is %s, after %+v", p.Layers[0].Mode, p.Choice)
+	}
+}

@@ -99,12 +99,15 @@ func (j Job) choose(ctx context.Context, r *rewriting) (_ []choose.Lift, _ *plan
 		return nil, nil, nil
 	}
 	c.rewriting.clipping = r.clipping
-	account := &plan.Choice{Aim: aim.SQNR, Samples: held.Len()}
-	best := c.space.Best(aim, points, 0)
-	if held.Len() > 0 {
-		if best, account.SQNR, err = c.check(ctx, aim, points, held); err != nil {
-			return nil, nil, err
-		}
+	account := &plan.Choice{Aim: aim.SQNR}
+	best, sqnr, err := c.check(ctx, aim, points, held)
+	switch {
+	case errors.Is(err, errUncheckable):
+		best = c.space.Best(aim, points, 0)
+	case err != nil:
+		return nil, nil, err
+	default:
+		account.SQNR, account.Samples = sqnr, held.Len()
 	}
 	lifts := c.space.Lifts(points[best].Choice)
 	for _, l := range lifts {
@@ -161,9 +164,15 @@ func (c *chooser) measure(ctx context.Context, data *dataset.Set, aim choose.Aim
 	return c.space.Frontier(), nil
 }
 
+// errUncheckable says that no sample is held out, or that an output's size depends on its values.
+var errUncheckable = errors.New("the choice cannot be checked")
+
 // check builds the best point and runs it on samples that nothing was fitted to. A prediction to first order is blind
 // to clipping and to errors that compound, so a shortfall moves the choice. It returns the best of those that it ran.
 func (c *chooser) check(ctx context.Context, aim choose.Aim, points []search.Point, held *dataset.Set) (best int, sqnr float64, err error) {
+	if held.Len() == 0 {
+		return 0, 0, errUncheckable
+	}
 	yardstick, err := sensitivity.NewYardstick(ctx, c.Model, held, c.Jobs)
 	if err != nil {
 		return 0, 0, err
@@ -207,5 +216,8 @@ func (c *chooser) run(ctx context.Context, p search.Point, yardstick *sensitivit
 		return 0, err
 	}
 	noise, err := yardstick.Noise(ctx, result.Model)
+	if noise.Resized {
+		return 0, errUncheckable
+	}
 	return choose.Decibels(noise.Total), err
 }

@@ -36,6 +36,8 @@ type Noise struct {
 	Total float64
 	// Samples holds each sample's noise over its own signal.
 	Samples []float64
+	// Resized is set if an output had another size than the float model's, which counts as all its signal lost.
+	Resized bool
 }
 
 // NewYardstick runs m on data, which must stay open, and remembers the judged values.
@@ -96,7 +98,7 @@ func (y *Yardstick) Noise(ctx context.Context, candidate *ir.Model) (Noise, erro
 	if err != nil {
 		return Noise{}, err
 	}
-	noises := make([][]float64, y.data.Len())
+	noises, resized := make([][]float64, y.data.Len()), make([]bool, y.data.Len())
 	err = y.data.Each(ctx, y.jobs, nil, func() func(int, []*tensor.Tensor) error {
 		w, r := plan.NewWorker(), &reader{padding: y.data.NewPadding()}
 		var float *engine.Worker
@@ -114,6 +116,7 @@ func (y *Yardstick) Noise(ctx context.Context, candidate *ir.Model) (Noise, erro
 				if scales[i] != 1 {
 					kernels.Affine(got, got, scales[i], 0)
 				}
+				resized[sample] = resized[sample] || len(got) != len(wanted[i].values)
 				noises[sample] = append(noises[sample], r.noise(&wanted[i], got))
 			}
 			return err
@@ -124,7 +127,7 @@ func (y *Yardstick) Noise(ctx context.Context, candidate *ir.Model) (Noise, erro
 	}
 	weights := equalizingWeights(y.signals, len(values))
 	noise, signal := weigh(noises, weights), weigh(y.signals, weights)
-	result := Noise{Total: ratio(sum(noise), sum(signal))}
+	result := Noise{Total: ratio(sum(noise), sum(signal)), Resized: slices.Contains(resized, true)}
 	for sample := range noise {
 		result.Samples = append(result.Samples, ratio(noise[sample], signal[sample]))
 	}
