@@ -34,8 +34,8 @@ func newTuneCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "tune MODEL --data PATH -o OUT",
 		Short: "Find the cheapest recipe that meets an accuracy target",
-		Long: "Try observers, smoothing and weight rounding, then lift the fewest layers out of 8 bits, until the target holds on\n" +
-			"held-out samples. Writes the model, and the recipe with which qtool quantize writes the same bytes.\n" +
+		Long: "Try observers, smoothing and weight rounding, then lift layers and learn ranges and rounding, until the target holds\n" +
+			"on held-out samples. Writes the model, and the recipe with which qtool quantize writes the same bytes.\n" +
 			"Without a target, only the changes that cost nothing at run time are tried.",
 		Example: "  qtool tune model.onnx --data samples.npz --min-sqnr 30 -o model.int8.onnx\n" +
 			"  qtool tune model.onnx --data samples.npz --max-accuracy-drop 1 --time-budget 5m -o model.int8.onnx",

@@ -3,6 +3,7 @@ package tune
 import (
 	"context"
 	"math"
+	"time"
 
 	"qtool/internal/choose"
 	"qtool/internal/numsuite/metrics"
@@ -22,6 +23,8 @@ type trial struct {
 	scored
 	// expected is the likely disagreement with the float model in percent, when that is the goal.
 	expected *float64
+	// runTime is what scoring took for each sample.
+	runTime time.Duration
 	// base and lifts together are the recipe.
 	base  *recipe.Recipe
 	lifts []choose.Lift
@@ -35,9 +38,11 @@ func (t *tuner) try(ctx context.Context, job pipeline.Job, base *recipe.Recipe, 
 		return nil, err
 	}
 	c := &trial{Result: build, base: base, lifts: lifts}
+	start := time.Now()
 	if c.scored, err = t.judge.Score(ctx, build.Model); err == nil && t.leads != nil {
 		c.expected = new(c.Accuracy.ExpectedDisagreement(t.leads))
 	}
+	c.runTime = time.Since(start) / time.Duration(t.result.HeldOut)
 	return c, err
 }
 

@@ -24,8 +24,8 @@ import (
 const (
 	// heldOutEvery sets one sample in so many aside, to judge each epoch.
 	heldOutEvery = 5
-	// fewestSamples leaves two to judge by.
-	fewestSamples = 2 * heldOutEvery
+	// FewestSamples leaves two to judge by.
+	FewestSamples = 2 * heldOutEvery
 	// leastGain, in decibels, is what training must gain on them. Less is as likely to be chance.
 	leastGain = 0.1
 	// batchSize is small so that a hundred samples make enough steps. It also bounds the cores that can be used.
@@ -50,8 +50,8 @@ func Train(ctx context.Context, m *ir.Model, p *plan.Plan, stats *observe.Stats,
 	if err != nil {
 		return err
 	}
-	if data.Len() < fewestSamples {
-		warnf("nothing was learned: learning needs at least %d samples", fewestSamples)
+	if data.Len() < FewestSamples {
+		warnf("nothing was learned: learning needs at least %d samples", FewestSamples)
 		return nil
 	}
 	s, err := newStudent(ctx, m, p, stats, opts.Jobs)
