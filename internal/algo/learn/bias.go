@@ -4,7 +4,6 @@ import (
 	"math"
 
 	"qtool/internal/ir"
-	"qtool/internal/kernels"
 	"qtool/internal/opinfo"
 	"qtool/internal/quant"
 	"qtool/internal/tensor"
@@ -66,13 +65,7 @@ func (b *bias) describeInput(l *layer, m moments) {
 		}
 		b.norms[row] = float32(math.Sqrt(squares))
 	}
-	b.drift = b.driftOf(l)
-}
-
-func (b *bias) driftOf(l *layer) []float32 {
-	weight, drift := l.weight.Const.Floats(), make([]float32, len(b.norms))
-	l.codes.eachRun(func(row, from, to int) { drift[row] += kernels.Dot(weight[from:to], b.means[from:to]) })
-	return drift
+	b.drift = l.codes.dots(l.weight.Const.Floats(), b.means)
 }
 
 // centre takes out of the weight's gradient the part that the bias will undo.
@@ -87,7 +80,7 @@ func (b *bias) centre(l *layer, ofWeight, ofBias []float32) {
 // update follows that of the weight.
 func (b *bias) update(l *layer, gradient []float32, at pace) {
 	b.adam.descend(gradient, at.rate*at.amplitude*biasRate)
-	values, drift := b.value.Const.Floats(), b.driftOf(l)
+	values, drift := b.value.Const.Floats(), l.codes.dots(l.weight.Const.Floats(), b.means)
 	for row, change := range gradient {
 		values[row] += change*b.norms[row]*l.channel(row).Scale - (drift[row] - b.drift[row])
 	}

@@ -92,6 +92,20 @@ func (c *codes) eachRun(visit func(row, from, to int)) {
 	}
 }
 
+// dots returns the dot product within each output channel of two slices that are laid out like the weight.
+func (c *codes) dots(a, b []float32) []float32 {
+	sums := make([]float32, c.matrix.Rows)
+	c.eachRun(func(row, from, to int) {
+		// The channels of a MatMul's weight are its columns, and a call for each element would cost more than the sum.
+		if c.run == 1 {
+			sums[row] += a[from] * b[from]
+		} else {
+			sums[row] += kernels.Dot(a[from:to], b[from:to])
+		}
+	})
+	return sums
+}
+
 func (c *codes) move(changes []float32) {
 	for i, change := range changes {
 		position := c.positions[i] + change
@@ -111,7 +125,9 @@ func (c *codes) dequantize(dst []float32, params []quant.Params) {
 	kernels.FakeQuantize(dst, c.positions, 1, 0, c.format.Min, c.format.Max)
 	c.eachRun(func(row, from, to int) {
 		p := params[row%len(params)]
-		kernels.Affine(dst[from:to], dst[from:to], p.Scale, -float32(p.Zero)*p.Scale)
+		for i := from; i < to; i++ {
+			dst[i] = (dst[i] - float32(p.Zero)) * p.Scale
+		}
 	})
 }
 

@@ -125,8 +125,10 @@ func (l *layer) update(gradient []float32, at pace) {
 
 // updateScales trains the scales by their logarithms.
 func (l *layer) updateScales(ofWeight []float32, at pace) {
-	weight, changes := l.weight.Const.Floats(), make([]float32, len(l.params))
-	l.codes.eachRun(func(row, from, to int) { changes[row%len(changes)] += kernels.Dot(ofWeight[from:to], weight[from:to]) })
+	changes := l.codes.dots(ofWeight, l.weight.Const.Floats())
+	if len(l.params) == 1 {
+		changes = []float32{kernels.Sum(changes)}
+	}
 	l.ofScales.descend(changes, at.rate*at.amplitude*scaleRate)
 	for i, change := range changes {
 		l.params[i].Scale = max(l.params[i].Scale*exp(change), l.codes.format.MinScale)

@@ -1,9 +1,12 @@
 package learn
 
 import (
+	"cmp"
 	"context"
 	"math"
+	"runtime"
 	"slices"
+	"sync"
 
 	"qtool/internal/dataset"
 	"qtool/internal/engine"
@@ -186,10 +189,28 @@ func (t *trainer) step(ctx context.Context, batch []int, at pace) error {
 	if err != nil {
 		return err
 	}
-	for i, p := range t.trained {
-		if gradient := t.part(t.gradient, i); isUsable(gradient) {
-			p.update(gradient, at)
-		}
-	}
+	t.update(at)
 	return nil
+}
+
+// update moves every parameter. A layer reads the range of its input, and the ranges come first.
+func (t *trainer) update(at pace) {
+	var layers sync.WaitGroup
+	cores := make(chan struct{}, cmp.Or(t.jobs, runtime.GOMAXPROCS(0)))
+	for i, p := range t.trained {
+		gradient := t.part(t.gradient, i)
+		if !isUsable(gradient) {
+			continue
+		}
+		if _, isRange := p.(*activationRange); isRange {
+			p.update(gradient, at)
+			continue
+		}
+		cores <- struct{}{}
+		layers.Go(func() {
+			p.update(gradient, at)
+			<-cores
+		})
+	}
+	layers.Wait()
 }
