@@ -59,12 +59,17 @@ type Space struct {
 
 // node is the quantized layers that stand for one of the user's nodes. A rule names them together.
 type node struct {
-	name, op string
-	layers   []*emit.Layer
+	name   string
+	layers []*emit.Layer
 	// options start with the layers as planned.
 	options []*option
 	// share is the mean of the node's shares of the model's arithmetic and of its weights.
 	share float64
+}
+
+// weighted returns the node's first layer with a weight, or else its first.
+func (n *node) weighted() *emit.Layer {
+	return n.layers[max(slices.IndexFunc(n.layers, func(l *emit.Layer) bool { return len(l.Weights) > 0 }), 0)]
 }
 
 // quantizer is one of the search's, with the source of its noise.
@@ -105,10 +110,7 @@ func (s *Space) groupLayers() map[*emit.Layer]int {
 		if !seen {
 			i = len(s.nodes)
 			byName[l.Name] = i
-			s.nodes = append(s.nodes, &node{name: l.Name, op: l.Op})
-		}
-		if len(l.Weights) > 0 {
-			s.nodes[i].op = l.Op
+			s.nodes = append(s.nodes, &node{name: l.Name})
 		}
 		s.nodes[i].layers = append(s.nodes[i].layers, l)
 		nodeOf[l] = i
@@ -180,7 +182,7 @@ func (s *Space) Lifts(c search.Choice) []Lift {
 		if c[i] > 0 {
 			to := n.options[c[i]].lift
 			lifts = append(lifts, Lift{plan.Lift{
-				Name: n.name, Op: n.op, To: to.name, Cost: n.share, ForSpeed: c[i] == fastest[i], OutputShare: shares[i],
+				Name: n.name, Op: n.weighted().Op, To: to.name, Cost: n.share, ForSpeed: c[i] == fastest[i], OutputShare: shares[i],
 			}, to.settings})
 		}
 	}

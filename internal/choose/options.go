@@ -44,6 +44,10 @@ type weighted struct {
 	factor float64
 }
 
+func (o *option) isIn(mode plan.Mode) bool {
+	return slices.ContainsFunc(o.layers, func(l *plan.Layer) bool { return l.Mode == mode })
+}
+
 func (o *option) noise() (sum float64) {
 	for _, e := range o.errors {
 		sum += e.factor * e.noise

@@ -19,6 +19,9 @@ const (
 	// doubt is a factor on the estimated time of integers. The estimates are good to about a tenth, and where the gain
 	// is less than that, float is sure not to be slower and is more accurate too.
 	doubt = 1.1
+	// dynamicDoubt keeps a static layer from going dynamic for speed alone. The two run the same kernel, which of them
+	// is quicker differs between processors, and only a static result is the same whatever else is in the batch.
+	dynamicDoubt = 1.01
 	// shortestRun, in nanoseconds, is the time under which a run is mostly its caller's overhead. The costs then say
 	// nothing, and integers are taken to pay.
 	shortestRun = 50e3
@@ -75,6 +78,10 @@ func (p *prices) priceOptions() {
 					o.time += doubt * p.planned.Layer(l) / p.floatTime
 				}
 			}
+			if o.isIn(plan.Dynamic) && n.options[0].isIn(plan.Static) {
+				quantize, _ := p.conversions(n.weighted().RootNode.Input(0))
+				o.time = max(o.time, dynamicDoubt*(n.options[0].time+quantize))
+			}
 			o.size = sizePrice * max(n.weightBytes(o)-n.weightBytes(n.options[0]), 0) / bytes
 		}
 		n.dropSlowOptions(inFloat)
@@ -84,7 +91,7 @@ func (p *prices) priceOptions() {
 
 // dropSlowOptions spares the measuring of lifts that compute on integers and are slower than float all the same.
 func (n *node) dropSlowOptions(inFloat float64) {
-	stored := slices.ContainsFunc(n.options, func(o *option) bool { return o.layers[0].Mode == plan.Storage })
+	stored := slices.ContainsFunc(n.options, func(o *option) bool { return o.isIn(plan.Storage) })
 	lifted := slices.DeleteFunc(slices.Clone(n.options[1:]), func(o *option) bool { return stored && o.time > inFloat })
 	n.options = append(n.options[:1], lifted...)
 }

@@ -128,8 +128,8 @@ func (e Encoding) Dequantize(dst []float32, codes *tensor.Tensor) {
 		return
 	}
 	tensor.CastInto(tensor.Of(dst, codes.Shape...), codes)
-	if outer, length, inner := codes.Around(e.Axis); e.Granularity == PerChannel && inner == 1 {
-		e.dequantizeColumns(dst[:outer*length])
+	if e.Granularity == PerChannel && e.Axis == codes.Rank()-1 {
+		e.dequantizeColumns(dst)
 		return
 	}
 	e.eachRun(codes.Shape, func(first, end int, p Params) {

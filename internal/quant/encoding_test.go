@@ -39,3 +39,10 @@ func TestRoundTripRoundsTiesToEvenAndSaturates(t *testing.T) {
 		}
 	}
 }
+
+func TestAWideScalarDequantizes(t *testing.T) {
+	e, got := NewFormat(tensor.Uint16, false).PerTensor().With(Params{0.5, 2}), make([]float32, 1)
+	if e.Dequantize(got, e.Quantize(tensor.Scalar[float32](300))); got[0] != 300 {
+		t.Errorf("got %g", got[0])
+	}
+}

@@ -10,6 +10,8 @@ from filelock import FileLock
 REPO = Path(__file__).resolve().parents[2]
 CACHE = REPO / os.environ.get("QTOOL_CACHE", "interop/.cache")
 CORPUS = (REPO / os.environ.get("QTOOL_CORPUS", "../shared")).resolve()
+STATIC = ("--recipe", Path(__file__).with_name("static.yaml"))
+"""Flags under which no layer is lifted, on any processor."""
 
 
 class Missing(Exception):

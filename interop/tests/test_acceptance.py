@@ -25,9 +25,10 @@ def quantized(qtool, tmp_path_factory):
     return quantize
 
 
-def test_resnet18_convolutions_run_on_integers(quantized):
-    ops = ort.optimized_ops(quantized("resnet18"))
-    assert (ops["QLinearConv"], ops["Conv"], ops["FusedConv"]) == (20, 0, 0)
+def test_resnet18_convolutions_run_on_integers_unless_lifted(quantized):
+    ops, static = ort.optimized_ops(quantized("resnet18")), Quantized(quantized("resnet18")).layers()
+    assert ops["QLinearConv"] == sum(layer.node.op_type == "Conv" for layer in static) >= 16
+    assert ops["QLinearConv"] + ops["Conv"] + ops["FusedConv"] == 20
 
 
 def test_resnet18_size(quantized):

@@ -11,7 +11,7 @@ from onnx import numpy_helper
 from onnxruntime import quantization
 
 from harness import arrays, graphs, ort, peers, zoo
-from harness.paths import cached
+from harness.paths import STATIC, cached
 
 CALIBRATION_SAMPLES = 8
 TOOLS = ["qtool", "qdq"]
@@ -43,7 +43,7 @@ def quantized(qtool, tmp_path_factory):
         if tool != "qtool":
             return peer_model(name, tool)
         model, path = zoo.MODELS[name], tmp_path_factory.mktemp(name) / "int8.onnx"
-        qtool("quantize", model.path, "--data", model.data.folder("calib", CALIBRATION_SAMPLES), "-o", path)
+        qtool("quantize", model.path, "--data", model.data.folder("calib", CALIBRATION_SAMPLES), *STATIC, "-o", path)
         return path
 
     return make

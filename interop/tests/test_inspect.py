@@ -7,7 +7,7 @@ import pytest
 from onnxruntime.tools.onnx_model_utils import fix_output_shapes, make_input_shape_fixed
 
 from harness import forecast, ort, peers, zoo
-from harness.paths import cached
+from harness.paths import STATIC, cached
 
 MODELS = ["resnet18", "minilm", "ocr_rec", "ultraface"]
 SAMPLES = 2
@@ -96,7 +96,9 @@ def test_forecast_with_fixed_shapes(qtool, tmp_path):
 def test_an_excluded_layer_runs_in_float(qtool, tmp_path, form):
     layer, output = "/layer2/layer2.0/conv2/Conv", tmp_path / "excluded.onnx"
     source = zoo.MODELS["resnet18"].path
-    qtool("quantize", source, "--data", samples("resnet18"), "--exclude", layer, "--format", form, "-o", output)
+    qtool(
+        "quantize", source, "--data", samples("resnet18"), *STATIC, "--exclude", layer, "--format", form, "-o", output
+    )
 
     graph = ort.optimized(output).graph
     (conv,) = (node for node in graph.node if node.op_type in ("Conv", "FusedConv"))

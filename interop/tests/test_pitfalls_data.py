@@ -9,6 +9,7 @@ import pytest
 from harness import graphs
 from harness.arrays import save_feeds
 from harness.graphs import parse, uniform_feeds, weights
+from harness.paths import STATIC
 from harness.quantized import Quantized
 
 OBSERVERS = ("minmax", "percentile", "entropy", "mse")
@@ -26,7 +27,7 @@ def input_range(trial, linear):
     """input_range(observer, batches) is the range that the model's input is given."""
 
     def measure(observer, batches):
-        done = trial(linear, [{"x": np.float32(batch)} for batch in batches], "--observer", observer)
+        done = trial(linear, [{"x": np.float32(batch)} for batch in batches], *STATIC, "--observer", observer)
         assert all(np.isfinite(got).all() for _, got in done.results("y", done.feeds[-1:]))
         return done.graph.layers()[0].input.bounds
 
@@ -70,7 +71,7 @@ def test_counts_pass_2_to_the_24(qtool, linear, tmp_path):
     for copy in range(1, 128):
         (data / f"{copy:04}.npz").hardlink_to(data / "0000.npz")
     model, output = graphs.save(linear, tmp_path / "float.onnx"), tmp_path / "int8.onnx"
-    qtool("quantize", model, "--data", data, "--observer", "percentile", "-o", output)
+    qtool("quantize", model, "--data", data, *STATIC, "--observer", "percentile", "-o", output)
     assert Quantized(output).layers()[0].input.bounds == pytest.approx((0, 1), abs=0.05)
 
 

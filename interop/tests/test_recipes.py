@@ -9,6 +9,7 @@ import pytest
 from harness import graphs, ort, targets, zoo
 from harness.arrays import save_feeds, sqnr, worst_sqnr
 from harness.graphs import parse, uniform_feeds, weights
+from harness.paths import STATIC
 from harness.quantized import Quantized
 
 IMAGE = (1, 32, 8, 8)
@@ -251,7 +252,7 @@ def test_operator_form_computes_what_qdq_does(qtool, tmp_path):
     model = zoo.MODELS["ultraface"]
     data = ("--data", model.data.folder("eval", 2))
     for form in ("qdq", "qoperator"):
-        qtool("quantize", model.path, *data, "--format", form, "-o", tmp_path / f"{form}.onnx")
+        qtool("quantize", model.path, *data, *STATIC, "--format", form, "-o", tmp_path / f"{form}.onnx")
     assert Quantized(tmp_path / "qoperator.onnx").of_type("Conv") == []
     feeds = model.data.feeds("eval", 2)
     assert worst_sqnr(ort.run(tmp_path / "qdq.onnx", feeds), ort.run(tmp_path / "qoperator.onnx", feeds)) > 60
@@ -277,5 +278,5 @@ def test_a_model_that_decides_its_own_length_is_written_with_a_warning(qtool, rn
     model = parse(text, w=weights(rng, 64, 64), gain=400.0, zero=0.0, one=1.0)
     source = graphs.save(model, tmp_path / "m.onnx")
     data = save_feeds(tmp_path / "data", uniform_feeds(rng, 4, x=(64, 64)))
-    assert "NOT CHECKED" in qtool("quantize", source, "--data", data, "-o", tmp_path / "q.onnx").stderr
+    assert "NOT CHECKED" in qtool("quantize", source, "--data", data, *STATIC, "-o", tmp_path / "q.onnx").stderr
     assert ort.optimized_ops(tmp_path / "q.onnx").keys().isdisjoint({"MatMul", "Gemm"})

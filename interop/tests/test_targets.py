@@ -7,6 +7,7 @@ import pytest
 
 from harness import graphs, ort, targets, zoo
 from harness.arrays import worst_sqnr
+from harness.paths import STATIC
 from harness.quantized import Quantized
 
 SAMPLES = 2
@@ -29,7 +30,7 @@ def convert(qtool, tmp_path_factory):
     def calibrated(name, backend):
         model, folder = zoo.MODELS[name], tmp_path_factory.mktemp(f"{name}-{backend}")
         data = ("--data", model.data.folder("eval", SAMPLES))
-        qtool("prepare", model.path, "--backend", backend, *data, "-o", folder / "prepared.onnx")
+        qtool("prepare", model.path, "--backend", backend, *STATIC, *data, "-o", folder / "prepared.onnx")
         qtool("calibrate", folder / "prepared.onnx", *data, "-o", folder / "stats")
         return folder
 

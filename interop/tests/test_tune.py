@@ -3,6 +3,7 @@
 import pytest
 
 from harness import arrays, ort, zoo
+from harness.paths import STATIC
 
 
 @pytest.fixture(scope="module")
@@ -13,7 +14,7 @@ def ultraface():
 def test_tune_meets_its_target_and_its_recipe_gives_the_same_bytes(qtool, ultraface, tmp_path):
     job = [ultraface.path, "--data", ultraface.data.folder("calib", 8)]
     holdout, tuned, again = ultraface.data.folder("eval", 4), tmp_path / "tuned.onnx", tmp_path / "again.onnx"
-    result = qtool.json("tune", *job, "--holdout", holdout, "--min-sqnr", 50, "-o", tuned)
+    result = qtool.json("tune", *job, *STATIC, "--holdout", holdout, "--min-sqnr", 50, "-o", tuned)
     assert result["steps"][0]["sqnr_db"] < 50
     assert result["misses"] == []
     ort.check(tuned)
