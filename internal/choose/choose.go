@@ -151,6 +151,30 @@ func (s *Space) linkQuantizers(nodeOf map[*emit.Layer]int, prices *prices) {
 // Time is a share of the float model's. Measure must come first.
 func (s *Space) Frontier() []search.Point { return s.problem().Frontier() }
 
+// Roomier returns the most accurate choice that takes hardly more time than the lifts do, and only a little more
+// room. It reports false if there is none.
+func (s *Space) Roomier(lifts []Lift) (search.Choice, bool) {
+	now, whole, roomy := s.Total(lifts), s.problem(), s.problem()
+	for _, l := range roomy.Layers {
+		for i := range l {
+			l[i].Size /= sizePrice
+		}
+	}
+	for _, p := range slices.Backward(roomy.Frontier()) {
+		if total := whole.Total(p.Choice); total.Time <= sameTime*now.Time && total.Size <= now.Size+slightGrowth*sizePrice {
+			return p.Choice, total.Noise < now.Noise
+		}
+	}
+	return nil, false
+}
+
+const (
+	// sameTime is a factor on the time that is well inside the error of its estimate, and that a benchmark can hardly show.
+	sameTime = 1.02
+	// slightGrowth is a share of the float model's bytes, which keeps a file of 0.27 under 0.3.
+	slightGrowth = 0.02
+)
+
 func (s *Space) problem() *search.Problem {
 	p := &search.Problem{}
 	for _, n := range s.nodes {

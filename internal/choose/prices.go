@@ -30,9 +30,6 @@ const (
 	sizePrice = 10
 )
 
-// SlightGrowth is the size, in the units of the search, of a hundredth of the float model's bytes.
-const SlightGrowth = sizePrice * 0.01
-
 // prices gives times and sizes as shares of the float model's.
 type prices struct {
 	*Space

@@ -35,17 +35,19 @@ type Options struct {
 	Points []search.Point
 }
 
-// Options measures the job's model with nothing lifted, on up to so many samples.
+// Options measures the job's model with nothing lifted, on up to so many samples. Half of those have no part in
+// the ranges, so that clipping shows.
 func (j Job) Options(ctx context.Context, samples int) (*Options, error) {
 	r, err := j.rewritten(ctx)
 	if err != nil {
 		return nil, err
 	}
-	c := &chooser{Job: j.forChoosing(j.Data), rewriting: r}
+	measured := j.Data.Spread(samples)
+	c := newChooser(j, r, j.Data.Without(measured.Spread(max(measured.Len()/2, 1))))
 	if err := c.findSpace(ctx); err != nil {
 		return nil, err
 	}
-	if err := c.space.Measure(ctx, j.Data.Spread(samples)); err != nil {
+	if err := c.space.Measure(ctx, measured); err != nil {
 		return nil, err
 	}
 	return &Options{c.space, c.space.Frontier()}, nil
@@ -61,13 +63,6 @@ func (j Job) Lifts(ctx context.Context) ([]choose.Lift, error) {
 	return lifts, err
 }
 
-// forChoosing returns the job for the models that a choice is made from. They are built quickly, and in silence.
-func (j Job) forChoosing(data *dataset.Set) Job {
-	j.Recipe = choose.Apply(prepare.WithoutFitting(j.Recipe), nil)
-	j.Data, j.Form, j.Observer, j.Warn = data, "", "", nil
-	return j
-}
-
 // chooser picks the lifts of one rewritten model.
 type chooser struct {
 	Job
@@ -77,14 +72,21 @@ type chooser struct {
 	fixed bool
 }
 
+// newChooser builds its models quickly and in silence, with ranges from some of the job's samples.
+func newChooser(j Job, r *rewriting, ranges *dataset.Set) *chooser {
+	j.Recipe = choose.Apply(prepare.WithoutFitting(j.Recipe), nil)
+	j.Data, j.Form, j.Observer, j.Warn = ranges, "", "", nil
+	return &chooser{Job: j, rewriting: &rewriting{model: r.model, observed: &calibration{}}}
+}
+
 // choose returns the lifts that the job's aim calls for, with an account of them if the recipe chooses at all. It leaves
 // the weights of clipping in r.
 func (j Job) choose(ctx context.Context, r *rewriting) (_ []choose.Lift, _ *plan.Choice, err error) {
 	spill := j.Spill.Another()
 	defer func() { err = errors.Join(err, spill.Close()) }()
 	ranges, measured, held := splitForChoosing(j.Data)
-	// Its statistics are of other samples than the job's own.
-	c := &chooser{Job: j.forChoosing(ranges), rewriting: &rewriting{model: r.model, observed: &calibration{}}, fixed: !j.Recipe.Chooses()}
+	c := newChooser(j, r, ranges)
+	c.fixed = !j.Recipe.Chooses()
 	c.Spill = spill
 	if err := c.findSpace(ctx); err != nil {
 		return nil, nil, err

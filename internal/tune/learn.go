@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"qtool/internal/algo/learn"
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/text"
 )
 
@@ -19,6 +20,10 @@ const (
 // to do so again on all the samples.
 func (t *tuner) tryLearning(ctx context.Context) error {
 	if t.done() || t.best.base.Learning.Epochs > 0 || t.fit.Len() < learn.FewestSamples {
+		return nil
+	}
+	// What is left in such models is the noise of rounding, which no training takes out.
+	if !t.has(isStatic) || t.best.sqnr() >= metrics.GoodSQNR && !t.hasGoal() {
 		return nil
 	}
 	epoch := runsPerEpoch * t.best.runTime.Seconds() * float64(t.fit.Len())

@@ -36,6 +36,10 @@ func (t *tuner) allows(lifts []choose.Lift) bool {
 	return cost <= t.MaxLifted
 }
 
+func (t *tuner) mayTake(c search.Choice) bool {
+	return t.options.KeepsAWeight(c) && t.allows(t.options.Lifts(c))
+}
+
 // findChoices measures the model under the best settings, once.
 func (t *tuner) findChoices(ctx context.Context) error {
 	if t.options != nil || t.MaxLifted == 0 {
@@ -50,14 +54,14 @@ func (t *tuner) findChoices(ctx context.Context) error {
 	}
 	t.options = options
 	for _, p := range options.Points {
-		if options.KeepsAWeight(p.Choice) && t.allows(options.Lifts(p.Choice)) {
+		if t.mayTake(p.Choice) {
 			t.choices = append(t.choices, p)
 		}
 	}
 	return nil
 }
 
-// chooseAgain tries the most accurate choice that is no slower than the best trial's, and hardly larger.
+// chooseAgain tries the most accurate choice that is as fast as the best trial's, and hardly larger.
 func (t *tuner) chooseAgain(ctx context.Context) error {
 	if t.done() || len(t.best.lifts) == 0 {
 		return nil
@@ -65,14 +69,12 @@ func (t *tuner) chooseAgain(ctx context.Context) error {
 	if err := t.findChoices(ctx); err != nil {
 		return err
 	}
-	now := t.options.Total(t.best.lifts)
-	for _, p := range slices.Backward(t.choices) {
-		if p.Time <= now.Time && p.Size <= now.Size+choose.SlightGrowth {
-			_, err := t.consider(ctx, "lifts chosen on more samples", t.best.base, t.options.Lifts(p.Choice))
-			return err
-		}
+	choice, found := t.options.Roomier(t.best.lifts)
+	if !found || !t.mayTake(choice) {
+		return nil
 	}
-	return nil
+	_, err := t.consider(ctx, "lifts chosen on more samples", t.best.base, t.options.Lifts(choice))
+	return err
 }
 
 // lift finds, by bisection, the cheapest choice that meets the goal.
