@@ -10,10 +10,11 @@ PLATFORMS := linux-amd64 linux-arm64 darwin-amd64 darwin-arm64 windows-amd64 win
 GOLANGCI_VERSION := v2.12.2
 GOLANGCI := $(QTOOL_CACHE)/bin/golangci-lint
 VENV := $(QTOOL_CACHE)/venv
+NEWEST := $(QTOOL_CACHE)/venv-newest
 PYTHON := cd interop && $(VENV)/bin/python
 
 .PHONY: build test golden test-race test-tiers test-arm64 lint lint-go lint-python demo generate \
-	venv lock interop interop-full bench bench-accuracy bench-techniques bench-costs bench-llm dist dist-check
+	venv venv-newest lock interop interop-full bench bench-accuracy bench-techniques bench-costs bench-llm dist dist-check
 
 build:
 	$(GOBUILD) -o bin/ ./cmd/qtool
@@ -70,16 +71,25 @@ venv:
 		$(VENV)/bin/uv pip sync --python $(VENV) interop/requirements.txt && \
 		cp interop/requirements.txt $(VENV)/requirements.txt; }
 
+# The newest runtimes cannot share an environment with the pinned ones. Their packages are for Linux on x86-64.
+venv-newest: venv
+	@cmp -s interop/requirements-newest.txt $(NEWEST)/requirements.txt || { \
+		$(VENV)/bin/uv venv --quiet --allow-existing --python $(VENV)/bin/python $(NEWEST) && \
+		$(VENV)/bin/uv pip sync --python $(NEWEST) interop/requirements-newest.txt && \
+		cp interop/requirements-newest.txt $(NEWEST)/requirements.txt; }
+
 # Without openvino-telemetry, OpenVINO and NNCF have nothing to report usage with.
 lock: venv
 	$(VENV)/bin/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
 		--no-emit-package openvino-telemetry --custom-compile-command 'make lock' \
 		interop/requirements.in -o interop/requirements.txt
+	$(VENV)/bin/uv pip compile --quiet --python-platform x86_64-manylinux_2_36 --python-version 3.11 --no-annotate \
+		--custom-compile-command 'make lock' interop/requirements-newest.in -o interop/requirements-newest.txt
 
-interop: venv
+interop: venv-newest
 	$(PYTHON) -m pytest -m 'not full' $(ARGS)
 
-interop-full: venv
+interop-full: venv-newest
 	$(PYTHON) -m pytest $(ARGS)
 
 bench: venv
