@@ -80,3 +80,12 @@ func (s *Space) Best(a Aim, points []search.Point, offset float64) int {
 	}
 	return best
 }
+
+// IsSettled reports whether more measurement could change little: were every model some decibels worse than predicted,
+// the cheapest would still not be a ruin, and the best would cost about the same.
+func (s *Space) IsSettled(a Aim, points []search.Point, margin float64) bool {
+	if Decibels(points[0].Noise)-margin < a.SQNR-ruin {
+		return false
+	}
+	return points[s.Best(a, points, -margin)].Cost() <= sameTime*points[s.Best(a, points, 0)].Cost()
+}

@@ -20,10 +20,11 @@ const (
 	// measuredSamples show each error's effect, and heldSamples check the choice. Sixteen put the noise of one source
 	// within about 1.5 dB, and that of a whole model within about 1 dB.
 	measuredSamples, heldSamples = 16, 16
-	// screenedSamples are measured first. They are enough for a model that is well past its aim.
-	screenedSamples = 6
-	// comfortable is how many decibels past its aim that is.
-	comfortable = 3.0
+	// A choice that is settled after screenedSamples is measured no further, and checked on settledSamples. An easy
+	// model then pays little, and a ruin that the prediction missed still shows.
+	screenedSamples, settledSamples = 6, 8
+	// margin is how many decibels a prediction from so few samples may be off.
+	margin = 3.0
 	// mostChecks bounds the models that are built and run to correct the prediction.
 	mostChecks = 3
 )
@@ -92,7 +93,7 @@ func (j Job) choose(ctx context.Context, r *rewriting) (_ []choose.Lift, _ *plan
 		return nil, nil, err
 	}
 	aim := choose.AimOf(j.Recipe)
-	points, err := c.measure(ctx, measured, aim)
+	points, settled, err := c.measure(ctx, measured, aim)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -101,6 +102,9 @@ func (j Job) choose(ctx context.Context, r *rewriting) (_ []choose.Lift, _ *plan
 		return nil, nil, nil
 	}
 	c.rewriting.clipping = r.clipping
+	if settled {
+		held = held.Spread(settledSamples)
+	}
 	account := &plan.Choice{Aim: aim.SQNR}
 	best, sqnr, err := c.check(ctx, aim, points, held)
 	switch {
@@ -150,20 +154,21 @@ func (c *chooser) findSpace(ctx context.Context) error {
 	return err
 }
 
-// measure stops after a few samples if the cheapest choice is comfortable.
-func (c *chooser) measure(ctx context.Context, data *dataset.Set, aim choose.Aim) ([]search.Point, error) {
+// measure stops after a few samples if they settle the choice.
+func (c *chooser) measure(ctx context.Context, data *dataset.Set, aim choose.Aim) (points []search.Point, settled bool, err error) {
 	first := data.Spread(screenedSamples)
 	if err := c.space.Measure(ctx, first); err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	points, rest := c.space.Frontier(), data.Without(first)
-	if rest.Len() == 0 || !c.fixed && choose.Decibels(points[0].Noise) >= aim.SQNR+comfortable {
-		return points, nil
+	points = c.space.Frontier()
+	settled = !c.fixed && c.space.IsSettled(aim, points, margin)
+	if rest := data.Without(first); rest.Len() > 0 && !settled {
+		if err := c.space.Measure(ctx, rest); err != nil {
+			return nil, false, err
+		}
+		points = c.space.Frontier()
 	}
-	if err := c.space.Measure(ctx, rest); err != nil {
-		return nil, err
-	}
-	return c.space.Frontier(), nil
+	return points, settled, nil
 }
 
 // errUncheckable says that no sample is held out, or that an output's size depends on its values.
@@ -195,7 +200,7 @@ func (c *chooser) check(ctx context.Context, aim choose.Aim, points []search.Poi
 			best, sqnr, most = next, measured, worth
 		}
 		offset = measured - choose.Decibels(points[next].Noise)
-		if measured >= aim.SQNR && offset < comfortable {
+		if measured >= aim.SQNR && offset < margin {
 			break
 		}
 	}

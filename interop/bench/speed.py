@@ -14,7 +14,7 @@ from bench.measure import Cost, Row, print_setting, print_table, process, ratio,
 from harness import graphs, ort, peers, zoo
 from harness.arrays import Feed, save_feeds
 from harness.binary import Qtool
-from harness.paths import cached
+from harness.paths import STATIC, cached
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class Bench:
     def _quantized(self, work: Workload) -> Path:
         output = self.scratch / f"{work.name}.int8.onnx"
         if not output.exists():
-            self.qtool("quantize", work.model, "--data", work.data(8), "-o", output)
+            self.qtool("quantize", work.model, "--data", work.data(8), *STATIC, "-o", output)
         return output
 
     def _throughput(self, model: Path, work: Workload) -> float:
@@ -131,7 +131,7 @@ class Bench:
 
     def _calibrate_and_compare(self, work: Workload, count: int) -> tuple[Cost, Cost]:
         prepared, data = self.scratch / "prepared.onnx", ("--data", work.data(count))
-        self.qtool("prepare", work.model, "--data", work.data(8), "-o", prepared)
+        self.qtool("prepare", work.model, "--data", work.data(8), *STATIC, "-o", prepared)
         calibrate = self._qtool("calibrate", prepared, *data, "-o", self.scratch / "stats")
         return calibrate, self._qtool("compare", work.model, self._quantized(work), *data)
 

@@ -1,4 +1,4 @@
-"""What each technique adds: the default recipe beside the same with one thing changed, in ONNX Runtime."""
+"""What each technique adds: static integers beside the same with one thing changed, in ONNX Runtime."""
 
 import argparse
 import filecmp
@@ -11,6 +11,7 @@ from bench.latency import latencies
 from bench.measure import print_setting, print_table, ratio
 from harness.binary import Qtool
 from harness.contest import Contest
+from harness.paths import STATIC
 
 CHANGES = (
     "steps: {fold_affine: false}",
@@ -27,16 +28,16 @@ NOTABLE_SPEED = 0.08
 
 
 def _cells(qtool: Qtool, contest: Contest, backend: str, scratch: Path) -> Iterator[str]:
-    """Yield the default's output SQNR, and then what each change does to it and to the speed."""
+    """Yield the static model's output SQNR, and then what each change does to it and to the speed."""
 
     def quantized(recipe: str, name: str) -> Path:
         path, output = scratch / "recipe.yaml", scratch / name
-        path.write_text(recipe)
+        path.write_text(f"extends: {STATIC[1]}\n{recipe}")
         settings = ["--backend", backend, "--recipe", str(path)]
         qtool("quantize", contest.model.path, "--data", contest.calib, *settings, "-o", output)
         return output
 
-    default = quantized("extends: int8", "default.onnx")
+    default = quantized("", "default.onnx")
     base = contest.score(default).sqnr
     yield f"{base:.1f}"
     for change in CHANGES:
@@ -58,7 +59,7 @@ def main() -> None:
     print_setting(qtool)
     with tempfile.TemporaryDirectory() as scratch:
         columns = [list(_cells(qtool, Contest(name), args.backend, Path(scratch))) for name in args.models]
-    labels = ["The default, dB", *(f"`{change}`" for change in CHANGES)]
+    labels = ["Static integers, dB", *(f"`{change}`" for change in CHANGES)]
     print_table("Change in output SQNR, and in speed", ["Recipe", *args.models], zip(labels, *columns, strict=True))
 
 
