@@ -68,6 +68,13 @@ patterns:
     quantize: between
     output: optional
     lower: QLinearMatMul
+  # DynamicQuantizeLSTM. GRU and RNN have no integer kernel, and get storage.
+  - name: lstm
+    match: [LSTM]
+    when: {attributes: {layout: [0]}}
+    operands: [activation, weight, weight, ignore, ignore, ignore, ignore, ignore]
+    types: [dynamic]
+    output: none
   - name: embedding
     match: [Gather]
     when: {attributes: {axis: [0]}, rank: {min: 2, max: 2}, weights: {min: 4096}}
@@ -196,7 +203,7 @@ costs:
         - {op: GlobalAveragePool, mode: static, ns: {call: 4020, input: 0}}
         - {op: Resize, mode: static, ns: {output: 1.56}}
         - {op: [Concat, Transpose, Gather, GatherElements, Slice, Expand, Tile, Split, DepthToSpace], mode: static, ns: {call: 4270, output: 1.55}}
-        - {op: [MatMul, Gemm], mode: dynamic, ns: {call: 2200, multiply_add: 0.0202, input: 0.479, output: 0, weight: 0.0474}}
+        - {op: [MatMul, Gemm, LSTM], mode: dynamic, ns: {call: 2200, multiply_add: 0.0202, input: 0.479, output: 0, weight: 0.0474}}
         - {op: [MatMul, Gemm], mode: weight-only, ns: {call: 2270, multiply_add: 0.0497, input: 6.12, output: 1.23, weight: 0.0214}}
     # Derived, not measured. The two factors were chosen to match the speeds of seven models on a Zen 4 with VNNI.
     - {name: dot-product, processors: [dot-product], like: plain, float_products: 1.46, integer_products: 0.54}

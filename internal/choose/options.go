@@ -121,6 +121,10 @@ func (n *node) optionOf(lift lift, byRoot map[string]*plan.Layer) *option {
 		if lifted.Mode == plan.Float && len(l.Weights) > 0 && lift.settings.Float == nil {
 			return nil
 		}
+		// A layer that the lift's mode cannot take falls back to storage, which is a lift of its own.
+		if lifted.Mode == plan.Storage && l.Mode != plan.Storage && lift.settings.Mode != plan.Storage {
+			return nil
+		}
 		takes = takes || isLifted(l.Layer, lifted)
 		o.layers = append(o.layers, lifted)
 	}

@@ -166,7 +166,7 @@ func correctionTerm(o *emit.Operand) sensitivity.Term {
 // inputSource returns the error of a layer that finds its input's ranges as it runs, or nil for any other.
 func (s *Space) inputSource(l *emit.Layer, planned *plan.Layer) *source {
 	x, w := l.RootNode.Input(0), planned.Weight()
-	if w == nil || !opinfo.Is(l.RootNode, opinfo.MatrixProduct) || x.IsConst() {
+	if w == nil || !opinfo.Is(l.RootNode, opinfo.MatrixProduct, opinfo.Recurrent) || x.IsConst() {
 		return nil
 	}
 	term := sensitivity.Term{Value: x, Reader: l.RootNode}

@@ -47,6 +47,9 @@ func (f *saveFlags) saveResult(cmd *cobra.Command, result *pipeline.Result, inpu
 	if err != nil {
 		return err
 	}
+	if size >= input.Size {
+		warnf(cmd, "the result is no smaller than its source: %s", whyNoSmaller(result.Summary))
+	}
 	printSummary(cmd.OutOrStdout(), result.Summary, f.output, input.Size, size)
 	return nil
 }

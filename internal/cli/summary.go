@@ -101,9 +101,55 @@ func printChoice(w io.Writer, c *plan.Choice) {
 	}
 }
 
+const (
+	// A weight is large from a hundredth of the bytes of all, if it has leastLarge, and from alwaysLarge in any model.
+	leastLarge  = 4 << 10
+	alwaysLarge = 1 << 20
+)
+
+// printCoverage counts bytes and arithmetic, and names each large weight that stayed float.
+func printCoverage(w io.Writer, c convert.Coverage) {
+	if c.Bytes == 0 {
+		return
+	}
+	line := fmt.Sprintf("Weights: %s of %s stored as integers", share(float64(c.QuantizedBytes), float64(c.Bytes)), humanize.Bytes(uint64(c.Bytes)))
+	if c.MultiplyAdds > 0 {
+		line += fmt.Sprintf(", and %s of their multiply-adds in quantized kernels", share(c.QuantizedMultiplyAdds, c.MultiplyAdds))
+	}
+	printLines(w, line)
+	var large []string
+	for _, f := range c.Float {
+		if f.Bytes >= min(max(c.Bytes/100, leastLarge), alwaysLarge) {
+			large = append(large, describeFloatWeight(f))
+		}
+	}
+	printSection(w, "Large weights that stayed float", large)
+}
+
+// share rounds down, so that 100% means all.
+func share(part, whole float64) string { return fmt.Sprintf("%d%%", int(100*part/whole)) }
+
+func describeFloatWeight(f convert.FloatWeight) string {
+	return text.Printable(fmt.Sprintf("%s (%s) of %s: %s", f.Name, humanize.Bytes(uint64(f.Bytes)), f.Reader, f.Reason))
+}
+
+// whyNoSmaller explains a file that quantizing did not shrink.
+func whyNoSmaller(s *convert.Summary) string {
+	switch c := s.Coverage; {
+	case s.Form == plan.FakeQuant:
+		return "the fakequant format keeps float weights, which the target quantizes"
+	case 2*c.QuantizedBytes < c.Bytes:
+		return "most of its weights stayed float, the largest being " + describeFloatWeight(c.Float[0])
+	case c.Bytes == 0:
+		return "it has no float weights to shrink"
+	}
+	return fmt.Sprintf("the scales, the added nodes and any copies of shared weights outweigh what its %s of weights save", humanize.Bytes(uint64(s.Coverage.Bytes)))
+}
+
 func printSummary(w io.Writer, s *convert.Summary, path string, before, after int64) {
 	printLayers(w, "Quantized", s.Layers)
 	printChoice(w, s.Choice)
+	printCoverage(w, s.Coverage)
 	if s.BlockWeights > 0 {
 		printLines(w, fmt.Sprintf("Weights in blocks: %s, at %.2f bits each with their scales", humanize.Comma(int64(s.BlockWeights)), s.BlockBits/float64(s.BlockWeights)))
 	}

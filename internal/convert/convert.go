@@ -37,8 +37,9 @@ type Summary struct {
 	emit.Written
 	Form plan.Form
 	// Layers is the plan's list, less what the statistics sent back to float.
-	Layers []plan.Layer
-	Choice *plan.Choice
+	Layers   []plan.Layer
+	Choice   *plan.Choice
+	Coverage Coverage
 }
 
 // encoder chooses the encodings of one model, which it does not change.
@@ -60,12 +61,13 @@ func Apply(ctx context.Context, m *ir.Model, p *plan.Plan, stats *observe.Stats,
 	if err != nil {
 		return nil, err
 	}
+	coverage := measureCoverage(m, encoded.Layers)
 	written, err := emit.Write(ctx, m, encoded, opts.Options)
 	if err != nil {
 		return nil, err
 	}
 	written.Warnings = append(warnings, written.Warnings...)
-	summary := &Summary{Written: *written, Form: encoded.Form, Choice: p.Choice}
+	summary := &Summary{Written: *written, Form: encoded.Form, Choice: p.Choice, Coverage: coverage}
 	for _, l := range encoded.Layers {
 		summary.Layers = append(summary.Layers, *l.Layer)
 	}

@@ -118,7 +118,7 @@ func TestABiasTooLargeForInt32WidensItsChannel(t *testing.T) {
 
 func TestAPatternWithTwoWeightsQuantizesBoth(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "lstm.yaml")
-	patterns := "extends: onnxruntime\npatterns: [{name: lstm, match: [LSTM], operands: [activation, weight, weight, bias], output: none}]"
+	patterns := "extends: onnxruntime\npatterns: [{name: lstm, match: [LSTM], operands: [activation, weight, weight, bias], types: [u8s8], output: none}]"
 	if err := os.WriteFile(path, []byte(patterns), 0o600); err != nil {
 		t.Fatal(err)
 	}

@@ -18,10 +18,10 @@ func (e *encoder) bindLayers() {
 		switch {
 		case l.Mode != plan.Static:
 		case !e.reached(l):
-			l = bind(l.Floated("calibration never reached it"), nodes)
+			l = bind(e.withoutActivations(l, "calibration never reached it"), nodes)
 			unreached = append(unreached, l.Name)
 		case !e.rangesUsable(l):
-			l = bind(l.Floated("calibration saw no finite values there, or values as large as a mask's"), nodes)
+			l = bind(e.withoutActivations(l, "calibration saw no finite values there, or values as large as a mask's"), nodes)
 			unusable = append(unusable, l.Name)
 		}
 		e.Layers = append(e.Layers, l)
@@ -33,6 +33,21 @@ func (e *encoder) bindLayers() {
 	if len(unusable) > 0 {
 		e.warnf("no range fits the values at %s, left in float (%s)", text.Count(len(unusable), "layer"), text.Some(unusable, 3))
 	}
+}
+
+// withoutActivations returns a layer that computes in float. It keeps 8-bit weights where the target can expand them.
+func (e *encoder) withoutActivations(l *emit.Layer, reason string) plan.Layer {
+	floated := l.Floated(reason)
+	unfit := func(o *emit.Operand) bool {
+		return o.AtLoad || o.Scheme.Format.Type.Bits() != 8 || !o.Use.Value().IsConst()
+	}
+	if e.Plan.Storage && len(l.Weights) > 0 && !slices.ContainsFunc(l.Weights, unfit) {
+		floated.Mode = plan.Storage
+		for _, o := range l.Weights {
+			floated.Operands = append(floated.Operands, *o.Operand)
+		}
+	}
+	return floated
 }
 
 func bind(planned plan.Layer, nodes map[string]*ir.Node) *emit.Layer {

@@ -44,8 +44,10 @@ func (l Layout) Depthwise() bool {
 }
 
 // PairsStartAnywhere reports whether any two neighbouring weights may be added as a pair. With an odd number
-// of inputs to a tap, targets differ in where they start one.
-func (l Layout) PairsStartAnywhere() bool { return l.Taps > 1 && l.Inputs/l.Groups%2 == 1 }
+// of inputs to a tap, targets differ in where they start one. Each direction of a recurrent layer starts anew.
+func (l Layout) PairsStartAnywhere() bool {
+	return (l.Taps > 1 || l.Elements > l.Inputs*l.Outputs) && l.Inputs/l.Groups%2 == 1
+}
 
 // Matrix views a weight of this layout and the given shape as a row for each output channel.
 func (l Layout) Matrix(shape []int) quant.Matrix { return quant.NewMatrix(shape, l.Axis, l.Taps) }

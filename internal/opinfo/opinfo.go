@@ -73,6 +73,18 @@ func Is(n *ir.Node, kinds ...Kind) bool { return slices.Contains(kinds, Of(n).Ki
 // IsProduct reports whether n's output is a sum of products of its first two inputs.
 func IsProduct(n *ir.Node) bool { return Is(n, Convolution, TransposedConvolution, MatrixProduct) }
 
+// ConstantWeights lists the inputs of n that are float constants of two axes or more in a weight's place. Besides those
+// of the table, any factor of a matrix product or of an Einsum is one.
+func ConstantWeights(n *ir.Node) (weights []ir.Use) {
+	for i, v := range n.Inputs() {
+		place := Of(n).Weights[i] != nil || Is(n, MatrixProduct) && i == 0 || n.Is("Einsum")
+		if place && v.IsConst() && v.Const.Type.IsFloat() && v.Const.Rank() >= 2 {
+			weights = append(weights, ir.Use{Node: n, Index: i})
+		}
+	}
+	return weights
+}
+
 // MultiplyAdds returns the arithmetic that n does with a weight of the given layout. inputs and outputs count the
 // elements of its first input and its first output.
 func MultiplyAdds(n *ir.Node, l Layout, inputs, outputs float64) float64 {

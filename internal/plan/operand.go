@@ -53,6 +53,8 @@ type WeightOptions struct {
 	// Packed blocks are read by MatMulNBits, with AccuracyLevel, and GatherBlockQuantized. Others get a DequantizeLinear.
 	Packed        bool `json:"packed,omitempty"`
 	AccuracyLevel int  `json:"accuracy_level,omitempty"`
+	// AtLoad has the target compute the integers from the float weight, which the file holds for another reader.
+	AtLoad bool `json:"at_load,omitempty"`
 	// Tie is the root of the layer whose integers this one shares.
 	Tie     string   `json:"tie,omitempty"`
 	Rounded *Rounded `json:"rounded,omitempty"`

@@ -40,6 +40,8 @@ type Plan struct {
 	// Forms are those that the target loads, its default first.
 	Forms       []Form       `json:"formats"`
 	Workarounds []Workaround `json:"workarounds,omitempty"`
+	// Storage says that the target has the mode of that name.
+	Storage bool `json:"storage,omitempty"`
 	// Layers are in graph order, and every node is in exactly one.
 	Layers []Layer `json:"layers"`
 	// Boundary lists the model's inputs and outputs that become integers.

@@ -21,7 +21,7 @@ import (
 
 // These tests follow the rounding through prepare and convert.
 
-const width, depth, tokens = 32, 7, 50
+const width, depth, tokens = 32, 7, 128
 
 // residualModel has enough blocks for several segments. The last layer of block loud adds far more than the others.
 func residualModel(loud int) (*ir.Model, *dataset.Set) {
@@ -121,7 +121,7 @@ func TestTheBudgetGoesToTheSensitiveLayers(t *testing.T) {
 	for loud, want := range map[int][]string{1: {"MatMul_2", "MatMul_3"}, 5: {"MatMul_10", "MatMul_11"}} {
 		float, data := residualModel(loud)
 		opts := options(t, "int4-weights", data)
-		// Each square weight at 8 bits adds 0.265 to the mean. The rule keeps the head out of the choice.
+		// Each square weight at 8 bits adds 0.229 to the mean. The rule keeps the head out of the choice.
 		opts.Recipe.BitsPerWeight = 5.125 + 0.6
 		opts.Recipe.Rules = []recipe.Rule{{Op: "Gather", Settings: opts.Recipe.Default}}
 		_, p := prepared(t, float, opts)

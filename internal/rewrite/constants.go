@@ -7,6 +7,7 @@ import (
 	"qtool/internal/infer"
 	"qtool/internal/ir"
 	"qtool/internal/onnxio"
+	"qtool/internal/opinfo"
 	"qtool/internal/ops"
 	"qtool/internal/tensor"
 )
@@ -16,13 +17,34 @@ func LiftConstants(c *Context) error {
 	for g := range c.Model.Graphs() {
 		g.SetInputs(g.Feeds()...)
 		for n := range g.Nodes() {
-			if t := n.ConstantValue(); t != nil && n.Output(0) != nil && !n.Output(0).IsOutput() {
+			if t := n.ConstantValue(); t != nil && n.Output(0) != nil && !n.Output(0).IsOutput() && !staysSparse(n) {
 				makeConstant(n.Output(0), t)
 				g.Remove(n)
 			}
 		}
 	}
 	return nil
+}
+
+// staysSparse reports whether a Constant is sparse, and would take more room in the form that it would get:
+// a byte an element for a weight, and otherwise its own type.
+func staysSparse(n *ir.Node) bool {
+	s, ok := n.Attrs[0].Value.(*ir.Sparse)
+	if !ok {
+		return false
+	}
+	dense := len(s.Dense.Bytes)
+	if slices.ContainsFunc(n.Output(0).Uses(), func(u ir.Use) bool { return opinfo.Of(u.Node).Weights[u.Index] != nil }) {
+		dense = s.Dense.Len()
+	}
+	return dense > max(sparseBytes(s), freeElements)
+}
+
+func sparseBytes(s *ir.Sparse) int { return len(s.Values.Bytes) + len(s.Indices.Bytes) }
+
+// IsCompact reports whether v is a sparse constant that takes less than a byte an element.
+func IsCompact(v *ir.Value) bool {
+	return v.IsConst() && v.Sparse != nil && v.Sparse.Dense == v.Const && v.Const.Len() > max(sparseBytes(v.Sparse), freeElements)
 }
 
 func makeConstant(v *ir.Value, t *tensor.Tensor) {
@@ -40,8 +62,12 @@ func FoldConstants(c *Context) error {
 }
 
 const (
-	// freeElements is how large a result may be, however small its inputs.
-	freeElements = 1 << 16
+	// freeElements is how large a result may be, however small its inputs. A vector may be a bias, which a layer needs
+	// as a constant, and gets more.
+	freeElements       = 256
+	freeVectorElements = 4096
+	// leastCompressed is the size from which a constant of bytes that is cast is taken for a quantized weight.
+	leastCompressed = 1 << 16
 	// maxFoldBytes is the largest copy that folding makes.
 	maxFoldBytes = 1 << 30
 )
@@ -169,12 +195,12 @@ func (f *folder) reuse(n *ir.Node) bool {
 
 // evaluate returns n's outputs, or nil if they are unknown or not worth storing.
 func (f *folder) evaluate(n *ir.Node) []*tensor.Tensor {
-	if t := f.facts.Constant(n.Output(0)); t != nil && len(n.Outputs()) == 1 {
+	if t := f.facts.Constant(n.Output(0)); t != nil && len(n.Outputs()) == 1 && t.Len() <= freeVectorElements && !slices.ContainsFunc(n.Inputs(), IsCompact) {
 		return []*tensor.Tensor{t}
 	}
 	inputs, elements := make([]*tensor.Tensor, len(n.Inputs())), 0
 	for i, v := range n.Inputs() {
-		if v != nil && !v.IsConst() {
+		if v != nil && !v.IsConst() || IsCompact(v) {
 			return nil
 		} else if v != nil {
 			inputs[i], elements = v.Const, elements+v.Const.Len()
@@ -184,6 +210,9 @@ func (f *folder) evaluate(n *ir.Node) []*tensor.Tensor {
 		return []*tensor.Tensor{t}
 	}
 	limit := max(elements, freeElements)
+	if count, known := f.facts.Count(n.Output(0)); !known || slices.Contains(f.facts.Sizes(n.Output(0)), count) {
+		limit = max(limit, freeVectorElements)
+	}
 	if !f.affordable(n, limit) {
 		return nil
 	}
@@ -220,7 +249,7 @@ func (f *folder) affordable(n *ir.Node, limit int) bool {
 		return !n.Is("ConstantOfShape", "Expand", "Tile", "Pad", "OneHot", "Resize") && (!n.Is("Range") || isShortRange(n))
 	}
 	// Weights that are stored as integers and cast to floats are quantized already.
-	decompresses := n.Is("Cast") && n.Input(0) != nil && n.Input(0).Const.Type.Bits() <= 8 && count > freeElements
+	decompresses := n.Is("Cast") && n.Input(0) != nil && n.Input(0).Const.Type.Bits() <= 8 && count > leastCompressed
 	return count <= limit && count*out.Type.Elem.Size() <= maxFoldBytes && !decompresses
 }
 
@@ -231,5 +260,5 @@ func isShortRange(n *ir.Node) bool {
 			bounds = append(bounds, v.Const.Floats()[0])
 		}
 	}
-	return len(bounds) == 3 && (bounds[1]-bounds[0])/bounds[2] <= freeElements
+	return len(bounds) == 3 && (bounds[1]-bounds[0])/bounds[2] <= freeVectorElements
 }

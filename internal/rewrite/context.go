@@ -27,6 +27,8 @@ type Context struct {
 	Aside *onnxio.Spill
 
 	spillErr error
+	// twins is nil until a pass asks.
+	twins Twins
 }
 
 // Err returns the first failure to set a constant aside. The model is sound all the same.

@@ -48,13 +48,10 @@ func (c *Context) linearOf(n *ir.Node) *Linear {
 	return c.withBias(l)
 }
 
-// maxWeightCopies is the most linear nodes that may each get their own rescaled copy of a weight that they share.
-// Two copies in 8 bits are still half the size of the original.
-const maxWeightCopies = 2
-
-// rescalable is linearOf for the passes that change weights only to quantize them better.
+// rescalable is linearOf for the passes that change weights only to quantize them better. That is not worth
+// a second copy of a shared weight.
 func (c *Context) rescalable(n *ir.Node) *Linear {
-	if l := c.linearOf(n); l != nil && n.Input(1).NumUses() <= maxWeightCopies {
+	if l := c.linearOf(n); l != nil && !c.isShared(n.Input(1)) {
 		return l
 	}
 	return nil
@@ -78,7 +75,9 @@ func (c *Context) gainOf(n *ir.Node) *Linear {
 	return c.withBias(l)
 }
 
-func isWeight(v *ir.Value) bool { return v.IsConst() && isFloat(v.Const.Type) && v.Const.Len() > 0 }
+func isWeight(v *ir.Value) bool {
+	return v.IsConst() && isFloat(v.Const.Type) && v.Const.Len() > 0 && !IsCompact(v)
+}
 
 // withBias finds l's bias, and returns nil if that is not a plain vector or if the linear node is kept.
 func (c *Context) withBias(l *Linear) *Linear {

@@ -9,6 +9,7 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/opinfo"
 	"qtool/internal/plan"
+	"qtool/internal/rewrite"
 	"qtool/internal/rounding"
 )
 
@@ -41,14 +42,15 @@ func (w *Weight) WithTied() []*Weight { return append([]*Weight{w}, w.Tied...) }
 func Weights(m *ir.Model, p *plan.Plan) []*Weight {
 	var owners []*Weight
 	all, byValue := candidates(m, p), map[*ir.Value][]*Weight{}
+	twins := rewrite.FindTwins(m)
 	for _, w := range all {
-		if v := w.Use.Value(); !w.IsLookup() && !w.tieTo(byValue[v]) {
+		if v := twins.First(w.Use.Value()); !w.IsLookup() && !w.tieTo(byValue[v]) {
 			owners = append(owners, w)
 			byValue[v] = append(byValue[v], w)
 		}
 	}
 	for _, w := range all {
-		if w.IsLookup() && w.InBlocks() && !w.tieTo(owners) {
+		if w.IsLookup() && !w.tieTo(owners) && w.InBlocks() {
 			owners = append(owners, w)
 		}
 	}

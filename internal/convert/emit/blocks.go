@@ -46,6 +46,7 @@ type blockWeight struct {
 	*rounding.Blocks
 	*plan.Operand
 	name string
+	home *ir.Graph
 	// float is the type that the layers compute in.
 	float           tensor.DType
 	outputs, inputs int
@@ -67,7 +68,7 @@ func (w *writer) writeBlockWeight(readers []*Layer) error {
 		return fmt.Errorf("the weight %q of %s %w", v.Name, owner, err)
 	}
 	layout := plan.LayoutOf(weight.Use)
-	b := &blockWeight{writer: w, Blocks: blocks, Operand: weight.Operand, name: v.Name, float: v.Const.Type, outputs: layout.Outputs, inputs: layout.Inputs}
+	b := &blockWeight{writer: w, Blocks: blocks, Operand: weight.Operand, name: v.Name, home: w.model.Graph, float: v.Const.Type, outputs: layout.Outputs, inputs: layout.Inputs}
 	if weight.Packed {
 		b.writePacked(readers)
 	} else {
@@ -79,11 +80,17 @@ func (w *writer) writeBlockWeight(readers []*Layer) error {
 	return b.err
 }
 
-// store adds an initializer that every graph can see.
+// store adds an initializer that every reader can see.
 func (b *blockWeight) store(role string, t *tensor.Tensor) *ir.Value {
 	kept, err := b.Spill.Keep(t)
 	b.err = cmp.Or(b.err, err)
-	return b.constant(b.model.Graph, b.name+"_"+role, cmp.Or(kept, t))
+	return b.storeIn(b.home, b.name+"_"+role, cmp.Or(kept, t))
+}
+
+func (b *blockWeight) storeIn(g *ir.Graph, name string, t *tensor.Tensor) *ir.Value {
+	v := b.constant(g, name, t)
+	b.blocks[v] = true
+	return v
 }
 
 func (b *blockWeight) integers(role string, values ...int64) *ir.Value {
@@ -95,12 +102,24 @@ func (b *blockWeight) writeDequantized(readers []*Layer) {
 	axisOf := func(l *Layer) int { return plan.LayoutOf(l.Weights[0].Use).Axis }
 	axis := axisOf(readers[0])
 	integers, scales, zeros := b.Unpack(b.inputs, axis)
+	// ONNX Runtime fails to load a DQ in blocks whose constants are in an outer graph. Where several graphs read them,
+	// each gets its own by folding a Transpose.
+	b.home = readers[0].RootNode.Graph()
+	spread := slices.ContainsFunc(readers, func(l *Layer) bool { return l.RootNode.Graph() != b.home })
+	if spread {
+		b.home = b.model.Graph
+		integers, scales, zeros = b.Unpack(b.inputs, 1-axis)
+	}
 	stored := []*ir.Value{b.store("quantized", integers), b.store("scale", tensor.Cast(scales, b.float))}
 	if !b.Scheme.Format.Symmetric || !b.Type.IsSigned() {
 		stored = append(stored, b.store("zero_point", zeros))
 	}
 	for _, l := range readers {
-		dq := b.newNode("DequantizeLinear", b.name, "dequantized", stored...)
+		inputs := slices.Clone(stored)
+		for i := 0; spread && i < len(inputs); i++ {
+			inputs[i] = b.before(l.RootNode, "Transpose", inputs[i]).Output(0)
+		}
+		dq := b.newNode("DequantizeLinear", b.name, "dequantized", inputs...)
 		dq.Attrs = []ir.Attr{ir.Int("axis", 1-axis), ir.Int("block_size", b.Scheme.Block)}
 		v := l.RootNode.Graph().InsertBefore(l.RootNode, dq).Output(0)
 		if axisOf(l) != axis {

@@ -38,7 +38,19 @@ func (w *writer) become(n *ir.Node, domain, op string, inputs []*ir.Value, attrs
 }
 
 func (w *writer) castToFloat(anchor *ir.Node, v *ir.Value) *ir.Value {
+	return w.cast(anchor, v, tensor.Float32)
+}
+
+func (w *writer) cast(anchor *ir.Node, v *ir.Value, to tensor.DType) *ir.Value {
 	cast := w.before(anchor, "Cast", v)
-	cast.SetAttr(ir.Int("to", int(tensor.Float32)))
+	cast.SetAttr(ir.Int("to", int(to)))
 	return cast.Output(0)
+}
+
+// castResult lets n compute in float32, while its readers get the type that they had.
+func (w *writer) castResult(n *ir.Node, to tensor.DType) {
+	result, wide := n.Output(0), w.names.Value(n.Output(0).Name+"_float32")
+	n.SetOutput(0, wide)
+	cast := ir.NewNode(w.names.Fresh(n.Name+"_Cast"), "Cast", []*ir.Value{wide}, []*ir.Value{result}, ir.Int("to", int(to)))
+	n.Graph().InsertAfter(n, cast)
 }

@@ -31,6 +31,8 @@ func (w *writer) writeConstants() {
 func (w *writer) writeWeight(l *Layer, o *Operand) {
 	switch {
 	case o.Codes == nil:
+	case l.Mode == plan.Dynamic && l.RootNode.Is("LSTM"):
+		w.writeDynamicLSTM(l, o)
 	case l.Mode == plan.Dynamic:
 		w.writeDynamic(l, o)
 	case l.Lower == plan.IntegerGather && opinfo.Is(l.RootNode, opinfo.Lookup) && w.Form != plan.FakeQuant:
@@ -52,6 +54,15 @@ type storedConstant struct {
 func (w *writer) storeWeight(o *Operand) *storedConstant {
 	v := o.Use.Value()
 	s := w.store(v, o.Codes, o.Encoding)
+	if o.AtLoad {
+		q := w.newNode("QuantizeLinear", v.Name, "rounded", v, s.scale, s.zero)
+		if s.Granularity == quant.PerChannel {
+			q.SetAttr(ir.Int("axis", s.Axis))
+		}
+		derived := *s
+		derived.codes = o.Use.Node.Graph().InsertBefore(o.Use.Node, q).Output(0)
+		return &derived
+	}
 	if o.Floats != nil && s.source == v {
 		s.source = w.constant(v.Graph(), v.Name+"_adjusted", o.Floats)
 	}
@@ -113,7 +124,11 @@ func (w *writer) expand(use ir.Use, s *storedConstant) {
 	if s.hasZeroPoints() {
 		weight = w.before(use.Node, "Sub", weight, w.castToFloat(use.Node, alongAxis(s.zero))).Output(0)
 	}
-	use.Node.SetInput(use.Index, w.before(use.Node, "Mul", weight, alongAxis(s.scale)).Output(0))
+	weight = w.before(use.Node, "Mul", weight, alongAxis(s.scale)).Output(0)
+	if elem := s.source.Const.Type; elem != tensor.Float32 {
+		weight = w.cast(use.Node, weight, elem)
+	}
+	use.Node.SetInput(use.Index, weight)
 }
 
 // writeBias gives the layer a bias of its own, since its scale and correction depend on the layer's input.
@@ -150,6 +165,9 @@ func (w *writer) writeLookup(gather *ir.Node, table *storedConstant) {
 		rows = w.before(gather, "Sub", rows, w.castToFloat(gather, ofRows(table.zero))).Output(0)
 	}
 	w.become(gather, "", "Mul", []*ir.Value{rows, ofRows(table.scale)})
+	if elem := table.source.Const.Type; elem != tensor.Float32 {
+		w.castResult(gather, elem)
+	}
 }
 
 func (s *storedConstant) hasZeroPoints() bool {

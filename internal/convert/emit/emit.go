@@ -110,6 +110,8 @@ type writer struct {
 	stored map[*ir.Value][]*storedConstant
 	// dynamic holds the DynamicQuantizeLinear of each value in each graph.
 	dynamic map[valueInGraph]*ir.Node
+	// blocks holds the constants of weights in blocks, which must stay in their graphs and types.
+	blocks map[*ir.Value]bool
 }
 
 // workarounds are the passes that a backend may list.
@@ -121,7 +123,7 @@ var workarounds = map[plan.Workaround]func(*writer){
 func Write(ctx context.Context, m *ir.Model, e *Encoded, opts Options) (*Written, error) {
 	w := &writer{
 		Encoded: e, Options: opts, ctx: ctx, model: m, names: ir.NewNames(m),
-		stored: map[*ir.Value][]*storedConstant{}, dynamic: map[valueInGraph]*ir.Node{},
+		stored: map[*ir.Value][]*storedConstant{}, dynamic: map[valueInGraph]*ir.Node{}, blocks: map[*ir.Value]bool{},
 	}
 	w.writeActivations()
 	w.writeConstants()
@@ -143,6 +145,7 @@ func Write(ctx context.Context, m *ir.Model, e *Encoded, opts Options) (*Written
 	}
 	plan.Remove(m)
 	m.Graph.Prune()
+	w.compact()
 	if err := m.Check(); err != nil {
 		return nil, fmt.Errorf("internal error: convert broke the graph: %w", err)
 	}

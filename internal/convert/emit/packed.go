@@ -10,6 +10,7 @@ import (
 
 // writePacked writes ONNX Runtime's own operators, which both read a row of bytes for each output.
 func (b *blockWeight) writePacked(readers []*Layer) {
+	b.widenHalves(readers)
 	codes := b.Codes
 	if opinfo.Is(readers[0].RootNode, opinfo.Lookup) && !b.needsEvenRows() {
 		codes = codes.Reshaped(b.outputs, codes.Len()/b.outputs)
@@ -28,6 +29,27 @@ func (b *blockWeight) writePacked(readers []*Layer) {
 	}
 }
 
+// int8Accuracy is the accuracy_level at which MatMulNBits quantizes its input.
+const int8Accuracy = 4
+
+// widenHalves has the readers of a half-precision weight compute in float32 where ONNX Runtime would give NaN: with
+// 8-bit inputs and zero points, it needs the scales as float32 constants.
+func (b *blockWeight) widenHalves(readers []*Layer) {
+	if b.float == tensor.Float32 || b.AccuracyLevel != int8Accuracy || b.Scheme.Format.Symmetric || opinfo.Is(readers[0].RootNode, opinfo.Lookup) {
+		return
+	}
+	for _, l := range readers {
+		n := l.RootNode
+		for i, v := range slices.Clone(n.Inputs()) {
+			if v != nil && i != l.Weights[0].Index && !opinfo.Is(n, opinfo.Lookup) {
+				n.SetInput(i, b.castToFloat(n, v))
+			}
+		}
+		b.castResult(n, b.float)
+	}
+	b.float = tensor.Float32
+}
+
 func (b *blockWeight) writePackedProduct(l *Layer, stored []*ir.Value, attrs []ir.Attr) {
 	n, x, bias := l.RootNode, l.RootNode.Input(0), l.RootNode.Input(2)
 	if n.Int("transA", 0) != 0 {
@@ -40,7 +62,7 @@ func (b *blockWeight) writePackedProduct(l *Layer, stored []*ir.Value, attrs []i
 	b.become(n, ir.MicrosoftDomain, "MatMulNBits", append([]*ir.Value{x}, stored...), attrs...)
 	if zeros := n.Input(3); zeros != nil && zeros.Graph() != n.Graph() {
 		// With 8-bit inputs, ONNX Runtime 1.24 silently ignores zero points that come from an outer graph.
-		n.SetInput(3, b.constant(n.Graph(), zeros.Name, zeros.Const))
+		n.SetInput(3, b.storeIn(n.Graph(), zeros.Name, zeros.Const))
 	}
 	if bias != nil {
 		n.SetInput(5, bias)

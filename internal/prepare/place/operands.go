@@ -109,6 +109,10 @@ func weightOperand(l *layer, use ir.Use, allowed backend.Weights, choice recipe.
 	if scheme.Format.Symmetric && !layout.Depthwise() && len(l.Inputs) > 0 {
 		w.PairSum = allowed.PairSum
 	}
+	// Without a layout, as in a batch of matrices, any two weights may be a pair.
+	if layout.Axis < 0 {
+		w.Scheme.Format, w.PairSum = withoutPairs(scheme.Format, w.PairSum), 0
+	}
 	if w.InBlocks() {
 		w.Packed, w.AccuracyLevel = allowed.Packed, allowed.AccuracyLevel
 	}

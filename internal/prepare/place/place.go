@@ -41,6 +41,8 @@ type placer struct {
 	// refused lists, for each choice that the backend cannot honour, the layers that it was made for.
 	refused  map[string][]string
 	refusals []string
+	// uncovered is why the recipe's mode cannot take some layer with a weight.
+	uncovered string
 }
 
 // Plan makes the plan for a model that has been rewritten. It does not change the model.
@@ -58,16 +60,23 @@ func Plan(m *ir.Model, b *backend.Backend, r *recipe.Recipe) (*plan.Plan, error)
 		p.decide(l)
 	}
 	settle(layers, p.layerOf)
+	for _, l := range layers {
+		if l.optional && l.planned.Mode == plan.Float {
+			p.store(l, p.selector.Choose(l.Root, l.Nodes...))
+		}
+	}
+	p.shareWeights(m, layers)
 
-	result := &plan.Plan{Version: plan.Version, Backend: b.Name, Forms: b.Formats, Workarounds: b.Workarounds}
+	result := &plan.Plan{Version: plan.Version, Backend: b.Name, Forms: b.Formats, Workarounds: b.Workarounds, Storage: b.Storage != nil}
 	for _, l := range layers {
 		result.Layers = append(result.Layers, l.planned)
 	}
 	for _, problem := range p.refusals {
 		result.Warnings = append(result.Warnings, fmt.Sprintf("%s (%s)", problem, text.Some(p.refused[problem], 3)))
 	}
-	if len(p.refusals) > 0 && !slices.ContainsFunc(layers, func(l *layer) bool { return l.planned.Mode != plan.Float }) {
-		return nil, fmt.Errorf("nothing can be quantized: %s", result.Warnings[0])
+	problems := append(slices.Clip(result.Warnings), p.uncovered)
+	if problems[0] != "" && !slices.ContainsFunc(layers, func(l *layer) bool { return l.planned.Mode != plan.Float }) {
+		return nil, fmt.Errorf("nothing can be quantized: %s", problems[0])
 	}
 	result.Boundary = boundary(m, r)
 	result.Observed = observed(m, layers, result.Boundary)
@@ -120,6 +129,12 @@ func (p *placer) decide(l *layer) {
 	types, problem := p.chooseTypes(l, choice.Settings)
 	if types == nil {
 		l.planned.Reason = problem
+		if !covers(l, choice.Mode) && p.offersStorage(choice) && l.weighted() {
+			// A weight too small to store is not worth a warning.
+			p.store(l, choice)
+			p.uncovered = problem
+			return
+		}
 		if !l.optional && (l.weighted() || choice.Mode == "" || choice.Mode == plan.Static) {
 			p.refuse(l, problem+", so these layers stay float")
 		}
@@ -146,22 +161,26 @@ func (p *placer) refuse(l *layer, problem string) {
 	p.refused[problem] = append(p.refused[problem], l.planned.Name)
 }
 
-// obstacle returns the reason that l must stay float whatever its types, or "".
+// obstacle returns the reason that l must compute in float whatever its types, or "". Where the backend only lacks
+// a kernel, it has the weights stored.
 func (p *placer) obstacle(l *layer, choice recipe.Choice) string {
 	if reason := typeObstacle(l, choice); reason != "" {
 		return reason
 	}
 	switch {
+	case slices.ContainsFunc(l.Root.Inputs(), rewrite.IsCompact):
+		return "its sparse constant is smaller than integers would be"
 	case l.Pattern == nil:
 		reason := "the backend has no integer form of this operator"
 		if unmet := p.unmatched[l.Root]; unmet != "" {
 			reason = unmet
 		}
-		if choice.Insisted {
+		if !p.store(l, choice) && choice.Insisted {
 			p.refuse(l, reason+", so these layers stay float")
 		}
 		return reason
 	case l.Pattern.Quantize == backend.Never:
+		p.store(l, choice)
 		return fmt.Sprintf("the backend keeps its %s pattern in float", l.Pattern.Name)
 	case !l.weighted() && !choice.Insisted && p.fragile[l.Root] != "":
 		return p.fragile[l.Root]

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"qtool/internal/backend"
+	"qtool/internal/ir"
 	"qtool/internal/opinfo"
 	"qtool/internal/plan"
 	"qtool/internal/recipe"
@@ -15,14 +16,12 @@ import (
 // chooseTypes returns the pattern's first combination that honours the settings, or why there is none.
 func (p *placer) chooseTypes(l *layer, s recipe.Settings) (*backend.Types, string) {
 	mode := cmp.Or(s.Mode, plan.Static)
-	if mode != plan.Static && !l.weighted() {
-		return nil, fmt.Sprintf("%s quantization covers only layers with weights", mode)
+	// The state of a recurrent layer is out of an observer's reach, so its kernel finds the ranges.
+	if mode == plan.Static && isFloatLSTM(l) && !offers(l.Pattern.Combinations, mode) && s.Activations.Bits <= 8 {
+		mode = plan.Dynamic
 	}
-	if mode == plan.Dynamic && len(l.Inputs) > 0 && (!opinfo.Is(l.Root, opinfo.MatrixProduct) || len(l.Weights) > 1) {
-		return nil, "dynamic quantization covers only MatMul, Gemm and embeddings"
-	}
-	if mode == plan.WeightOnly && !isFloatMatrix(l) {
-		return nil, "weight-only quantization covers only the float matrices of MatMul, Gemm and embeddings"
+	if limit := limitOf(mode, l); limit != "" {
+		return nil, limit
 	}
 	allowed := l.Pattern.Combinations
 	if storage := p.backend.StorageTypes(); mode == plan.Storage && storage != nil {
@@ -42,6 +41,31 @@ func (p *placer) chooseTypes(l *layer, s recipe.Settings) (*backend.Types, strin
 		wanted = append(wanted, strings.Join(words, " ")+" weights")
 	}
 	return nil, fmt.Sprintf("the backend's %s pattern cannot run %s", l.Pattern.Name, strings.Join(wanted, " with "))
+}
+
+// limitOf says why a mode cannot take l on any backend, or returns "".
+func limitOf(mode plan.Mode, l *layer) string {
+	product := opinfo.Is(l.Root, opinfo.MatrixProduct) && len(l.Weights) == 1
+	switch {
+	case mode != plan.Static && !l.weighted():
+		return fmt.Sprintf("%s quantization covers only layers with weights", mode)
+	case mode == plan.Dynamic && len(l.Inputs) > 0 && !product && !isFloatLSTM(l):
+		return "dynamic quantization covers only MatMul, Gemm, LSTM and embeddings"
+	case mode == plan.WeightOnly && !isFloatMatrix(l):
+		return "weight-only quantization covers only the float matrices of MatMul, Gemm and embeddings"
+	}
+	return ""
+}
+
+// covers reports whether l's pattern has the mode at all. If so, it is the recipe's types that the backend cannot honour.
+func covers(l *layer, mode plan.Mode) bool {
+	mode = cmp.Or(mode, plan.Static)
+	return limitOf(mode, l) == "" && offers(l.Pattern.Combinations, mode)
+}
+
+func isFloatLSTM(l *layer) bool {
+	return l.Root.Is("LSTM") && len(l.Weights) == 2 && l.Root.Attr("hidden_size") != nil &&
+		!slices.ContainsFunc(l.Weights, func(use ir.Use) bool { return !use.Value().IsConst() || plan.LayoutOf(use).Axis < 0 })
 }
 
 func isFloatMatrix(l *layer) bool {
