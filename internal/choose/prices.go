@@ -19,9 +19,9 @@ const (
 	// doubt is a factor on the estimated time of integers. The estimates are good to about a tenth, and where the gain
 	// is less than that, float is sure not to be slower and is more accurate too.
 	doubt = 1.1
-	// dynamicDoubt keeps a static layer from going dynamic for speed alone. The two run the same kernel, which of them
+	// dynamicDoubt breaks a tie, so that a static layer goes dynamic only for accuracy. The two run the same kernel, which of them
 	// is quicker differs between processors, and only a static result is the same whatever else is in the batch.
-	dynamicDoubt = 1.01
+	dynamicDoubt = 1.0001
 	// shortestRun, in nanoseconds, is the time under which a run is mostly its caller's overhead. The costs then say
 	// nothing, and integers are taken to pay.
 	shortestRun = 50e3

@@ -9,9 +9,9 @@ import (
 	"qtool/internal/text"
 )
 
-// measuredSamples is how many samples the layers' effects on the outputs are measured on: three times as many as
+// measuredSamples is how many samples the layers' effects on the outputs are measured on: six times as many as
 // quantize takes, so that the choice changes little from one set of samples to another.
-const measuredSamples = 48
+const measuredSamples = 96
 
 // startingLifts returns the lifts that quantize would choose, as far as MaxLifted allows.
 func (t *tuner) startingLifts(ctx context.Context) ([]choose.Lift, error) {
