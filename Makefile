@@ -17,7 +17,7 @@ PYTHON := cd interop && $(VENV)/bin/python
 	venv venv-newest lock interop interop-full bench bench-accuracy bench-techniques bench-costs bench-llm dist dist-check
 
 build:
-	$(GOBUILD) -o bin/ ./cmd/qtool
+	$(GOBUILD) -o bin/ ./cmd/...
 
 test:
 	go test ./...
@@ -114,7 +114,7 @@ dist:
 
 archive-%: NAME = qtool-$(VERSION)-$*
 archive-%:
-	GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*)) $(GOBUILD) -o dist/$(NAME)/ ./cmd/qtool
+	GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*)) $(GOBUILD) -o dist/$(NAME)/ ./cmd/...
 	cp -R LICENSE README.md docs dist/$(NAME)/
 	cd dist && $(if $(filter windows-%,$*),zip -qr $(NAME).zip,tar -czf $(NAME).tar.gz) $(NAME)
 	rm -r dist/$(NAME)
@@ -127,5 +127,6 @@ dist-check:
 	tar -xzf dist/qtool-$(VERSION)-$(HOST).tar.gz -C "$$scratch" --strip-components 1 && \
 	cp demo/* "$$scratch" && cd "$$scratch" && \
 	env -i ./qtool --version | grep -F '$(VERSION)' && \
+	env -i ./qtool-ort < /dev/null && rm qtool-ort && \
 	env -i ./qtool quantize fashion.onnx --data calib.npz -o int8.onnx && \
 	env -i ./qtool compare fashion.onnx int8.onnx --data eval.npz --min-sqnr 20

@@ -17,6 +17,7 @@ import (
 
 type calibrateOptions struct {
 	data          dataFlags
+	runtime       runtimeFlags
 	output, shard string
 }
 
@@ -30,9 +31,12 @@ func newCalibrateCommand() *cobra.Command {
 		Example: "  qtool calibrate model.prepared.onnx --data samples.npz -o model.stats\n" +
 			"  qtool calibrate model.prepared.onnx --data photos/ --preprocess imagenet --shard 3/8 -o shard-3.stats",
 		Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args[0]) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return o.runtime.around(cmd, false, func() error { return o.run(cmd, args[0]) })
+		},
 	}
 	o.data.add(cmd)
+	o.runtime.addWithEngine(cmd)
 	cmd.Flags().StringVarP(&o.output, "output", "o", "", "write the statistics to `FILE`")
 	cmd.Flags().StringVar(&o.shard, "shard", "", "take only part `I/N` of the samples, counting from 1; qtool merge joins the parts")
 	return cmd
@@ -65,7 +69,7 @@ func (o *calibrateOptions) run(cmd *cobra.Command, path string) (err error) {
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
 	prepared, err := pipeline.Open(file.Model)
-	if err == nil {
+	if err == nil && o.runtime.runner() == nil {
 		err = engine.Check(file.Model)
 	}
 	if err != nil {
@@ -79,7 +83,7 @@ func (o *calibrateOptions) run(cmd *cobra.Command, path string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, data.Close()) }()
-	stats, err := reporting(cmd, pipeline.Job{Data: data, Jobs: o.data.jobs}).Calibrate(cmd.Context(), prepared)
+	stats, err := reporting(cmd, pipeline.Job{Data: data, Jobs: o.data.jobs, Runner: o.runtime.runner()}).Calibrate(cmd.Context(), prepared)
 	if err != nil {
 		return err
 	}

@@ -26,9 +26,10 @@ func init() { commands = append(commands, newCompareCommand) }
 var allViews = []string{"weights", "propagation", "shadow"}
 
 type compareOptions struct {
-	data  dataFlags
-	goal  goalFlags
-	files compareFiles
+	data    dataFlags
+	goal    goalFlags
+	files   compareFiles
+	runtime runtimeFlags
 
 	backend, recipe              string
 	views, ignore                []string
@@ -47,11 +48,14 @@ func newCompareCommand() *cobra.Command {
 		Example: "  qtool compare model.onnx model.int8.onnx --data samples.npz --html report.html\n" +
 			"  qtool compare model.onnx model.int8.onnx --data photos/ --labels labels.csv --max-accuracy-drop 1",
 		Args: cobra.ExactArgs(2),
-		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return o.runtime.around(cmd, false, func() error { return o.run(cmd, args) })
+		},
 	}
 	o.data.add(cmd)
 	o.goal.add(cmd)
 	o.files.add(cmd)
+	o.runtime.addWithEngine(cmd)
 	flags := cmd.Flags()
 	flags.StringSliceVar(&o.views, "views", allViews, "the `VIEWS` to measure for each layer, or none")
 	flags.StringArrayVar(&o.layers, "layers", nil, "measure only the layers with a node that matches `GLOB` (repeatable)")
@@ -94,7 +98,14 @@ func (o *compareOptions) options(cmd *cobra.Command, goal metrics.Goal) (numsuit
 			return opts, usageErrorf("--related %s: want two or more operator types, joined by commas", set)
 		}
 	}
-	if o.noAdvice {
+	opts.Runner = o.runtime.runner()
+	if opts.Runner != nil {
+		if o.saturation || opts.Shadows && cmd.Flags().Changed("views") {
+			return opts, usageErrorf("the shadow view and --saturation need --engine %s", ownEngine)
+		}
+		opts.Shadows = false
+	}
+	if o.noAdvice || opts.Runner != nil {
 		return opts, nil
 	}
 	var err error

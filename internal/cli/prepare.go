@@ -135,6 +135,7 @@ func reporting(cmd *cobra.Command, job pipeline.Job) pipeline.Job {
 
 func newPrepareCommand() *cobra.Command {
 	var flags jobFlags
+	var runtime runtimeFlags
 	cmd := &cobra.Command{
 		Use:   "prepare MODEL -o PREPARED",
 		Short: "Simplify a float model and plan its quantization",
@@ -142,7 +143,8 @@ func newPrepareCommand() *cobra.Command {
   qtool prepare model.onnx --backend tensorrt --exclude '/head/*' -o prepared.onnx`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return flags.run(cmd, args[0], func(file *onnxio.File, job pipeline.Job) error {
+			work := func(file *onnxio.File, job pipeline.Job) error {
+				job.Runner = runtime.runner()
 				prepared, err := job.Prepare(cmd.Context())
 				if err != nil {
 					return fmt.Errorf("%s: %w", args[0], err)
@@ -155,9 +157,11 @@ func newPrepareCommand() *cobra.Command {
 				printChoice(cmd.OutOrStdout(), p.Choice)
 				printLines(cmd.OutOrStdout(), fmt.Sprintf("Wrote %s for %s, with %s", flags.save.output, p.Backend, text.Count(len(p.Observed), "observer")))
 				return nil
-			})
+			}
+			return runtime.around(cmd, false, func() error { return flags.run(cmd, args[0], work) })
 		},
 	}
 	flags.add(cmd)
+	runtime.addWithEngine(cmd)
 	return cmd
 }

@@ -21,6 +21,7 @@ func init() { commands = append(commands, newQuantizeCommand) }
 type quantizeOptions struct {
 	jobFlags
 	convert convertFlags
+	runtime runtimeFlags
 }
 
 func newQuantizeCommand() *cobra.Command {
@@ -32,10 +33,13 @@ func newQuantizeCommand() *cobra.Command {
   qtool quantize resnet18.onnx --data photos/ --preprocess imagenet -o resnet18.int8.onnx
   qtool quantize model.onnx --recipe dynamic -o model.int8.onnx`,
 		Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args[0]) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return o.runtime.around(cmd, true, func() error { return o.run(cmd, args[0]) })
+		},
 	}
 	o.add(cmd)
 	o.convert.add(cmd)
+	o.runtime.addWithEngine(cmd)
 	return cmd
 }
 
@@ -44,6 +48,7 @@ func (o *quantizeOptions) run(cmd *cobra.Command, path string) error {
 		return err
 	}
 	return o.jobFlags.run(cmd, path, func(file *onnxio.File, job pipeline.Job) error {
+		job.Runner = o.runtime.runner()
 		result, err := o.convert.applyTo(job).Run(cmd.Context())
 		if errors.Is(err, pipeline.ErrNeedsData) {
 			return usageErrorf("%w", err)
@@ -53,6 +58,9 @@ func (o *quantizeOptions) run(cmd *cobra.Command, path string) error {
 		}
 		if err := o.save.saveResult(cmd, result, file); err != nil || job.Data == nil {
 			return err
+		}
+		if o.runtime.started != nil {
+			return o.runtime.check(cmd, cmd.OutOrStdout(), result.Model, job)
 		}
 		if err := plan.FloatPorts(result.Model); err != nil {
 			return err

@@ -23,6 +23,7 @@ func init() { commands = append(commands, newTuneCommand) }
 
 type tuneOptions struct {
 	jobFlags
+	runtime               runtimeFlags
 	goal                  goalFlags
 	holdout, recipe, json string
 	maxLifted             float64
@@ -40,10 +41,13 @@ func newTuneCommand() *cobra.Command {
 		Example: "  qtool tune model.onnx --data samples.npz --min-sqnr 30 -o model.int8.onnx\n" +
 			"  qtool tune model.onnx --data samples.npz --max-accuracy-drop 1 --time-budget 5m -o model.int8.onnx",
 		Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args[0]) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return o.runtime.around(cmd, true, func() error { return o.run(cmd, args[0]) })
+		},
 	}
 	o.add(cmd)
 	o.goal.add(cmd)
+	o.runtime.add(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&o.holdout, "holdout", "", "validate on the samples at `PATH` (default: a third of --data)")
 	flags.StringVar(&o.recipe, "save-recipe", "", "write the recipe to `FILE` (default: beside the model, ending in .recipe.yaml)")
@@ -94,11 +98,25 @@ func (o *tuneOptions) run(cmd *cobra.Command, path string) error {
 		if err != nil {
 			return err
 		}
-		if err := o.write(cmd, file, r); err != nil || len(r.Misses) == 0 {
+		if err := o.write(cmd, file, r); err != nil {
+			return err
+		}
+		if err := o.checkInRuntime(cmd, r, job); err != nil || len(r.Misses) == 0 {
 			return err
 		}
 		return missedErrorf("the best result was written, but %s", text.Some(r.Misses, 3))
 	})
+}
+
+func (o *tuneOptions) checkInRuntime(cmd *cobra.Command, r *tune.Result, job pipeline.Job) error {
+	if o.runtime.started == nil {
+		return nil
+	}
+	out := cmd.OutOrStdout()
+	if o.json == "-" || o.recipe == "-" {
+		out = cmd.ErrOrStderr()
+	}
+	return o.runtime.check(cmd, out, r.Model, job)
 }
 
 func (o *tuneOptions) tune(cmd *cobra.Command, file *onnxio.File, opts tune.Options) (r *tune.Result, err error) {

@@ -9,11 +9,12 @@ import (
 	"qtool/internal/dataset"
 	"qtool/internal/engine"
 	"qtool/internal/ir"
+	"qtool/internal/runner"
 	"qtool/internal/tensor"
 	"qtool/internal/text"
 )
 
-// Options say how to run; they never change the result.
+// Options say how to run. Only Runner can change the result.
 type Options struct {
 	// Jobs is the number of cores to use; 0 means all.
 	Jobs int
@@ -22,6 +23,8 @@ type Options struct {
 	Label    string
 	// Warn, if set, is told of data that looks wrong.
 	Warn func(string)
+	// Runner is nil for the engine, which a Walk always uses.
+	Runner runner.Runner
 }
 
 // Need is what one algorithm wants from a pass.
@@ -88,10 +91,11 @@ func (p *pass) run(ctx context.Context, opts Options) error {
 			taps = append(taps, tap{i, j})
 		}
 	}
-	program, err := engine.Compile(p.model, compile)
+	program, err := runner.Compile(ctx, opts.Runner, p.model, compile)
 	if err != nil {
 		return err
 	}
+	defer program.Close()
 	step, done := opts.Progress.Start(opts.Label, p.data.Len())
 	defer done()
 	return p.data.EachInOrder(ctx, opts.Jobs, step, func() dataset.Worker {
@@ -111,7 +115,7 @@ func (p *pass) run(ctx context.Context, opts Options) error {
 type worker struct {
 	pass       *pass
 	taps       []tap
-	engine     *engine.Worker
+	engine     runner.Worker
 	sample     Sample
 	collectors []Collector
 	committers []Committer

@@ -22,6 +22,7 @@ import (
 	"qtool/internal/numsuite/metrics"
 	"qtool/internal/numsuite/pass"
 	"qtool/internal/qdq"
+	"qtool/internal/runner"
 	"qtool/internal/tensor"
 )
 
@@ -40,6 +41,8 @@ type Options struct {
 	// Advice, unless it is nil, asks for remedies to be tried. It needs Shadows.
 	Advice *advice.Options
 	Sink   Sink
+	// Runner, if set, runs the outputs and the loggers. Shadows, saturation and advice always run on the engine.
+	Runner runner.Runner
 
 	Jobs     int
 	Progress func()
@@ -89,7 +92,9 @@ func measure(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts O
 }
 
 func compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts Options, misfits map[string]bool) (*comparison, error) {
-	st, err := newStudy(pass.NewReference(ref), cand, opts.byLayer())
+	reference := pass.NewReference(ref)
+	reference.Runner = opts.Runner
+	st, err := newStudy(reference, cand, opts.byLayer())
 	if err != nil {
 		return nil, err
 	}
@@ -178,7 +183,7 @@ func (c *comparison) run(ctx context.Context) error {
 		return err
 	}
 	views := make([]pass.View, 1)
-	if views[0], err = p.view(); err != nil {
+	if views[0], err = p.view(ctx); err != nil {
 		return err
 	}
 	if c.opts.Shadows && len(c.chosen) > 0 {

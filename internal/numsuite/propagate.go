@@ -1,6 +1,7 @@
 package numsuite
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -10,6 +11,7 @@ import (
 	"qtool/internal/numsuite/match"
 	"qtool/internal/numsuite/metrics"
 	"qtool/internal/numsuite/pass"
+	"qtool/internal/runner"
 	"qtool/internal/tensor"
 )
 
@@ -82,12 +84,12 @@ func (p *propagation) inputLogger(l *match.Layer, in *match.Pair) *logger {
 	return p.logger(in, in.Own)
 }
 
-func (p *propagation) view() (pass.View, error) {
+func (p *propagation) view(ctx context.Context) (pass.View, error) {
 	taps := make([]*ir.Value, len(p.loggers))
 	for i, l := range p.loggers {
 		taps[i] = l.tap()
 	}
-	plan, err := engine.Compile(p.Cand.Model, engine.Options{Taps: taps})
+	plan, err := runner.Compile(ctx, p.reference.Runner, p.Cand.Model, engine.Options{Taps: taps})
 	if err != nil {
 		return nil, fmt.Errorf("the candidate: %w", err)
 	}
@@ -100,7 +102,7 @@ func (p *propagation) view() (pass.View, error) {
 // propagator is one worker of a propagation.
 type propagator struct {
 	*propagation
-	worker *engine.Worker
+	worker runner.Worker
 	buffer [kernels.NoiseBlock]float32
 	wide   tensor.Tensor
 }

@@ -12,12 +12,14 @@ import (
 	"qtool/internal/convert"
 	"qtool/internal/convert/emit"
 	"qtool/internal/dataset"
+	"qtool/internal/engine"
 	"qtool/internal/ir"
 	"qtool/internal/observe"
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
 	"qtool/internal/prepare"
 	"qtool/internal/recipe"
+	"qtool/internal/runner"
 	"qtool/internal/text"
 )
 
@@ -35,6 +37,8 @@ type Job struct {
 
 	// Jobs is the number of cores to use; 0 means all.
 	Jobs int
+	// Runner traces and calibrates, and is nil for the engine. The steps that need more than a whole run use the engine.
+	Runner runner.Runner
 	// Spill, which may be nil, takes large computed constants. It must stay open while a result is in use.
 	Spill    *onnxio.Spill
 	Progress text.Progress
@@ -111,7 +115,7 @@ func (j Job) Prepare(ctx context.Context) (*Prepared, error) {
 		return nil, err
 	}
 	var account *plan.Choice
-	if j.Data != nil && (j.Recipe.Chooses() || j.Recipe.WeighsClipping() && r.clipping == nil) {
+	if j.Data != nil && (j.Recipe.Chooses() || j.Recipe.WeighsClipping() && r.clipping == nil) && j.canChoose(r.model) {
 		var lifts []choose.Lift
 		if lifts, account, err = j.choose(ctx, r); err != nil {
 			return nil, err
@@ -133,6 +137,18 @@ func (j Job) Prepare(ctx context.Context) (*Prepared, error) {
 	return prepared, prepared.Plan.Store(prepared.Model)
 }
 
+// canChoose warns if the model is one that only the job's runner can run.
+func (j Job) canChoose(m *ir.Model) bool {
+	if j.Runner == nil {
+		return true
+	}
+	lacking := engine.Unsupported(m)
+	if lacking != nil {
+		j.warn("no layer is lifted and no range is weighed by its effect on the outputs, which takes a backward pass on qtool's engine: " + text.Some(lacking, 1))
+	}
+	return lacking == nil
+}
+
 func (j Job) rewritten(ctx context.Context) (*rewriting, error) {
 	if err := prepare.CheckSelectors(j.Model, j.Recipe); err != nil {
 		return nil, err
@@ -141,7 +157,7 @@ func (j Job) rewritten(ctx context.Context) (*rewriting, error) {
 }
 
 func (j Job) prepareOptions() prepare.Options {
-	return prepare.Options{Backend: j.Backend, Recipe: j.Recipe, Data: j.Data, Jobs: j.Jobs, Spill: j.Spill, Progress: j.Progress}
+	return prepare.Options{Backend: j.Backend, Recipe: j.Recipe, Data: j.Data, Jobs: j.Jobs, Spill: j.Spill, Progress: j.Progress, Runner: j.Runner}
 }
 
 // plan plans a copy of a rewritten model by the recipe as it stands.
@@ -193,7 +209,7 @@ type calibration struct {
 func (j Job) observe(ctx context.Context, m *ir.Model, targets []observe.Target) (c *calibration, err error) {
 	c = &calibration{targets: targets}
 	warn := func(warning string) { c.warnings = append(c.warnings, warning) }
-	c.stats, err = collect.Statistics(ctx, m, targets, j.Data, collect.Options{Jobs: j.Jobs, Progress: j.Progress, Warn: warn})
+	c.stats, err = collect.Statistics(ctx, m, targets, j.Data, collect.Options{Jobs: j.Jobs, Progress: j.Progress, Warn: warn, Runner: j.Runner})
 	return c, err
 }
 

@@ -19,6 +19,7 @@ import (
 	"qtool/internal/prepare/place"
 	"qtool/internal/recipe"
 	"qtool/internal/rewrite"
+	"qtool/internal/runner"
 	"qtool/internal/text"
 )
 
@@ -33,6 +34,8 @@ type Options struct {
 	Spill    *onnxio.Spill
 	Progress text.Progress
 	Memo     Memo
+	// Runner traces the samples. It is nil for the engine.
+	Runner runner.Runner
 }
 
 // preparer is a model on its way through the passes.
@@ -139,7 +142,7 @@ func Rewrite(ctx context.Context, m *ir.Model, opts Options) error {
 	if m.ConstantBytes() > largeModel {
 		p.Aside = opts.Spill
 	}
-	if opts.Data != nil || calibrates(opts) {
+	if opts.Runner == nil && (opts.Data != nil || calibrates(opts)) {
 		if err := engine.Check(m); err != nil {
 			return err
 		}

@@ -22,7 +22,7 @@ func (p *preparer) trace(targets []observe.Target) (*observe.Stats, error) {
 	if len(targets) == 0 || p.Data == nil {
 		return &observe.Stats{}, nil
 	}
-	return collect.Statistics(p.ctx, p.Model, targets, p.Data.Spread(TracedSamples), collect.Options{Jobs: p.Jobs})
+	return collect.Statistics(p.ctx, p.Model, targets, p.Data.Spread(TracedSamples), collect.Options{Jobs: p.Jobs, Runner: p.Runner})
 }
 
 // balance evens out channel ranges, by their extremes on a few samples or else by the weights alone.

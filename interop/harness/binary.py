@@ -26,7 +26,7 @@ class Qtool:
         """Build this checkout, unless QTOOL_BIN names a binary to use instead."""
         if "QTOOL_BIN" in os.environ:
             return Qtool(Path(os.environ["QTOOL_BIN"]))
-        subprocess.run(["go", "build", "-o", "bin/", "./cmd/qtool"], cwd=REPO, check=True)
+        subprocess.run(["go", "build", "-o", "bin/", "./cmd/..."], cwd=REPO, check=True)
         return Qtool(REPO / "bin" / "qtool")
 
     def __call__(

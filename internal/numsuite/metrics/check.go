@@ -21,7 +21,7 @@ const fewestChecked, mostChecked = 16, 128
 func Check(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, stream bool, jobs int) (*Result, error) {
 	r := pass.NewReference(ref)
 	r.Stream = stream
-	meter, outputs, err := outputView(r, cand, Scoring{})
+	meter, outputs, err := outputView(ctx, r, cand, Scoring{})
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"qtool/internal/engine"
 	"qtool/internal/ir"
 	"qtool/internal/numsuite/pass"
+	"qtool/internal/runner"
 )
 
 // Judge compares the outputs of one candidate after another with those of one reference, which it runs only once.
@@ -27,7 +28,7 @@ func NewJudge(ref *ir.Model, data *dataset.Set, scoring Scoring, jobs int) *Judg
 
 // Score runs a candidate on all of the judge's data.
 func (j *Judge) Score(ctx context.Context, cand *ir.Model) (*Result, error) {
-	meter, outputs, err := outputView(j.reference, cand, j.scoring)
+	meter, outputs, err := outputView(ctx, j.reference, cand, j.scoring)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +39,7 @@ func (j *Judge) Score(ctx context.Context, cand *ir.Model) (*Result, error) {
 }
 
 // outputView returns the view that runs a candidate whole, and the meter that it feeds.
-func outputView(r *pass.Reference, cand *ir.Model, scoring Scoring) (*Meter, pass.View, error) {
+func outputView(ctx context.Context, r *pass.Reference, cand *ir.Model, scoring Scoring) (*Meter, pass.View, error) {
 	cand, p, err := r.Candidate(cand, false)
 	if err != nil {
 		return nil, nil, err
@@ -47,18 +48,23 @@ func outputView(r *pass.Reference, cand *ir.Model, scoring Scoring) (*Meter, pas
 	if err != nil {
 		return nil, nil, err
 	}
-	program, err := engine.Compile(cand, engine.Options{Stream: r.Stream})
+	program, err := runner.Compile(ctx, r.Runner, cand, engine.Options{Stream: r.Stream})
 	if err != nil {
 		return nil, nil, fmt.Errorf("the candidate: %w", err)
 	}
-	return totals, func() pass.Meter {
+	return totals, totals.View(program), nil
+}
+
+// View returns the view that runs the candidate's program, and feeds the meter.
+func (meter *Meter) View(program runner.Program) pass.View {
+	return func() pass.Meter {
 		worker := program.NewWorker()
 		return func(s *pass.Sample) (func(), error) {
-			got, err := worker.RunContext(s.Ctx, p.Feed(s.Feed), nil)
+			got, err := worker.RunContext(s.Ctx, meter.ports.Feed(s.Feed), nil)
 			if err != nil {
 				return nil, fmt.Errorf("the candidate: %w", err)
 			}
-			return totals.Measure(s, got)
+			return meter.Measure(s, got)
 		}
-	}, nil
+	}
 }

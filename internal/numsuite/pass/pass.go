@@ -12,6 +12,7 @@ import (
 	"qtool/internal/infer"
 	"qtool/internal/ir"
 	"qtool/internal/qdq"
+	"qtool/internal/runner"
 	"qtool/internal/tensor"
 )
 
@@ -42,11 +43,13 @@ type Reference struct {
 	taps  []*ir.Value
 	slots map[*ir.Value]int
 	// plan is compiled by the first run, and taps only what was logged by then.
-	plan *engine.Plan
+	plan runner.Program
 	// memory, if set, keeps the outputs for later runs on the same samples.
 	memory *memory
 	// Stream is as in engine.Options.
 	Stream bool
+	// Runner is nil for the engine.
+	Runner runner.Runner
 }
 
 // NewReference works on a copy of m, with unique names and inferred types.
@@ -89,7 +92,7 @@ func (r *Reference) Log(v *ir.Value) int {
 // Run takes every sample through the reference and then through the views.
 func (r *Reference) Run(ctx context.Context, data *dataset.Set, jobs int, progress func(), views ...View) (err error) {
 	if r.plan == nil {
-		if r.plan, err = engine.Compile(r.Model, engine.Options{Taps: r.taps, Stream: r.Stream}); err != nil {
+		if r.plan, err = runner.Compile(ctx, r.Runner, r.Model, engine.Options{Taps: r.taps, Stream: r.Stream}); err != nil {
 			return fmt.Errorf("the reference: %w", err)
 		}
 	}
@@ -118,6 +121,14 @@ func (r *Reference) Run(ctx context.Context, data *dataset.Set, jobs int, progre
 			return All(records), nil
 		}
 	})
+}
+
+// Close frees what the runs have compiled.
+func (r *Reference) Close() {
+	if r.plan != nil {
+		r.plan.Close()
+		r.plan = nil
+	}
 }
 
 // Logged lists the values that Log was asked for, by slot.

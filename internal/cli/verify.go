@@ -1,0 +1,112 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"qtool/internal/numsuite/metrics"
+	"qtool/internal/onnxio"
+	"qtool/internal/plan"
+	"qtool/internal/report"
+	"qtool/internal/verify"
+)
+
+func init() { commands = append(commands, newVerifyCommand) }
+
+type verifyOptions struct {
+	data       dataFlags
+	goal       goalFlags
+	runtime    runtimeFlags
+	json       string
+	minSpeedup float64
+}
+
+func newVerifyCommand() *cobra.Command {
+	var o verifyOptions
+	cmd := &cobra.Command{
+		Use:   "verify REFERENCE CANDIDATE --data PATH",
+		Short: "Measure a quantized model's accuracy and speed in your own ONNX Runtime",
+		Long: "Run both models in ONNX Runtime, and report the outputs' accuracy, the speed, the sizes and the kernels that ran.\n" +
+			"Where the runtime and qtool's engine disagree about the candidate, name the first layer that differs.",
+		Example: "  qtool verify model.onnx model.int8.onnx --data samples.npz --runtime .venv\n" +
+			"  qtool verify model.onnx model.int8.onnx --data samples.npz --min-sqnr 25 --min-speedup 1.5",
+		Args: cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args) },
+	}
+	o.data.add(cmd)
+	o.goal.add(cmd)
+	o.runtime.add(cmd)
+	cmd.Flags().StringVar(&o.json, "json", "", "write the report as JSON to `FILE`, or - for standard output")
+	cmd.Flags().Float64Var(&o.minSpeedup, "min-speedup", 0, "exit 3 unless the candidate is `X` times as fast as the reference, or more")
+	return cmd
+}
+
+func (o *verifyOptions) run(cmd *cobra.Command, paths []string) (err error) {
+	goal, err := o.goal.goal(cmd)
+	switch {
+	case err != nil:
+		return err
+	case o.data.path == "":
+		return usageErrorf("--data is required")
+	case !(o.minSpeedup >= 0):
+		return usageErrorf("--min-speedup must not be negative")
+	}
+	var files []*onnxio.File
+	inputs := []string{o.data.path, o.goal.labels}
+	for _, path := range paths {
+		file, loadErr := onnxio.Load(path)
+		if loadErr != nil {
+			return loadErr
+		}
+		defer func() { err = errors.Join(err, file.Close()) }()
+		if err := plan.FloatPorts(file.Model); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		files, inputs = append(files, file), append(inputs, file.Paths...)
+	}
+	if err := checkDestinations(inputs, o.json); err != nil {
+		return err
+	}
+	r, err := o.verify(cmd, files[0], files[1], goal)
+	if err != nil {
+		return err
+	}
+	if err := writeResult(cmd, o.json, func(w io.Writer) error { return report.JSON(w, r) }); err != nil {
+		return err
+	}
+	if o.json != "-" {
+		printVerified(cmd.OutOrStdout(), r)
+	}
+	misses := goal.Misses(r.Outputs, r.Accuracy)
+	if r.Speedup < o.minSpeedup {
+		misses = append(misses, fmt.Sprintf("the speedup is %.2f, under %g", r.Speedup, o.minSpeedup))
+	}
+	return missed(misses)
+}
+
+func (o *verifyOptions) verify(cmd *cobra.Command, ref, cand *onnxio.File, goal metrics.Goal) (r *verify.Report, err error) {
+	data, err := o.data.open(cmd, ref.Model)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, data.Close(), o.runtime.started.Close()) }()
+	labels, err := o.goal.readLabels(data)
+	if err != nil {
+		return nil, err
+	}
+	if err := o.runtime.start(cmd); err != nil {
+		return nil, err
+	}
+	r, err = verify.Run(cmd.Context(), ref.Model, cand.Model, data, verify.Options{
+		Runtime: o.runtime.started, Jobs: o.data.jobs, Progress: progressOf(cmd),
+		Scoring: metrics.Scoring{Accuracy: labels != nil || goal.MaxDrop != nil, Labels: labels},
+	})
+	if err != nil {
+		return nil, err
+	}
+	r.ReferenceBytes, r.CandidateBytes = ref.Size, cand.Size
+	return r, nil
+}
