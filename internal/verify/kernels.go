@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"regexp"
@@ -79,11 +80,33 @@ func layersOf(m *ir.Model, kernels []ort.Kernel) []Layer {
 			continue
 		}
 		if n := longestStem(stems, k.Name); n != nil {
+			if product.MatchString(k.Op) {
+				n = cmp.Or(productBefore(n, fusedSteps), n)
+			}
 			l.Name = n.Root().Name
 		}
 		layers = append(layers, l)
 	}
 	return layers
+}
+
+// fusedSteps reach from a kernel's last node back to its product: over a bias, a residual and an activation.
+const fusedSteps = 3
+
+// productBefore returns n if it is a product, or else the nearest one whose result only leads to n, or nil.
+func productBefore(n *ir.Node, steps int) *ir.Node {
+	if isProduct(n) {
+		return n
+	}
+	for _, v := range n.Inputs() {
+		if steps == 0 || v.Producer() == nil || v.NumUses() > 1 {
+			continue
+		}
+		if found := productBefore(v.Producer(), steps-1); found != nil {
+			return found
+		}
+	}
+	return nil
 }
 
 func longestStem(stems map[string]*ir.Node, name string) *ir.Node {

@@ -49,10 +49,12 @@ func TestProcessFindsTheLayerThatDiffers(t *testing.T) {
 
 func TestKernelsTakeTheUsersNames(t *testing.T) {
 	m, _ := convolutions(true)
+	activation := ir.NewNode("tanh", "Tanh", m.Graph.Outputs(), []*ir.Value{{Name: "y"}})
+	m.Graph.SetOutputs(m.Graph.Append(activation).Output(0))
 	got := layersOf(m, []ort.Kernel{
 		{Name: "first_token_3", Op: "QLinearConv"},
 		{Name: "Transpose", Op: "Transpose"},
-		{Name: m.Graph.Outputs()[0].Name + "_nchwc", Op: "FusedConv"},
+		{Name: "y_nchwc", Op: "FusedConv"},
 		{Name: "fresh", Op: "MatMulNBits"},
 	})
 	want := []Layer{
