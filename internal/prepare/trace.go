@@ -96,7 +96,8 @@ func (p *preparer) findTypes() error {
 	}
 	for v := range p.Model.Values() {
 		if seen := stats.Tensor(v.Name); seen != nil && seen.Type > tensor.Undefined {
-			v.Type.Elem, v.Type.Inferred = seen.Type, true
+			// It counts as declared, or the next inference would forget it.
+			v.Type.Elem, v.Type.Inferred = seen.Type, false
 		}
 	}
 	return nil

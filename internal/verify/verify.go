@@ -133,6 +133,9 @@ const (
 )
 
 func (v *verifier) checkEngine(ctx context.Context, session *ort.Session) error {
+	if lacking := engine.Unsupported(v.candidate); lacking != nil {
+		return errors.New(text.Some(lacking, 1))
+	}
 	program, err := runner.Compile(ctx, nil, v.candidate, engine.Options{})
 	if err != nil {
 		return err

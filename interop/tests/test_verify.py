@@ -133,10 +133,9 @@ def test_a_missed_speedup_exits_3(qtool):
 def around(op, rng, folder):
     model = graphs.parse(
         f"""g (float[1,8,12,12] x) => (float[1,8,8,8] y) {{
-            before = Conv(x, a) middle = test.{op}(before) after = Conv(middle, b) y = Conv(after, c) }}""",
+            before = Conv(x, a) middle = test.{op}(before) after = Conv(middle, b) y = Tanh(after) }}""",
         a=graphs.weights(rng, 8, 8, 3, 3),
         b=graphs.weights(rng, 8, 8, 3, 3),
-        c=graphs.weights(rng, 8, 8, 1, 1),
     )
     model.opset_import.add(domain="test", version=1)
     return graphs.save(model, folder / "custom.onnx")
@@ -151,7 +150,7 @@ def test_both_sides_of_a_custom_operator_are_quantized(qtool, runtime, custom_op
     assert "In ONNX Runtime" in done.stdout
     report = qtool.json("verify", model, out, *where)
     ran = {layer["name"]: layer["arithmetic"] for layer in report["layers"]}
-    assert ran["before"] == ran["after"] == "integer"
+    assert ran == {"before": "integer", "after": "integer"}
 
     options = onnxruntime.SessionOptions()
     options.register_custom_ops_library(str(custom_ops))
