@@ -36,6 +36,9 @@ type Operator struct {
 	Transparent bool
 }
 
+// LeastTable is the size under which a table is more likely a list of exact values than embeddings.
+const LeastTable = 4096
+
 type weights = map[int]func(*ir.Node, []int) Layout
 
 // table is keyed by ir.Node.FullOp.

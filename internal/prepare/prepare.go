@@ -83,6 +83,7 @@ var passes = struct{ rewrite, plan []pass }{rewrite: []pass{
 	{"fold affine", from(rewrite.FoldAffine), foldsAffine},
 	{"pool means", from(rewrite.PoolMeans), poolsMeans},
 	{"balance channels", (*preparer).balance, calibrates},
+	{"look up crossed weights", from(rewrite.LookUpCrossed), onlyWeights},
 	{"find types", (*preparer).findTypes, nil},
 }, plan: []pass{
 	{"suit activations to integers", (*preparer).suitIntegers, reforms},
@@ -100,6 +101,8 @@ func scalesForBlocks(o Options) bool { return recipe.On(o.Recipe.Steps.AWQ) }
 func hasBudget(o Options) bool { return o.Recipe.BitsPerWeight > 0 }
 
 func quantizesActivations(o Options) bool { return o.Recipe.Default.Mode != plan.WeightOnly }
+
+func onlyWeights(o Options) bool { return !quantizesActivations(o) }
 
 func calibrates(o Options) bool { return o.Recipe.Calibrates() }
 

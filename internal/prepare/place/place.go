@@ -165,6 +165,7 @@ func (p *placer) refuse(l *layer, problem string) {
 // a kernel, it has the weights stored.
 func (p *placer) obstacle(l *layer, choice recipe.Choice) string {
 	if reason := typeObstacle(l, choice); reason != "" {
+		p.store(l, choice)
 		return reason
 	}
 	switch {

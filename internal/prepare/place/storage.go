@@ -11,12 +11,8 @@ import (
 	"qtool/internal/rewrite"
 )
 
-const (
-	// leastSaving, in bytes, pays a few times over for the nodes that expand a stored weight.
-	leastSaving = 1024
-	// leastTable is the size under which a table is more likely a list of exact values than embeddings.
-	leastTable = 4096
-)
+// leastSaving, in bytes, pays a few times over for the nodes that expand a stored weight.
+const leastSaving = 1024
 
 // store makes a layer that no integer kernel takes compute in float from 8-bit weights, and reports whether it could.
 // The layer's reason says why it has no kernel, and stays.
@@ -57,7 +53,7 @@ func offers(types []*backend.Types, mode plan.Mode) bool {
 func storableWeights(n *ir.Node) []ir.Use {
 	return slices.DeleteFunc(opinfo.ConstantWeights(n), func(use ir.Use) bool {
 		v, layout := use.Value(), plan.LayoutOf(use)
-		if opinfo.Is(n, opinfo.Lookup) && (layout.Axis < 0 || layout.Elements < leastTable) {
+		if opinfo.Is(n, opinfo.Lookup) && (layout.Axis < 0 || layout.Elements < opinfo.LeastTable) {
 			return true
 		}
 		saving := len(v.Const.Bytes) - layout.Elements
