@@ -94,7 +94,9 @@ patterns:
   - {<<: *elementwise, name: sigmoid, match: [Sigmoid], lower: QLinearSigmoid}
   - {<<: *elementwise, name: leaky-relu, match: [LeakyRelu], lower: QLinearLeakyRelu}
   - {<<: *elementwise, name: global-average-pool, match: [GlobalAveragePool], lower: QLinearGlobalAveragePool}
-  - {<<: *elementwise, name: average-pool, match: [AveragePool], lower: QLinearAveragePool, when: {attributes: {dilations: []}}}
+  # With both ceil_mode and count_include_pad, the integer kernel divides the last window by another count than the float one.
+  - &average {<<: *elementwise, name: average-pool, match: [AveragePool], lower: QLinearAveragePool, when: {attributes: {dilations: [], ceil_mode: [0]}}}
+  - {<<: *average, name: average-pool-rounding-up, when: {attributes: {dilations: [], count_include_pad: [0]}}}
 
   - &movement
     name: movement
