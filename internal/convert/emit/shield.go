@@ -12,10 +12,15 @@ import (
 func (w *writer) shieldFloatLayers() {
 	for _, l := range w.LayersIn(plan.Float, plan.Storage) {
 		weighted := opinfo.IsProduct(l.RootNode) && (l.Mode == plan.Storage || l.RootNode.Input(1).IsConst())
-		if (weighted || l.Excluded) && followsDequantizer(l.RootNode.Input(0)) && precedesQuantizer(l.LastNode.Output(0)) {
+		if (weighted || l.Excluded || countsOverhang(l.RootNode)) && followsDequantizer(l.RootNode.Input(0)) && precedesQuantizer(l.LastNode.Output(0)) {
 			l.RootNode.SetInput(0, w.before(l.RootNode, "Sum", l.RootNode.Input(0)).Output(0))
 		}
 	}
+}
+
+// countsOverhang reports whether n is a pool on whose last window the integer kernel and the float one disagree.
+func countsOverhang(n *ir.Node) bool {
+	return n.Is("AveragePool") && n.Int("ceil_mode", 0) != 0 && n.Int("count_include_pad", 0) != 0
 }
 
 func followsDequantizer(v *ir.Value) bool {
