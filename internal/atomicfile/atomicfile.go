@@ -3,6 +3,7 @@ package atomicfile
 
 import (
 	"bufio"
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -10,11 +11,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 )
 
-// Write stores what write produces at path. An earlier file there survives any failure.
+// Write stores what write produces at path. An earlier file there survives any failure. A link is written through.
 func Write(path string, write func(io.Writer) error) error {
-	if isStream(path) {
+	if IsStream(path) {
 		return writeStream(path, write)
 	}
 	temp, err := Stage(path, write)
@@ -27,7 +29,7 @@ func Write(path string, write func(io.Writer) error) error {
 // Stage writes a hidden file beside path, flushes it to disk and returns its path.
 // The caller passes that to Commit or removes it.
 func Stage(path string, write func(io.Writer) error) (string, error) {
-	f, err := os.OpenFile(TempName(path), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	f, err := os.OpenFile(TempName(Target(path)), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return "", failure(path, err)
 	}
@@ -53,7 +55,7 @@ func Stage(path string, write func(io.Writer) error) (string, error) {
 
 // Commit moves a staged file to path, or removes it if that fails.
 func Commit(temp, path string) error {
-	if err := os.Rename(temp, path); err != nil {
+	if err := os.Rename(temp, Target(path)); err != nil {
 		_ = os.Remove(temp)
 		return failure(path, err)
 	}
@@ -65,13 +67,42 @@ func TempName(path string) string {
 	return filepath.Join(filepath.Dir(path), ".qtool-"+rand.Text()[:12]+".tmp")
 }
 
-// CheckWritable tells early whether Write would fail, and refuses a path that is one of the inputs.
-func CheckWritable(path string, inputs ...string) error {
+// Target returns the absolute path that a write to path ends at, through any links. The file need not exist.
+func Target(path string) string {
+	const mostLinks = 40 // as in Linux
+	for range mostLinks {
+		// The folder is not cleaned first, since ".." after a link leads elsewhere.
+		folder, name := filepath.Split(path)
+		if resolved, err := filepath.EvalSymlinks(cmp.Or(folder, ".")); err == nil {
+			path = filepath.Join(resolved, name)
+		}
+		next, err := os.Readlink(path)
+		if err != nil {
+			break
+		}
+		if !filepath.IsAbs(next) {
+			next = filepath.Dir(path) + string(filepath.Separator) + next
+		}
+		path = next
+	}
+	if absolute, err := filepath.Abs(path); err == nil {
+		return absolute
+	}
+	return path
+}
+
+// ScratchFolder returns where there must be room for what is on its way to path.
+func ScratchFolder(path string) string {
+	if IsStream(path) {
+		return os.TempDir()
+	}
+	return filepath.Dir(path)
+}
+
+// CheckWritable tells early whether Write would fail.
+func CheckWritable(path string) error {
 	if path == "" {
 		return errors.New("the output path is empty")
-	}
-	if IsOneOf(path, inputs) {
-		return fmt.Errorf("cannot write %s: it is one of the inputs", path)
 	}
 	info, err := os.Stat(path)
 	switch {
@@ -79,7 +110,7 @@ func CheckWritable(path string, inputs ...string) error {
 		return failure(path, err)
 	case err == nil && info.IsDir() || os.IsPathSeparator(path[len(path)-1]):
 		return fmt.Errorf("cannot write %s: it is a folder", path)
-	case isStream(path):
+	case IsStream(path):
 		return nil
 	}
 	temp, err := Stage(path, func(io.Writer) error { return nil })
@@ -89,27 +120,36 @@ func CheckWritable(path string, inputs ...string) error {
 	return os.Remove(temp)
 }
 
-// IsOneOf reports whether path leads to the same existing file as any of others, by whatever name.
+// IsOneOf reports whether path leads to the same file as any of others, by whatever name. The file need not exist.
 func IsOneOf(path string, others []string) bool {
 	info, err := os.Stat(path)
 	if err != nil {
-		return false
+		target := Target(path)
+		return slices.ContainsFunc(others, func(other string) bool { return Target(other) == target })
 	}
-	for _, other := range others {
-		if otherInfo, err := os.Stat(other); err == nil && os.SameFile(info, otherInfo) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(others, func(other string) bool {
+		otherInfo, err := os.Stat(other)
+		return err == nil && os.SameFile(info, otherInfo)
+	})
 }
 
-// isStream reports whether path is a device or a pipe, which a rename would destroy.
-func isStream(path string) bool {
+// IsStdout reports whether path leads to the file or pipe that is the process's standard output.
+func IsStdout(path string) bool {
 	info, err := os.Stat(path)
-	return err == nil && !info.Mode().IsRegular() && !info.IsDir()
+	out, outErr := os.Stdout.Stat()
+	return err == nil && outErr == nil && os.SameFile(info, out) && info.Mode()&fs.ModeCharDevice == 0
+}
+
+// IsStream reports whether path is a device, a pipe or standard output, which a rename would destroy.
+func IsStream(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.Mode().IsRegular() && !info.IsDir() || IsStdout(path)
 }
 
 func writeStream(path string, write func(io.Writer) error) error {
+	if IsStdout(path) {
+		return fill(os.Stdout, path, write)
+	}
 	f, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
 		return failure(path, err)

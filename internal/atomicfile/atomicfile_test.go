@@ -71,17 +71,16 @@ func TestCheckWritable(t *testing.T) {
 	input := existing(t)
 	dir := filepath.Dir(input)
 	for path, want := range map[string]string{
-		dir + "/./out":   "one of the inputs",
 		dir:              "is a folder",
 		dir + "/new/":    "is a folder",
 		dir + "/no/file": "cannot write " + dir + "/no/file",
 		"":               "empty",
 	} {
-		if err := CheckWritable(path, input); err == nil || !strings.Contains(err.Error(), want) {
+		if err := CheckWritable(path); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", path, err, want)
 		}
 	}
-	if err := CheckWritable(filepath.Join(dir, "new"), input); err != nil {
+	if err := CheckWritable(filepath.Join(dir, "new")); err != nil {
 		t.Error(err)
 	}
 	wantOnly(t, input, "old")

@@ -20,7 +20,7 @@ func TestAPipeIsWrittenToAndNotReplaced(t *testing.T) {
 	if got, err := os.ReadFile(path); err != nil || string(got) != "through" {
 		t.Errorf("got %q, %v", got, err)
 	}
-	if err := <-done; err != nil || !isStream(path) {
-		t.Errorf("got %v; still a pipe: %v", err, isStream(path))
+	if err := <-done; err != nil || !IsStream(path) {
+		t.Errorf("got %v; still a pipe: %v", err, IsStream(path))
 	}
 }

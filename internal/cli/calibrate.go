@@ -11,7 +11,6 @@ import (
 
 	"qtool/internal/atomicfile"
 	"qtool/internal/engine"
-	"qtool/internal/onnxio"
 	"qtool/internal/pipeline"
 )
 
@@ -63,19 +62,19 @@ func (o *calibrateOptions) run(cmd *cobra.Command, path string) (err error) {
 	if err := o.check(cmd); err != nil {
 		return err
 	}
-	file, err := onnxio.Load(path)
+	file, err := loadModel(cmd, path)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
 	prepared, err := pipeline.Open(file.Model)
 	if err == nil && o.runtime.runner() == nil {
-		err = engine.Check(file.Model)
+		err = engine.CheckReachable(file.Model)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	if err := atomicfile.CheckWritable(o.output, file.Paths...); err != nil {
+	if err := atomicfile.CheckWritable(o.output); err != nil {
 		return err
 	}
 	data, err := o.data.open(cmd, file.Model)

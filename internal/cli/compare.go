@@ -15,7 +15,6 @@ import (
 	"qtool/internal/numsuite/advice"
 	"qtool/internal/numsuite/match"
 	"qtool/internal/numsuite/metrics"
-	"qtool/internal/onnxio"
 	"qtool/internal/plan"
 	"qtool/internal/recipe"
 	"qtool/internal/text"
@@ -134,9 +133,8 @@ func (o *compareOptions) run(cmd *cobra.Command, paths []string) (err error) {
 		return err
 	}
 	var models []*ir.Model
-	inputs := []string{o.data.path, o.goal.labels, o.backend, o.recipe}
 	for _, path := range paths {
-		file, loadErr := onnxio.Load(path)
+		file, loadErr := loadModel(cmd, path)
 		if loadErr != nil {
 			return loadErr
 		}
@@ -144,9 +142,9 @@ func (o *compareOptions) run(cmd *cobra.Command, paths []string) (err error) {
 		if err := plan.FloatPorts(file.Model); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
-		models, inputs = append(models, file.Model), append(inputs, file.Paths...)
+		models = append(models, file.Model)
 	}
-	if err := errors.Join(o.files.check(inputs), checkOperators(opts.Rules, models)); err != nil {
+	if err := errors.Join(o.files.check(), checkOperators(opts.Rules, models)); err != nil {
 		return err
 	}
 	data, err := o.data.open(cmd, models[0])
@@ -158,7 +156,7 @@ func (o *compareOptions) run(cmd *cobra.Command, paths []string) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(o.files.writeReports(cmd, r, paths), o.files.writeModels(models, opts, inputs)); err != nil {
+	if err := errors.Join(o.files.writeReports(cmd, r, paths), o.files.writeModels(cmd, models, opts)); err != nil {
 		return err
 	}
 	return missed(goal.Misses(r.Outputs, r.Accuracy))

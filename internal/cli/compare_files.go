@@ -12,7 +12,6 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/numsuite"
 	"qtool/internal/numsuite/match"
-	"qtool/internal/onnxio"
 	"qtool/internal/report"
 	"qtool/internal/tensor"
 )
@@ -38,46 +37,14 @@ func (f *compareFiles) add(cmd *cobra.Command) {
 	flags.StringVar(&f.loggedCand, "logged-candidate", "", "write a copy of the candidate with the loggers as extra outputs to `FILE`")
 }
 
-func (f *compareFiles) check(inputs []string) error {
+func (f *compareFiles) check() error {
 	if f.top < 0 {
 		return usageErrorf("--top must not be negative")
 	}
 	if f.tensors == "-" || f.loggedRef == "-" || f.loggedCand == "-" {
 		return usageErrorf("only reports can go to standard output")
 	}
-	return checkDestinations(inputs, f.json, f.csv, f.html, f.tensors, f.loggedRef, f.loggedCand)
-}
-
-// checkDestinations makes sure early that each path that is given can be written, and is given once.
-func checkDestinations(inputs []string, paths ...string) error {
-	seen := map[string]bool{}
-	for _, path := range paths {
-		if path == "" {
-			continue
-		}
-		full, err := filepath.Abs(path)
-		if seen[full] {
-			return usageErrorf("two results cannot both go to %s", path)
-		}
-		if seen[full] = true; err == nil && path != "-" {
-			err = atomicfile.CheckWritable(path, inputs...)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// writeResult writes to a file, to standard output for "-", or nowhere for "".
-func writeResult(cmd *cobra.Command, path string, write func(io.Writer) error) error {
-	switch path {
-	case "":
-		return nil
-	case "-":
-		return write(cmd.OutOrStdout())
-	}
-	return atomicfile.Write(path, write)
+	return checkDestinations(f.json, f.csv, f.html, f.tensors, f.loggedRef, f.loggedCand)
 }
 
 func (f *compareFiles) writeReports(cmd *cobra.Command, r *numsuite.Report, models []string) error {
@@ -94,16 +61,16 @@ func (f *compareFiles) writeReports(cmd *cobra.Command, r *numsuite.Report, mode
 	return errors.Join(err, report.Text(cmd.OutOrStdout(), r, f.top))
 }
 
-func (f *compareFiles) writeModels(models []*ir.Model, opts numsuite.Options, inputs []string) error {
+func (f *compareFiles) writeModels(cmd *cobra.Command, models []*ir.Model, opts numsuite.Options) error {
 	if f.loggedRef == "" && f.loggedCand == "" {
 		return nil
 	}
 	ref, cand, err := match.WithLoggers(models[0], models[1], opts.Rules, opts.Layers)
 	if err == nil && f.loggedRef != "" {
-		_, err = onnxio.Save(ref, f.loggedRef, onnxio.SaveOptions{Protect: inputs})
+		_, err = saveModel(cmd, ref, f.loggedRef, false)
 	}
 	if err == nil && f.loggedCand != "" {
-		_, err = onnxio.Save(cand, f.loggedCand, onnxio.SaveOptions{Protect: inputs})
+		_, err = saveModel(cmd, cand, f.loggedCand, false)
 	}
 	return err
 }
@@ -124,7 +91,7 @@ func (f *compareFiles) Start(names []string) (err error) {
 	for _, name := range names {
 		keys = append(keys, "reference:"+name, "candidate:"+name)
 	}
-	f.saved, err = dataset.NewNPZWriter(filepath.Dir(f.tensors), keys)
+	f.saved, err = dataset.NewNPZWriter(atomicfile.ScratchFolder(f.tensors), keys)
 	return err
 }
 

@@ -43,7 +43,7 @@ func (f *convertFlags) applyTo(job pipeline.Job) pipeline.Job {
 
 // saveResult writes a quantized model that came from input, and prints the summary.
 func (f *saveFlags) saveResult(cmd *cobra.Command, result *pipeline.Result, input *onnxio.File) error {
-	size, err := f.save(result.Model, input)
+	size, err := f.save(cmd, result.Model)
 	if err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func (o *convertOptions) run(cmd *cobra.Command, path string) (err error) {
 	if err := o.convert.check(); err != nil {
 		return err
 	}
-	file, err := o.save.open(path, o.stats)
+	file, err := o.save.open(cmd, path)
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"qtool/internal/atomicfile"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/recipe"
@@ -74,23 +73,10 @@ func (d *dataFlags) open(cmd *cobra.Command, m *ir.Model) (*dataset.Set, error) 
 	if err != nil {
 		return nil, err
 	}
-	if err := protectInputs(cmd, slices.AppendSeq(append(data.Files(), d.text.Tokenizer, d.images.Preset, opts.Images.Preset), maps.Values(opts.Constants))); err != nil {
+	if err := filesOf(cmd).reads(slices.AppendSeq(append(data.Files(), opts.Images.Preset), maps.Values(opts.Constants))...); err != nil {
 		return nil, errors.Join(err, data.Close())
 	}
 	return data, nil
-}
-
-// outputFlags are the flags by which any command names a file to write.
-var outputFlags = []string{"output", "json", "html", "csv"}
-
-// protectInputs refuses to let the command write over one of the files.
-func protectInputs(cmd *cobra.Command, files []string) error {
-	for _, name := range outputFlags {
-		if flag := cmd.Flags().Lookup(name); flag != nil && atomicfile.IsOneOf(flag.Value.String(), files) {
-			return fmt.Errorf("%s is an input, and is never overwritten; choose another output", flag.Value)
-		}
-	}
-	return nil
 }
 
 func (d *dataFlags) options(cmd *cobra.Command) (dataset.Options, error) {

@@ -10,7 +10,6 @@ import (
 
 	"qtool/internal/inspect"
 	"qtool/internal/ir"
-	"qtool/internal/onnxio"
 	"qtool/internal/plan"
 	"qtool/internal/report"
 )
@@ -51,12 +50,12 @@ func (o *inspectOptions) run(cmd *cobra.Command, path string) (err error) {
 	if o.top < 0 {
 		return usageErrorf("--top must not be negative")
 	}
-	file, err := onnxio.Load(path)
+	file, err := loadModel(cmd, path)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	if err := checkDestinations(append([]string{o.plan.backend, o.plan.recipe}, file.Paths...), o.json); err != nil {
+	if err := checkDestinations(o.json); err != nil {
 		return err
 	}
 	r, err := inspect.Describe(file.Model, file.Size)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -29,7 +30,7 @@ func runMerge(cmd *cobra.Command, paths []string, output string) error {
 	if output == "" {
 		return usageErrorf("-o is required")
 	}
-	if err := atomicfile.CheckWritable(output, paths...); err != nil {
+	if err := cmp.Or(filesOf(cmd).reads(paths...), atomicfile.CheckWritable(output)); err != nil {
 		return err
 	}
 	merged, err := observe.Read(paths[0])
@@ -59,7 +60,7 @@ func warnOfMissingShards(cmd *cobra.Command, stats *observe.Stats) {
 }
 
 func writeStats(cmd *cobra.Command, stats *observe.Stats, path string) error {
-	if err := atomicfile.Write(path, stats.Write); err != nil {
+	if err := writeFile(cmd, path, stats.Write); err != nil {
 		return err
 	}
 	printLines(cmd.OutOrStdout(), fmt.Sprintf("Wrote %s: %s over %s", path, text.Count(stats.Len(), "tensor"), text.Count(stats.Samples, "sample")))

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -66,26 +65,24 @@ func (f *saveFlags) add(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.external, "external-data", false, "put the weights in a file beside the model, even when it is under 2 GB")
 }
 
-// open loads the input model, once it is sure that the output can be written without harming it or the other inputs.
-func (f *saveFlags) open(path string, otherInputs ...string) (*onnxio.File, error) {
+// open loads the input model, and makes sure that the output can be written.
+func (f *saveFlags) open(cmd *cobra.Command, path string) (*onnxio.File, error) {
 	if f.output == "" {
 		return nil, usageErrorf("-o is required")
 	}
-	file, err := onnxio.Load(path)
-	if err != nil {
+	if err := atomicfile.CheckWritable(f.output); err != nil {
 		return nil, err
 	}
-	if err := atomicfile.CheckWritable(f.output, append(otherInputs, file.Paths...)...); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
+	return loadModel(cmd, path)
 }
 
 // newSpill sets data aside where there must be room for the output anyway.
-func (f *saveFlags) newSpill() *onnxio.Spill { return &onnxio.Spill{Folder: filepath.Dir(f.output)} }
+func (f *saveFlags) newSpill() *onnxio.Spill {
+	return &onnxio.Spill{Folder: atomicfile.ScratchFolder(f.output)}
+}
 
-func (f *saveFlags) save(m *ir.Model, input *onnxio.File) (size int64, err error) {
-	return onnxio.Save(m, f.output, onnxio.SaveOptions{External: f.external, Protect: input.Paths})
+func (f *saveFlags) save(cmd *cobra.Command, m *ir.Model) (size int64, err error) {
+	return saveModel(cmd, m, f.output, f.external)
 }
 
 // jobFlags are the flags of the commands that take a float model and write a model.
@@ -103,7 +100,7 @@ func (f *jobFlags) add(cmd *cobra.Command) {
 
 // run opens the model, the configs and the data for work.
 func (f *jobFlags) run(cmd *cobra.Command, path string, work func(*onnxio.File, pipeline.Job) error) (err error) {
-	file, err := f.save.open(path, f.plan.backend, f.plan.recipe)
+	file, err := f.save.open(cmd, path)
 	if err != nil {
 		return err
 	}
@@ -143,14 +140,14 @@ func newPrepareCommand() *cobra.Command {
   qtool prepare model.onnx --backend tensorrt --exclude '/head/*' -o prepared.onnx`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			work := func(file *onnxio.File, job pipeline.Job) error {
+			work := func(_ *onnxio.File, job pipeline.Job) error {
 				job.Runner = runtime.runner()
 				prepared, err := job.Prepare(cmd.Context())
 				if err != nil {
 					return fmt.Errorf("%s: %w", args[0], err)
 				}
 				p := prepared.Plan
-				if _, err := flags.save.save(prepared.Model, file); err != nil {
+				if _, err := flags.save.save(cmd, prepared.Model); err != nil {
 					return err
 				}
 				printLayers(cmd.OutOrStdout(), "To quantize", p.Layers)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"qtool/internal/engine"
 	"qtool/internal/ir"
 	"qtool/internal/numsuite/metrics"
 	"qtool/internal/onnxio"
@@ -71,6 +72,10 @@ func (o *quantizeOptions) run(cmd *cobra.Command, path string) error {
 
 // check runs both models on some samples, so that a ruined model is never handed over in silence.
 func check(cmd *cobra.Command, float, quantized *ir.Model, job pipeline.Job) error {
+	if foreign := engine.FirstForeign(float); foreign != nil && job.Runner == nil {
+		warnf(cmd, "the result is NOT CHECKED, since qtool cannot run %s", foreign)
+		return nil
+	}
 	r, err := metrics.Check(cmd.Context(), float, quantized, job.Data, job.Recipe.Default.Mode == plan.WeightOnly, job.Jobs)
 	if errors.Is(err, metrics.ErrIncomparable) {
 		warnf(cmd, "the result is NOT CHECKED, since %v", err)

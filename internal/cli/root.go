@@ -63,9 +63,13 @@ func Main(args []string, stdout, stderr io.Writer) int {
 
 	root := newRoot()
 	root.SetArgs(args)
-	root.SetOut(stdout)
+	out := &checkedWriter{Writer: stdout}
+	root.SetOut(out)
 	root.SetErr(stderr)
 	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil && out.err != nil {
+		err = exitError{exitFailed, fmt.Errorf("cannot write to standard output: %w", out.err)}
+	}
 	if err == nil {
 		return 0
 	}
@@ -103,10 +107,14 @@ func guarded(cmd *cobra.Command) *cobra.Command {
 	}
 	run := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		// Reading a mapped model that has been cut short is a fault.
+		defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+		files := &ledger{}
 		defer func() {
 			if r := recover(); r != nil {
 				err = fmt.Errorf("internal error in %s: %v", cmd.Name(), r)
 			}
+			err = cmp.Or(files.checkUnchanged(), err)
 			if errors.Is(err, context.Canceled) {
 				err = errors.New("interrupted")
 			}
@@ -116,6 +124,9 @@ func guarded(cmd *cobra.Command) *cobra.Command {
 		}()
 		if err := kernels.CheckTier(); err != nil {
 			return exitError{exitUsage, err}
+		}
+		if err := files.open(cmd); err != nil {
+			return err
 		}
 		return run(cmd, args)
 	}

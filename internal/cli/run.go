@@ -50,7 +50,7 @@ func (o *runOptions) run(cmd *cobra.Command, path string) (err error) {
 	if !o.toFolder() && !strings.EqualFold(filepath.Ext(o.output), ".npz") {
 		return usageErrorf("-o must name an .npz file, or a folder with a slash at its end")
 	}
-	file, err := onnxio.Load(path)
+	file, err := loadModel(cmd, path)
 	if err != nil {
 		return err
 	}
@@ -69,6 +69,9 @@ func (o *runOptions) run(cmd *cobra.Command, path string) (err error) {
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
 	if err := o.runSamples(cmd, file.Model, data, store); err != nil {
+		return err
+	}
+	if err := filesOf(cmd).checkUnchanged(); err != nil {
 		return err
 	}
 	return store.commit()
@@ -119,14 +122,14 @@ func (o *runOptions) openStore(file *onnxio.File) (outputStore, error) {
 		}
 		return newFolderStore(filepath.Clean(o.output), outputs)
 	}
-	if err := atomicfile.CheckWritable(o.output, append([]string{o.data.path}, file.Paths...)...); err != nil {
+	if err := atomicfile.CheckWritable(o.output); err != nil {
 		return nil, err
 	}
 	names := make([]string, len(outputs))
 	for i, v := range outputs {
 		names[i] = v.Name
 	}
-	writer, err := dataset.NewNPZWriter(filepath.Dir(o.output), names)
+	writer, err := dataset.NewNPZWriter(atomicfile.ScratchFolder(o.output), names)
 	return npzStore{writer, o.output}, err
 }
 

@@ -6,11 +6,11 @@ import (
 	"io"
 	"math"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"qtool/internal/atomicfile"
 	"qtool/internal/onnxio"
 	"qtool/internal/recipe"
 	"qtool/internal/report"
@@ -57,13 +57,12 @@ func (o *sweepOptions) run(cmd *cobra.Command, path string) (err error) {
 	if !(o.choosing.Tolerance >= 0) || math.IsNaN(o.choosing.Enough) {
 		return usageErrorf("--tolerance and --enough must be numbers, and --tolerance not negative")
 	}
-	file, err := onnxio.Load(path)
+	file, err := loadModel(cmd, path)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	inputs := slices.Concat(file.Paths, o.tries, []string{o.plan.backend, o.plan.recipe, o.data.path})
-	if err := checkDestinations(inputs, o.output, o.json); err != nil {
+	if err := checkDestinations(o.output, o.json); err != nil {
 		return err
 	}
 	opts := tune.SweepOptions{Choosing: o.choosing}
@@ -79,7 +78,7 @@ func (o *sweepOptions) run(cmd *cobra.Command, path string) (err error) {
 	}
 	defer func() { err = errors.Join(err, opts.Data.Close()) }()
 	opts.Model, opts.Progress = file.Model, progressOf(cmd)
-	opts.Spill = &onnxio.Spill{Folder: filepath.Dir(o.output)}
+	opts.Spill = &onnxio.Spill{Folder: atomicfile.ScratchFolder(o.output)}
 	defer func() { err = errors.Join(err, opts.Spill.Close()) }()
 	r, wanted, err := tune.Sweep(cmd.Context(), opts)
 	if err != nil {

@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"qtool/internal/atomicfile"
 	"qtool/internal/numsuite/metrics"
 	"qtool/internal/onnxio"
 	"qtool/internal/pipeline"
@@ -86,12 +86,16 @@ func (o *tuneOptions) run(cmd *cobra.Command, path string) error {
 		return usageErrorf("--data is required")
 	case !(o.maxLifted >= 0 && o.maxLifted <= 100):
 		return usageErrorf("--max-lifted must be from 0 to 100")
+	case o.recipe == "" && atomicfile.IsStream(o.save.output):
+		return usageErrorf("--save-recipe is required when the model goes to a stream")
 	case o.recipe == "":
 		o.recipe = strings.TrimSuffix(o.save.output, filepath.Ext(o.save.output)) + ".recipe.yaml"
+		if err := filesOf(cmd).writes(o.recipe); err != nil {
+			return err
+		}
 	}
 	return o.jobFlags.run(cmd, path, func(file *onnxio.File, job pipeline.Job) error {
-		inputs := slices.Concat(file.Paths, []string{o.plan.backend, o.plan.recipe, o.data.path, o.holdout, o.goal.labels})
-		if err := checkDestinations(inputs, o.save.output, o.recipe, o.json); err != nil {
+		if err := checkDestinations(o.save.output, o.recipe, o.json); err != nil {
 			return err
 		}
 		r, err := o.tune(cmd, file, tune.Options{Job: job, Goal: goal, MaxLifted: o.maxLifted / 100, Budget: o.budget})
@@ -160,7 +164,7 @@ func (o *tuneOptions) write(cmd *cobra.Command, file *onnxio.File, r *tune.Resul
 	if a := r.Accuracy; a != nil && o.goal.maxDrop > 0 && o.goal.maxDrop*float64(a.Rows) < 100 {
 		warnf(cmd, "one of the %d held-out rows is more than --max-accuracy-drop allows, so a near tie decides; give more samples", a.Rows)
 	}
-	size, err := o.save.save(r.Model, file)
+	size, err := o.save.save(cmd, r.Model)
 	if err != nil {
 		return err
 	}

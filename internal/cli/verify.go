@@ -57,7 +57,7 @@ func (o *verifyOptions) run(cmd *cobra.Command, paths []string) (err error) {
 	var files []*onnxio.File
 	inputs := []string{o.data.path, o.goal.labels}
 	for _, path := range paths {
-		file, loadErr := onnxio.Load(path)
+		file, loadErr := loadModel(cmd, path)
 		if loadErr != nil {
 			return loadErr
 		}
@@ -67,7 +67,7 @@ func (o *verifyOptions) run(cmd *cobra.Command, paths []string) (err error) {
 		}
 		files, inputs = append(files, file), append(inputs, file.Paths...)
 	}
-	if err := checkDestinations(inputs, o.json); err != nil {
+	if err := checkDestinations(o.json); err != nil {
 		return err
 	}
 	r, err := o.verify(cmd, files[0], files[1], goal)

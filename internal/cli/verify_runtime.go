@@ -92,7 +92,7 @@ func (f *runtimeFlags) start(cmd *cobra.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := protectInputs(cmd, append([]string{config.Library}, config.CustomOps...)); err != nil {
+	if err := filesOf(cmd).reads(append([]string{config.Library}, config.CustomOps...)...); err != nil {
 		return err
 	}
 	f.started, err = ort.Start(cmd.Context(), config)

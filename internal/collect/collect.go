@@ -62,7 +62,7 @@ type Sample struct {
 	Outputs []*tensor.Tensor
 }
 
-// Run takes the data through m once, and feeds every need.
+// Run takes the data through m once, and feeds every need. It stops short of a foreign operator.
 func Run(ctx context.Context, m *ir.Model, data *dataset.Set, opts Options, needs ...Need) error {
 	p := pass{model: m, data: data, needs: needs}
 	return p.run(ctx, opts)
@@ -84,7 +84,7 @@ type tap struct{ need, value int }
 
 func (p *pass) run(ctx context.Context, opts Options) error {
 	var taps []tap
-	compile := engine.Options{Inputs: p.inputs, Outputs: p.outputs, Threads: p.data.Threads(opts.Jobs)}
+	compile := engine.Options{Inputs: p.inputs, Outputs: p.outputs, Threads: p.data.Threads(opts.Jobs), Partial: true}
 	for i, need := range p.needs {
 		compile.Taps = append(compile.Taps, need.Values...)
 		for j := range need.Values {

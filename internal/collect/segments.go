@@ -3,6 +3,7 @@ package collect
 import (
 	"slices"
 
+	"qtool/internal/engine"
 	"qtool/internal/ir"
 )
 
@@ -33,8 +34,9 @@ type timeline struct {
 	computed []int
 }
 
-// newTimeline covers the nodes that lead to the stops or to the graph's first output.
-func newTimeline(g *ir.Graph, stops [][]*ir.Node) *timeline {
+// newTimeline covers the nodes that lead to the stops or to the graph's first output, if a run can reach that.
+func newTimeline(m *ir.Model, stops [][]*ir.Node) *timeline {
+	g := m.Graph
 	t := &timeline{nodes: slices.Collect(g.Nodes()), position: map[*ir.Node]int{}, born: map[*ir.Value]int{}, dies: map[*ir.Value]int{}}
 	at := -1
 	for n := range g.Walk() {
@@ -49,7 +51,9 @@ func newTimeline(g *ir.Graph, stops [][]*ir.Node) *timeline {
 			needed[t.position[n]] = true
 		}
 	}
-	t.dies[g.Outputs()[0]] = len(t.nodes)
+	if first := g.Outputs()[0]; engine.Unreachable(m)[first.Producer()] == nil {
+		t.dies[first] = len(t.nodes)
+	}
 	for i, n := range slices.Backward(t.nodes) {
 		if needed[i] || slices.ContainsFunc(n.Outputs(), func(v *ir.Value) bool { return v != nil && t.dies[v] > i }) {
 			for _, v := range slices.Concat(n.Inputs(), n.Captures()) {
@@ -64,7 +68,7 @@ func newTimeline(g *ir.Graph, stops [][]*ir.Node) *timeline {
 func (t *timeline) countLive(g *ir.Graph) {
 	t.computed = make([]int, len(t.nodes)+2)
 	for v := range g.Values() {
-		if _, read := t.dies[v]; !read || v.IsConst() {
+		if _, read := t.dies[v]; !read || v.IsConst() || v.Default != nil {
 			continue
 		}
 		t.values, t.born[v] = append(t.values, v), -1
@@ -91,9 +95,9 @@ func (t *timeline) span(stop []*ir.Node) (first, last int) {
 	return first, last
 }
 
-// segmentsOf divides g where the fewest values cross, which in a residual network is between blocks.
-func segmentsOf(g *ir.Graph, stops [][]*ir.Node) []*Segment {
-	t := newTimeline(g, stops)
+// segmentsOf divides the main graph where the fewest values cross, which in a residual network is between blocks.
+func segmentsOf(m *ir.Model, stops [][]*ir.Node) []*Segment {
+	t := newTimeline(m, stops)
 	order := make([]int, len(stops))
 	for i := range order {
 		order[i] = i
@@ -104,7 +108,7 @@ func segmentsOf(g *ir.Graph, stops [][]*ir.Node) []*Segment {
 		return x - y
 	})
 	var segments []*Segment
-	start, inputs := 0, g.Feeds()
+	start, inputs := 0, m.Graph.Feeds()
 	for len(order) > 0 {
 		end, count := t.cut(stops, order)
 		s := &Segment{Stops: order[:count], Inputs: inputs, Outputs: t.liveAt(end), nodes: t.nodes[start:end]}

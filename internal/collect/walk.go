@@ -29,7 +29,7 @@ func Walk(ctx context.Context, m *ir.Model, data *dataset.Set, stops [][]*ir.Nod
 			return err
 		}
 	}
-	segments := segmentsOf(m.Graph, stops)
+	segments := segmentsOf(m, stops)
 	step, done := opts.Progress.Start(opts.Label, len(segments))
 	defer done()
 	for _, s := range segments {

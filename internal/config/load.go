@@ -62,6 +62,41 @@ func (k Kind) Load(nameOrFile string, out any) error {
 	return decode(root, reflect.ValueOf(out).Elem(), "")
 }
 
+// Files returns the files that Load would read, as far as they can be followed.
+func (k Kind) Files(nameOrFile string) (files []string) {
+	for folder := "."; !slices.Contains(k.Shipped(), nameOrFile); {
+		// Reading would use up a pipe.
+		file := pathIn(folder, nameOrFile)
+		if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() || slices.Contains(files, file) {
+			break
+		}
+		files = append(files, file)
+		data, _ := os.ReadFile(file) // Load reports any failure
+		root, err := parse(file, data)
+		if err != nil || root.extended() == nil {
+			break
+		}
+		nameOrFile, folder = root.extended().scalar.Value, filepath.Dir(file)
+	}
+	return files
+}
+
+// extended returns the name of what a file extends, or nil.
+func (n *node) extended() *node {
+	extends := n.get("extends")
+	if extends == nil || extends.kind != yaml.ScalarNode || extends.isNull() {
+		return nil
+	}
+	return extends
+}
+
+func pathIn(folder, file string) string {
+	if filepath.IsAbs(file) {
+		return file
+	}
+	return filepath.Join(folder, file)
+}
+
 func (k Kind) resolve(nameOrFile string, from Place, extending []string) (*node, error) {
 	file, data, err := k.read(nameOrFile, filepath.Dir(from.File))
 	if err != nil {
@@ -79,8 +114,8 @@ func (k Kind) resolve(nameOrFile string, from Place, extending []string) (*node,
 			return nil, format.Errorf("this qtool reads %s format %d, not %q", k.Noun, k.Format, format.scalar.Value)
 		}
 	}
-	extends := root.get("extends")
-	if extends == nil || extends.kind != yaml.ScalarNode || extends.isNull() {
+	extends := root.extended()
+	if extends == nil {
 		return root, nil
 	}
 	base, err := k.resolve(extends.scalar.Value, extends.Place, append(extending, file))
@@ -97,9 +132,7 @@ func (k Kind) read(nameOrFile, dir string) (file string, data []byte, err error)
 		data, err = configs.Files.ReadFile(k.Noun + "s/" + nameOrFile + ".yaml")
 		return nameOrFile, data, err
 	}
-	if file = nameOrFile; !filepath.IsAbs(file) {
-		file = filepath.Join(dir, file)
-	}
+	file = pathIn(dir, nameOrFile)
 	data, err = os.ReadFile(file)
 	if errors.Is(err, fs.ErrNotExist) && filepath.Ext(nameOrFile) == "" {
 		err = fmt.Errorf("there is no %s or file named %q%s", k.Noun, nameOrFile, text.Suggest(nameOrFile, k.Shipped()))

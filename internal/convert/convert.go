@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -115,6 +116,7 @@ func inParallel[T any](e *encoder, items []T, work func(T) error) error {
 	errs := make([]error, len(items))
 	for i, item := range items {
 		group.Go(func() error {
+			debug.SetPanicOnFault(true) // a mapped model may be cut short
 			defer func() {
 				if r := recover(); r != nil {
 					errs[i] = fmt.Errorf("internal error at %v: %v", item, r)

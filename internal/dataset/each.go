@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"sync"
 
 	"qtool/internal/tensor"
@@ -74,6 +75,7 @@ type loop struct {
 }
 
 func (l *loop) run(ctx context.Context, work Worker) {
+	debug.SetPanicOnFault(true) // a mapped model may be cut short
 	var b buffers
 	for ctx.Err() == nil {
 		i, feed, err := l.take(&b)

@@ -22,6 +22,8 @@ type Options struct {
 	Threads int
 	// Stream trades speed for memory: no copy of a weight is kept, and a mapped one is released after each use.
 	Stream bool
+	// Partial leaves out the nodes that are Unreachable, with their taps and outputs.
+	Partial bool
 }
 
 // Plan is a compiled model. Any number of workers may share it.
@@ -46,8 +48,13 @@ func Compile(m *ir.Model, opts Options) (*Plan, error) {
 }
 
 // Check returns one error that lists everything in m that the engine cannot run. It reads no weights.
-func Check(m *ir.Model) error {
-	p, err := lower(m, Options{})
+func Check(m *ir.Model) error { return check(m, Options{}) }
+
+// CheckReachable is Check for a partial run.
+func CheckReachable(m *ir.Model) error { return check(m, Options{Partial: true}) }
+
+func check(m *ir.Model, opts Options) error {
+	p, err := lower(m, opts)
 	if err != nil {
 		return err
 	}

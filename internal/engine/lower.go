@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -19,6 +20,8 @@ type lowering struct {
 	// tapped holds each value's indices in Options.Taps, and tappedConstants the constants among them.
 	tapped          map[*ir.Value][]int
 	tappedConstants map[*ir.Graph][]*ir.Value
+	// skipped are the nodes that a partial run leaves out.
+	skipped map[*ir.Node]*ir.Node
 	marking
 }
 
@@ -41,7 +44,7 @@ func newLowering(m *ir.Model, taps []*ir.Value) (*lowering, *scope) {
 		tappedConstants: map[*ir.Graph][]*ir.Value{},
 	}
 	for i, v := range taps {
-		if v.IsConst() && l.tapped[v] == nil {
+		if (v.IsConst() || v.Default != nil) && l.tapped[v] == nil {
 			l.tappedConstants[v.Graph()] = append(l.tappedConstants[v.Graph()], v)
 		}
 		l.tapped[v] = append(l.tapped[v], i)
@@ -55,6 +58,9 @@ func lower(m *ir.Model, opts Options, points ...Point) (*program, error) {
 	}
 	l, s := newLowering(m, opts.Taps)
 	l.expect(points)
+	if opts.Partial {
+		l.skipped = Unreachable(m)
+	}
 	if opts.Inputs == nil && opts.Outputs == nil {
 		l.copyGraph(s, l.graph, m.Graph)
 	} else {
@@ -123,6 +129,7 @@ func (l *lowering) copyInputs(s *scope, dst, src *ir.Graph, inputs []*ir.Value) 
 }
 
 func (l *lowering) copyOutputs(s *scope, dst *ir.Graph, outputs []*ir.Value) {
+	outputs = slices.DeleteFunc(slices.Clone(outputs), func(v *ir.Value) bool { return l.skipped[v.Producer()] != nil })
 	copies := l.lookupAll(s, outputs)
 	if i := slices.Index(copies, nil); i >= 0 {
 		l.fail("nothing computes output %d of a graph", i)
@@ -132,7 +139,7 @@ func (l *lowering) copyOutputs(s *scope, dst *ir.Graph, outputs []*ir.Value) {
 }
 
 func (l *lowering) copyNode(s *scope, dst *ir.Graph, n *ir.Node) {
-	if l.err != nil {
+	if l.err != nil || l.skipped[n] != nil {
 		return
 	}
 	if len(l.readerPoints[n]) > 0 {
@@ -202,8 +209,8 @@ func (l *lowering) lookup(s *scope, v *ir.Value) *ir.Value {
 	c, ok := s.copies[v]
 	switch {
 	case ok || v == nil:
-	case v.IsConst():
-		c = l.graph.AddInitializer(&ir.Value{Name: v.Name}, v.Const)
+	case v.IsConst() || v.Default != nil:
+		c = l.graph.AddInitializer(&ir.Value{Name: v.Name}, cmp.Or(v.Const, v.Default))
 		s.copies[v] = c
 	default:
 		l.fail("the value %q is needed, but is neither fed nor computed", v.Name)

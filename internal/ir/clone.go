@@ -25,7 +25,7 @@ type copies map[*Value]*Value
 func (c copies) graph(g *Graph) *Graph {
 	out := &Graph{Name: g.Name, Extra: g.Extra}
 	for v := range g.Values() {
-		c[v] = &Value{Name: v.Name, Type: v.Type, Sparse: v.Sparse, Origin: v.Origin, Extra: v.Extra, ConstExtra: v.ConstExtra}
+		c[v] = &Value{Name: v.Name, Type: v.Type, Default: v.Default, Sparse: v.Sparse, Origin: v.Origin, Extra: v.Extra, ConstExtra: v.ConstExtra}
 		c[v].Type.Shape = slices.Clone(v.Type.Shape)
 		if v.IsConst() {
 			out.AddInitializer(c[v], v.Const)

@@ -24,7 +24,15 @@ func (g *Graph) Len() int { return g.length }
 func (g *Graph) Inputs() []*Value { return g.inputs }
 
 // Feeds returns the inputs that a caller must supply.
-func (g *Graph) Feeds() []*Value { return slices.DeleteFunc(slices.Clone(g.inputs), (*Value).IsConst) }
+func (g *Graph) Feeds() []*Value {
+	return slices.DeleteFunc(slices.Clone(g.inputs), func(v *Value) bool { return v.IsConst() || v.Default != nil })
+}
+
+// MakeOptional turns an input that is an initializer into one with a Default.
+func (g *Graph) MakeOptional(v *Value) {
+	v.Default, v.Const = v.Const, nil
+	g.initializers = slices.DeleteFunc(g.initializers, func(other *Value) bool { return other == v })
+}
 
 // Outputs returns the outputs. The caller must not change the slice.
 func (g *Graph) Outputs() []*Value { return g.outputs }
@@ -166,7 +174,7 @@ func (g *Graph) usualValues() int { return len(g.inputs) + len(g.initializers) +
 
 // Values visits each value that g itself defines: feeds, initializers, then node outputs.
 func (g *Graph) Values() iter.Seq[*Value] {
-	values := append(slices.Grow(g.Feeds(), g.usualValues()), g.initializers...)
+	values := append(slices.Grow(slices.DeleteFunc(slices.Clone(g.inputs), (*Value).IsConst), g.usualValues()), g.initializers...)
 	for n := g.first; n != nil; n = n.next {
 		for _, v := range n.outputs {
 			if v != nil {

@@ -12,6 +12,8 @@ type Value struct {
 	Type Type
 	// Const holds an initializer's data.
 	Const *tensor.Tensor
+	// Default holds, in Const's place, the value of an input that a caller may leave out. Nothing may rely on it.
+	Default *tensor.Tensor
 	// Sparse is the form in which Const was stored, if it was sparse.
 	Sparse *Sparse
 	// Origin is set on a value that a rewrite rescaled.

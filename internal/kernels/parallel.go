@@ -1,6 +1,9 @@
 package kernels
 
-import "sync"
+import (
+	"runtime/debug"
+	"sync"
+)
 
 // Parallel cuts [0, n) into at most threads runs, calls work on each at the same time, and waits. Parts are
 // numbered from 0, so that each can own a piece of scratch. A panic in any part reaches the caller.
@@ -20,7 +23,10 @@ func Parallel(threads, n int, work func(part, lo, hi int)) {
 		work(part, n*part/parts, n*(part+1)/parts)
 	}
 	for part := 1; part < parts; part++ {
-		group.Go(func() { run(part) })
+		group.Go(func() {
+			debug.SetPanicOnFault(true) // a mapped model may be cut short
+			run(part)
+		})
 	}
 	run(0)
 	group.Wait()

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 
 	"golang.org/x/sync/errgroup"
 
@@ -155,6 +156,7 @@ func (c *comparison) weights(ctx context.Context) error {
 	group.SetLimit(cmp.Or(c.opts.Jobs, runtime.GOMAXPROCS(0)))
 	for i, l := range c.chosen {
 		group.Go(func() (err error) {
+			debug.SetPanicOnFault(true) // a mapped model may be cut short
 			if ctx.Err() != nil {
 				return ctx.Err()
 			}

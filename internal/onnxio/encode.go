@@ -130,6 +130,11 @@ func (e *encoder) graph(g *ir.Graph) (m message) {
 	for _, v := range g.Inputs() {
 		inputs[v] = true
 	}
+	for _, v := range g.Inputs() {
+		if v.Default != nil {
+			m.child(graphInitializer, e.tensor(stored{v.Name, v.Default, v.ConstExtra}, e.side))
+		}
+	}
 	for _, v := range g.Initializers() {
 		if !inputs[v] {
 			e.need(irPlainInitializers)

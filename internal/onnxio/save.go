@@ -46,6 +46,10 @@ func Save(m *ir.Model, path string, opts SaveOptions) (int64, error) {
 			return int64(whole.size()), atomicfile.Write(path, whole.write)
 		}
 	}
+	// A reader looks for the data beside the name that it is given, and there would be two such places or none.
+	if atomicfile.IsStream(path) || filepath.Dir(atomicfile.Target(path)) != filepath.Dir(atomicfile.Target(atomicfile.TempName(path))) {
+		return 0, fmt.Errorf("cannot write %s: a model with external data cannot go to a stream, or through a link to another folder", path)
+	}
 	sidePath := path + ".data"
 	for i := 1; atomicfile.IsOneOf(sidePath, opts.Protect); i++ {
 		sidePath = path + "." + strconv.Itoa(i) + ".data"

@@ -190,13 +190,13 @@ func maxPoolRule(s ruleSpec) *Rule {
 
 func averagePoolRule(s ruleSpec) *Rule {
 	attrs, _ := readPool(s.Spec)
-	countPadding := s.Bool("count_include_pad", false)
+	countOf := windowCounter(s.Spec)
 	return s.rule(0, func(r reverse) error {
 		w, err := attrs.place(r.x.Shape, attrs.kernel)
 		if err != nil {
 			return err
 		}
-		channels, counts := r.x.Shape[0]*r.x.Shape[1], windowCounts(r.Call, &w, countPadding)
+		channels, counts := r.x.Shape[0]*r.x.Shape[1], countOf(r.Call, &w)
 		shares, shape := r.floatScratch(r.g.Len()), []int{channels, len(counts)}
 		binaryBroadcast(r.Call, kernels.Div, shares, shape, r.g.Floats(), shape, counts, shape[1:])
 		back := r.mirrored(kernels.Conv{Window: w.Window, Batch: 1, Channels: channels, Filters: channels}, shares)

@@ -78,19 +78,32 @@ func maxPoolIndexed(c *Call, w *kernels.Window, y *tensor.Tensor, columnMajor bo
 
 func buildAveragePool(s *Spec) (Kernel, error) {
 	attrs, err := readPool(s)
-	countPadding := s.Bool("count_include_pad", false)
+	countOf := windowCounter(s)
 	return func(c *Call) error {
 		w, channels, out, err := attrs.pooled(c)
 		if err != nil || out.Len() == 0 {
 			return err
 		}
-		y, counts := tensor.Data[float32](out), windowCounts(c, &w, countPadding)
+		y, counts := tensor.Data[float32](out), countOf(c, &w)
 		kernels.SumPool(y, tensor.Data[float32](c.In[0]), channels, &w.Window, c.Threads, c.floatScratch)
 		for ; len(y) > 0; y = y[len(counts):] {
 			kernels.Div(y[:len(counts)], y[:len(counts)], counts)
 		}
 		return nil
 	}, err
+}
+
+// windowCounter returns what gives an AveragePool's divisors. Before opset 19 the standard is silent on a window that
+// hangs over the padding, and with count_include_pad ONNX Runtime divides by the whole kernel.
+func windowCounter(s *Spec) func(*Call, *placedWindow) []float32 {
+	countPadding, old := s.Bool("count_include_pad", false), s.Opset < 19
+	return func(c *Call, w *placedWindow) []float32 {
+		counts := windowCounts(c, w, countPadding)
+		for i := 0; countPadding && old && i < len(counts); i++ {
+			counts[i] = float32(w.Taps())
+		}
+		return counts
+	}
 }
 
 // windowCounts returns the divisor of each output. What a rounded-up window has beyond the padding never counts.

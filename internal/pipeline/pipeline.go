@@ -5,6 +5,7 @@ package pipeline
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"qtool/internal/backend"
 	"qtool/internal/choose"
@@ -19,6 +20,7 @@ import (
 	"qtool/internal/plan"
 	"qtool/internal/prepare"
 	"qtool/internal/recipe"
+	"qtool/internal/rewrite"
 	"qtool/internal/runner"
 	"qtool/internal/text"
 )
@@ -114,6 +116,7 @@ func (j Job) Prepare(ctx context.Context) (*Prepared, error) {
 	if err != nil {
 		return nil, err
 	}
+	j.warnOfFrozenInputs()
 	var account *plan.Choice
 	if j.Data != nil && (j.Recipe.Chooses() || j.Recipe.WeighsClipping() && r.clipping == nil) && j.canChoose(r.model) {
 		var lifts []choose.Lift
@@ -137,9 +140,9 @@ func (j Job) Prepare(ctx context.Context) (*Prepared, error) {
 	return prepared, prepared.Plan.Store(prepared.Model)
 }
 
-// canChoose warns if the model is one that only the job's runner can run.
+// canChoose warns if qtool's engine cannot run the whole model.
 func (j Job) canChoose(m *ir.Model) bool {
-	if j.Runner == nil {
+	if j.Runner == nil && engine.FirstForeign(m) == nil {
 		return true
 	}
 	lacking := engine.Unsupported(m)
@@ -147,6 +150,17 @@ func (j Job) canChoose(m *ir.Model) bool {
 		j.warn("no layer is lifted and no range is weighed by its effect on the outputs, which takes a backward pass on qtool's engine: " + text.Some(lacking, 1))
 	}
 	return lacking == nil
+}
+
+func (j Job) warnOfFrozenInputs() {
+	_, frozen := rewrite.OptionalInputs(j.Model)
+	var names []string
+	for _, v := range frozen {
+		names = append(names, v.Name)
+	}
+	if names != nil {
+		j.warn(fmt.Sprintf("the model lists its weights as optional inputs; they are frozen, and can no longer be fed (%s)", text.Some(names, 3)))
+	}
 }
 
 func (j Job) rewritten(ctx context.Context) (*rewriting, error) {
@@ -177,6 +191,12 @@ func (j Job) plan(ctx context.Context, r *rewriting) (prepared *Prepared, err er
 // Open returns a model that was prepared earlier, with the plan that it carries.
 func Open(m *ir.Model) (*Prepared, error) {
 	p, err := plan.Read(m)
+	// Prepare has frozen all the others.
+	for _, v := range m.Graph.Inputs() {
+		if err == nil && v.IsConst() {
+			m.Graph.MakeOptional(v)
+		}
+	}
 	return &Prepared{Model: m, Plan: p}, err
 }
 

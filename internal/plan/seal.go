@@ -29,6 +29,8 @@ func describe(w io.Writer, n *ir.Node) {
 	for i, v := range n.Inputs() {
 		if v.IsConst() {
 			write(i, int(v.Const.Type), v.Const.Shape)
+		} else if v != nil && v.Default != nil {
+			write(i, int(v.Default.Type), v.Default.Shape) // as it will be loaded
 		} else if v != nil {
 			write(i, v.Name)
 		}

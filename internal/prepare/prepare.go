@@ -63,6 +63,8 @@ func from(run func(*rewrite.Context) error) func(*preparer) error {
 // passes is the whole of prepare: first Rewrite's stage, then Plan's. Every pass keeps the float result.
 var passes = struct{ rewrite, plan []pass }{rewrite: []pass{
 	{"inline functions", from(rewrite.InlineFunctions), nil},
+	{"check operators", (*preparer).checkOperators, runsOnEngine},
+	{"keep optional inputs", from(rewrite.KeepOptionalInputs), nil},
 	{"lift constants", from(rewrite.LiftConstants), nil},
 	{"widen half floats", (*preparer).widenHalves, quantizesActivations},
 	{"narrow doubles", (*preparer).narrowDoubles, nil},
@@ -75,6 +77,7 @@ var passes = struct{ rewrite, plan []pass }{rewrite: []pass{
 	{"adopt trained scales", (*preparer).adoptTrained, nil},
 	{"normalise Gemm", from(rewrite.NormalizeGemm), quantizesActivations},
 	{"fold biases", from(rewrite.FoldBias), quantizesActivations},
+	{"part biases that add axes", from(rewrite.PartWideningBias), quantizesActivations},
 	{"fold BatchNormalization", from(rewrite.FoldBatchNorm), foldsBatchNorm},
 	{"fold padding", from(rewrite.FoldPad), nil},
 	{"drop unit dilations", from(rewrite.DropUnitDilations), nil},
@@ -101,6 +104,8 @@ func scalesForBlocks(o Options) bool { return recipe.On(o.Recipe.Steps.AWQ) }
 func hasBudget(o Options) bool { return o.Recipe.BitsPerWeight > 0 }
 
 func quantizesActivations(o Options) bool { return o.Recipe.Default.Mode != plan.WeightOnly }
+
+func runsOnEngine(o Options) bool { return o.Runner == nil && (o.Data != nil || calibrates(o)) }
 
 func onlyWeights(o Options) bool { return !quantizesActivations(o) }
 
@@ -145,11 +150,6 @@ func Rewrite(ctx context.Context, m *ir.Model, opts Options) error {
 	if m.ConstantBytes() > largeModel {
 		p.Aside = opts.Spill
 	}
-	if opts.Runner == nil && (opts.Data != nil || calibrates(opts)) {
-		if err := engine.Check(m); err != nil {
-			return err
-		}
-	}
 	return p.run(passes.rewrite)
 }
 
@@ -175,6 +175,8 @@ func (p *preparer) run(stage []pass) error {
 // largeModel is the size, in bytes, above which rewritten weights wait in a file rather than in memory.
 const largeModel = 1 << 30
 
+func (p *preparer) checkOperators() error { return engine.CheckReachable(p.Model) }
+
 // upgradeOpset also folds the constants that older operators kept in attributes.
 func (p *preparer) upgradeOpset() error {
 	if p.Model.Opsets.Version("") >= perAxisOpset {
@@ -186,8 +188,16 @@ func (p *preparer) upgradeOpset() error {
 	return rewrite.FoldConstants(p.Context)
 }
 
+// place plans for what the engine can reach, unless a runtime will calibrate in its stead.
+func (p *preparer) place(r *recipe.Recipe) (*plan.Plan, error) {
+	if p.Runner != nil {
+		return place.Plan(p.Model, p.Backend, r)
+	}
+	return place.PlanAround(engine.Unreachable(p.Model), p.Model, p.Backend, r)
+}
+
 func (p *preparer) placeLayers() (err error) {
-	p.plan, err = place.Plan(p.Model, p.Backend, p.Recipe)
+	p.plan, err = p.place(p.Recipe)
 	return err
 }
 

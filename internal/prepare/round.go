@@ -9,6 +9,7 @@ import (
 	"qtool/internal/algo/budget"
 	"qtool/internal/algo/gptq"
 	"qtool/internal/algo/tie"
+	"qtool/internal/engine"
 	"qtool/internal/prepare/place"
 	"qtool/internal/recipe"
 	"qtool/internal/rewrite"
@@ -30,7 +31,8 @@ func (p *preparer) tieWeights() error {
 	p.Context = rewrite.NewContext(p.Model)
 	p.Keep = p.selector.Kept
 	p.weights = tie.Weights(p.Model, p.plan)
-	p.chosen = gptq.Choose(p.plan, p.weights, p.Data != nil)
+	unreachable := engine.Unreachable(p.Model)
+	p.chosen = slices.DeleteFunc(gptq.Choose(p.plan, p.weights, p.Data != nil), func(w *tie.Weight) bool { return unreachable[w.Use.Node] != nil })
 	p.walk = gptq.Options{Jobs: p.Jobs, Spill: p.Spill, Progress: p.Progress, Memo: p.Memo}
 	return nil
 }

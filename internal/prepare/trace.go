@@ -84,6 +84,9 @@ func (p *preparer) schemes() balance.Schemes {
 // findTypes infers element types, and takes from a run those that inference could not find.
 func (p *preparer) findTypes() error {
 	infer.Types(p.Model)
+	if typeByWeights(p.Model) {
+		infer.Types(p.Model)
+	}
 	var targets []observe.Target
 	for v := range p.Model.Values() {
 		if v.Type.Elem == tensor.Undefined && v.Type.Opaque == nil && !v.Unused() {
@@ -101,4 +104,21 @@ func (p *preparer) findTypes() error {
 		}
 	}
 	return nil
+}
+
+// typeByWeights gives an operand of unknown type, such as a foreign operator's result, that of the constant which the
+// standard says it must match. It reports whether there was any.
+func typeByWeights(m *ir.Model) (found bool) {
+	for n := range m.Nodes() {
+		if !n.Is("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN", "Add", "Sub", "Mul", "Div") {
+			continue
+		}
+		for i := range 2 {
+			v, other := n.Input(i), n.Input(1-i)
+			if v != nil && v.Type.Elem == tensor.Undefined && v.Type.Opaque == nil && other.IsConst() {
+				v.Type, found = ir.Type{Elem: other.Const.Type}, true
+			}
+		}
+	}
+	return found
 }

@@ -6,6 +6,7 @@ import (
 
 	"qtool/internal/engine"
 	"qtool/internal/ir"
+	"qtool/internal/plan"
 	"qtool/internal/qdq"
 	"qtool/internal/quant"
 	"qtool/internal/tensor"
@@ -31,7 +32,43 @@ func (p *preparer) adoptTrained() error {
 			return err
 		}
 	}
+	if slices.Contains(p.Backend.Formats, plan.QOperator) {
+		p.rearrangeIntegers()
+	}
 	return nil
+}
+
+// rearrangeIntegers moves each Q before, and each DQ after, the nodes that only rearrange its values. The layers beyond
+// those then meet the trained encoding itself, and get no second one. The target must take integers between operators.
+func (p *preparer) rearrangeIntegers() {
+	nodes := slices.Collect(p.Model.Nodes())
+	rearranges := func(n *ir.Node) bool {
+		return n.Is("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze") && n.Output(0) != nil && !p.Keep(n)
+	}
+	movable := func(n *ir.Node, op string) bool {
+		return n.Is(op) && n.Output(0) != nil && n.Input(0) != nil && !n.Input(0).IsConst() && n.Input(1).IsConst() && n.Input(1).Const.Len() == 1 &&
+			n.Input(2).IsConst() && n.Input(2).Const.Type.Bits() == 8 && n.Input(2).Const.Type.IsInteger() && !p.Keep(n)
+	}
+	for _, n := range nodes {
+		for movable(n, "QuantizeLinear") && rearranges(n.Input(0).Producer()) && n.Input(0).SoleReader() == n && n.Input(0).Producer().Input(0).Producer() != nil {
+			p.swap(n.Input(0).Producer(), n, n.Input(2).Const.Type)
+		}
+		for movable(n, "DequantizeLinear") && rearranges(n.Output(0).SoleReader()) {
+			p.swap(n, n.Output(0).SoleReader(), n.Input(2).Const.Type)
+		}
+	}
+}
+
+// swap exchanges two nodes in a row, between which integers of the given type will then pass.
+func (p *preparer) swap(first, second *ir.Node, elem tensor.DType) {
+	in, out, between := first.Input(0), second.Output(0), p.Names.Value(second.Name+"_integers")
+	between.Type = ir.Type{Elem: elem, Inferred: true}
+	second.SetInput(0, in)
+	second.SetOutput(0, between)
+	first.SetInput(0, between)
+	first.SetOutput(0, out)
+	second.Graph().Unlink(first)
+	second.Graph().InsertAfter(second, first)
 }
 
 func allConstant(values []*ir.Value) bool {

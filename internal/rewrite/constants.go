@@ -15,7 +15,7 @@ import (
 // LiftConstants turns Constant nodes, and initializers that are also listed as inputs, into plain initializers.
 func LiftConstants(c *Context) error {
 	for g := range c.Model.Graphs() {
-		g.SetInputs(g.Feeds()...)
+		g.SetInputs(slices.DeleteFunc(slices.Clone(g.Inputs()), (*ir.Value).IsConst)...)
 		for n := range g.Nodes() {
 			if t := n.ConstantValue(); t != nil && n.Output(0) != nil && !n.Output(0).IsOutput() && !staysSparse(n) {
 				makeConstant(n.Output(0), t)

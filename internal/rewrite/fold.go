@@ -38,6 +38,24 @@ func (c *Context) foldIntoProducer(a *affine) bool {
 	return true
 }
 
+// PartWideningBias writes as Sum the Add of a constant that may have more axes than the product before it.
+// ONNX Runtime would fuse an Add into the integer product, and lose those axes.
+func PartWideningBias(c *Context) error {
+	infer.Types(c.Model)
+	for n := range c.Model.Nodes() {
+		if !n.Is("Add") || !wellFormed(n, 2) || c.kept(n) {
+			continue
+		}
+		for i := range 2 {
+			product, bias := n.Input(i), n.Input(1-i)
+			if product.Producer().Is("MatMul", "Gemm") && isWeight(bias) && bias.Const.Rank() > max(product.Type.Rank(), 1) {
+				n.Op = "Sum"
+			}
+		}
+	}
+	return nil
+}
+
 // FoldPad makes a Pad with zeros on the spatial axes part of the padding of each Conv that reads it.
 func FoldPad(c *Context) error {
 	for conv := range c.Model.Nodes() {

@@ -48,6 +48,7 @@ var changes = []change{
 	{16, "RoiAlign", setText("coordinate_transformation_mode", "output_half_pixel")},
 	{18, "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSumSquare", toInputs("axes")},
 	{18, "Split", countOutputs},
+	{19, "AveragePool", padApart},
 	{20, "DFT", axisInput},
 	{20, "GridSample", renameModes},
 	{21, "GroupNormalization", perChannelGroupNorm},
@@ -234,6 +235,41 @@ func singleAxis(u *upgrader, n *ir.Node) error {
 	n.SetInput(0, u.before(n, "Flatten", values(x), ir.Int("axis", axis)))
 	n.SetAttr(ir.Int("axis", 1))
 	u.after(n, "Reshape", shape)
+	return nil
+}
+
+// padApart keeps the divisor of a pool that counts its padding. Before opset 19, ONNX Runtime always divides by the
+// whole kernel. From then on it leaves out what ceil_mode adds, and miscounts uneven pads. So a Pad adds both.
+func padApart(u *upgrader, n *ir.Node) error {
+	if err := literal(n, "count_include_pad"); err != nil || n.Int("count_include_pad", 0) == 0 {
+		return err
+	}
+	if err := literal(n, "ceil_mode", "kernel_shape", "strides", "pads"); err != nil {
+		return err
+	}
+	kernel, strides := n.Ints("kernel_shape"), n.Ints("strides")
+	if len(kernel) == 0 || strings.HasPrefix(n.Text("auto_pad", ""), "SAME") {
+		return nil
+	}
+	pads := make([]int, 2*len(kernel))
+	copy(pads, n.Ints("pads"))
+	for axis := 0; n.Int("ceil_mode", 0) != 0 && axis < min(len(kernel), len(strides)); axis++ {
+		// No window starts in the padding.
+		end := &pads[len(kernel)+axis]
+		*end = max(*end, min(*end+strides[axis], kernel[axis])-1)
+	}
+	n.DeleteAttrs("ceil_mode", "auto_pad", "pads")
+	if allEqual(pads, pads[0]) {
+		n.SetAttr(ir.Ints("pads", pads...))
+		return nil
+	}
+	var all []int64
+	for _, size := range slices.Concat([]int{0, 0}, pads[:len(kernel)], []int{0, 0}, pads[len(kernel):]) {
+		all = append(all, int64(size))
+	}
+	padded := u.before(n, "Pad", values(n.Input(0), u.constant(n, "pads", tensor.Vector(all...))))
+	// The Sum keeps ONNX Runtime from folding the Pad back in.
+	n.SetInput(0, u.before(n, "Sum", values(padded)))
 	return nil
 }
 

@@ -124,7 +124,10 @@ func (r *stripRounder) roundRow(i int) {
 			q, limit := kernels.NearestWithin(other[c]/scale, -1<<8, 1<<8), float32(r.Channels.PairSum)
 			lo, hi = max(lo, -limit-min(q, 0)), min(hi, limit-max(q, 0))
 		}
-		values[c] = kernels.NearestWithin((weight+shift[c])/scale, lo, hi) * scale
+		// A pruned weight stays so, and the later inputs take up its share.
+		if weight != 0 {
+			values[c] = kernels.NearestWithin((weight+shift[c])/scale, lo, hi) * scale
+		}
 		shift[c] = weight - values[c]
 	}
 	r.rounded[input] = true

@@ -87,3 +87,39 @@ func markTails(fragile map[*ir.Node]string, nodes []*ir.Node) {
 		}
 	}
 }
+
+// findSpectra returns the nodes that lead from the inputs to the logarithm of a power: a transform, a square and perhaps
+// a bank of filters. The logarithm makes the faintest bins count as much as the loudest.
+func findSpectra(nodes []*ir.Node) map[*ir.Node]bool {
+	type stage int
+	const signal, transformed, power, filtered, other stage = 0, 1, 2, 3, 4
+	stages := map[*ir.Node]stage{}
+	for _, n := range nodes {
+		at := signal
+		for _, v := range n.Inputs() {
+			at = max(at, stages[v.Producer()])
+		}
+		squares := n.Is("Pow", "Abs", "ReduceSumSquare", "ReduceL2") || n.Is("Mul") && n.Input(0) == n.Input(1)
+		switch {
+		case n.Is("STFT", "DFT") && at == signal, squares && at == transformed:
+			at++
+		case opinfo.IsProduct(n) && (at == signal || at == power):
+			at++
+		case opinfo.IsProduct(n):
+			at = other
+		}
+		stages[n] = at
+	}
+	spectral := map[*ir.Node]bool{}
+	for _, n := range slices.Backward(nodes) {
+		if !spectral[n] && (!n.Is("Log") || stages[n] != power && stages[n] != filtered) {
+			continue
+		}
+		for _, v := range n.Inputs() {
+			if producer := v.Producer(); producer != nil {
+				spectral[producer] = true
+			}
+		}
+	}
+	return spectral
+}

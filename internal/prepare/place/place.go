@@ -38,6 +38,9 @@ type placer struct {
 	backend   *backend.Backend
 	selector  *recipe.Selector
 	fragile   map[*ir.Node]string
+	// spectral holds the nodes that compute a spectrum, and unreachable those that calibration cannot get to.
+	spectral    map[*ir.Node]bool
+	unreachable map[*ir.Node]*ir.Node
 	// refused lists, for each choice that the backend cannot honour, the layers that it was made for.
 	refused  map[string][]string
 	refusals []string
@@ -47,13 +50,19 @@ type placer struct {
 
 // Plan makes the plan for a model that has been rewritten. It does not change the model.
 func Plan(m *ir.Model, b *backend.Backend, r *recipe.Recipe) (*plan.Plan, error) {
+	return PlanAround(nil, m, b, r)
+}
+
+// PlanAround is Plan where calibration cannot get to some nodes: see engine.Unreachable.
+func PlanAround(unreachable map[*ir.Node]*ir.Node, m *ir.Model, b *backend.Backend, r *recipe.Recipe) (*plan.Plan, error) {
 	p := &placer{
-		opset: m.Opsets.Version(""), calibrates: r.Calibrates(), backend: b, selector: r.Selector(),
+		unreachable: unreachable,
+		opset:       m.Opsets.Version(""), calibrates: r.Calibrates(), backend: b, selector: r.Selector(),
 		layerOf: map[*ir.Node]*layer{}, unmatched: map[*ir.Node]string{}, refused: map[string][]string{},
 	}
 	nodes := slices.Collect(m.Nodes())
 	if recipe.On(r.Steps.Fragile) {
-		p.fragile = findFragile(nodes)
+		p.fragile, p.spectral = findFragile(nodes), findSpectra(nodes)
 	}
 	layers := p.divide(m, nodes)
 	for _, l := range layers {
@@ -125,6 +134,13 @@ func (p *placer) decide(l *layer) {
 	if l.planned.Reason = p.obstacle(l, choice); l.planned.Reason != "" {
 		return
 	}
+	if p.barrier(l) != nil && cmp.Or(choice.Mode, plan.Static) == plan.Static {
+		choice = p.withoutRanges(l, choice)
+		if cmp.Or(choice.Mode, plan.Static) == plan.Static {
+			l.planned.Reason = fmt.Sprintf("calibration cannot get past %s", p.barrier(l))
+			return
+		}
+	}
 	l.optional = l.Pattern.Quantize == backend.Between && !choice.Insisted
 	types, problem := p.chooseTypes(l, choice.Settings)
 	if types == nil {
@@ -145,7 +161,7 @@ func (p *placer) decide(l *layer) {
 	}
 	describe(l, types, choice)
 	l.planned.Reason = cmp.Or(choice.Reason, l.planned.Reason)
-	if types.Mode == plan.Storage && p.calibrates {
+	if types.Mode == plan.Storage && p.calibrates && p.barrier(l) == nil {
 		correctStoredBias(l, choice)
 	}
 	if bias := l.planned.Bias(); bias != nil && types.Mode == plan.Static && l.Root.Is("MatMul") {
@@ -183,6 +199,10 @@ func (p *placer) obstacle(l *layer, choice recipe.Choice) string {
 	case l.Pattern.Quantize == backend.Never:
 		p.store(l, choice)
 		return fmt.Sprintf("the backend keeps its %s pattern in float", l.Pattern.Name)
+	case readsOptionalInput(l) && !l.weighted():
+		return "it reads an optional input, whose range is unknown"
+	case p.spectral[l.Root] && !choice.Insisted:
+		return "it computes a spectrum, whose logarithm needs more range than 8 bits have"
 	case !l.weighted() && !choice.Insisted && p.fragile[l.Root] != "":
 		return p.fragile[l.Root]
 	}

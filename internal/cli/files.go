@@ -1,0 +1,207 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"qtool/internal/atomicfile"
+	"qtool/internal/backend"
+	"qtool/internal/config"
+	"qtool/internal/ir"
+	"qtool/internal/onnxio"
+	"qtool/internal/recipe"
+)
+
+// The flags by which any command names a file to write, a file to read, or a config that may extend others.
+var (
+	outputFlags = []string{"output", "json", "html", "csv", "save-recipe", "save-tensors", "logged-reference", "logged-candidate"}
+	inputFlags  = []string{"stats", "labels", "tokenizer", "preprocess"}
+	configFlags = map[string]config.Kind{"backend": backend.Backends, "recipe": recipe.Recipes, "try": recipe.Recipes, "preprocess": recipe.Recipes}
+)
+
+// ledger knows every file that one command reads or writes. It keeps the two kinds apart, whichever it learns of first.
+type ledger struct {
+	inputs  []input
+	outputs []string
+}
+
+// input is a file as it was when the command first saw it.
+type input struct {
+	path string
+	info fs.FileInfo
+}
+
+type ledgerKey struct{}
+
+func filesOf(cmd *cobra.Command) *ledger { return cmd.Context().Value(ledgerKey{}).(*ledger) }
+
+// open gives the command the ledger, with the files that its flags name.
+func (l *ledger) open(cmd *cobra.Command) error {
+	cmd.SetContext(context.WithValue(cmd.Context(), ledgerKey{}, l))
+	var inputs []string
+	for _, name := range inputFlags {
+		inputs = append(inputs, flagValues(cmd, name)...)
+	}
+	for name, kind := range configFlags {
+		for _, value := range flagValues(cmd, name) {
+			inputs = append(inputs, kind.Files(value)...)
+		}
+	}
+	err := l.reads(inputs...)
+	for _, name := range outputFlags {
+		err = errors.Join(err, l.writes(flagValues(cmd, name)...))
+	}
+	// The summary must not run into a result.
+	if slices.ContainsFunc(l.outputs, atomicfile.IsStdout) {
+		cmd.SetOut(cmd.ErrOrStderr())
+	}
+	return err
+}
+
+func flagValues(cmd *cobra.Command, name string) []string {
+	flag := cmd.Flags().Lookup(name)
+	if flag == nil || flag.Value.Type() == "bool" {
+		return nil
+	}
+	if list, ok := flag.Value.(interface{ GetSlice() []string }); ok {
+		return list.GetSlice()
+	}
+	return []string{flag.Value.String()}
+}
+
+// reads notes the inputs, and passes over a path that leads to no regular file.
+func (l *ledger) reads(paths ...string) error {
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		if err != nil || !info.Mode().IsRegular() {
+			continue
+		}
+		for _, output := range l.outputs {
+			if other, err := os.Stat(output); err == nil && os.SameFile(info, other) {
+				return overwriteError(output)
+			}
+		}
+		l.inputs = append(l.inputs, input{path, info})
+	}
+	return nil
+}
+
+// writes notes the outputs, among which "" is none and "-" is standard output.
+func (l *ledger) writes(paths ...string) error {
+	for _, path := range paths {
+		toStdout := func(path string) bool { return path == "-" || atomicfile.IsStdout(path) }
+		switch {
+		case path == "" || path == os.DevNull:
+			continue
+		case atomicfile.IsOneOf(path, l.outputs), toStdout(path) && slices.ContainsFunc(l.outputs, toStdout):
+			return usageErrorf("two results cannot both go to %s", path)
+		case atomicfile.IsOneOf(path, l.inputPaths()):
+			return overwriteError(path)
+		}
+		l.outputs = append(l.outputs, path)
+	}
+	return nil
+}
+
+func overwriteError(path string) error {
+	return fmt.Errorf("cannot write %s: it is one of the inputs", path)
+}
+
+func (l *ledger) inputPaths() []string {
+	paths := make([]string, len(l.inputs))
+	for i, in := range l.inputs {
+		paths[i] = in.path
+	}
+	return paths
+}
+
+// checkUnchanged returns an error if an input has been written to. One that was only replaced under its name is still
+// whole where it is mapped or open.
+func (l *ledger) checkUnchanged() error {
+	for _, in := range l.inputs {
+		now, err := os.Stat(in.path)
+		if err == nil && os.SameFile(in.info, now) && (now.Size() != in.info.Size() || !now.ModTime().Equal(in.info.ModTime())) {
+			return fmt.Errorf("%s was changed while qtool was reading it; run the command again", in.path)
+		}
+	}
+	return nil
+}
+
+// loadModel loads a model, and notes its files.
+func loadModel(cmd *cobra.Command, path string) (*onnxio.File, error) {
+	files := filesOf(cmd)
+	// The model comes first, so that a change shows even if it spoils the loading.
+	if err := files.reads(path); err != nil {
+		return nil, err
+	}
+	file, err := onnxio.Load(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := files.reads(file.Paths[1:]...); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+// saveModel writes a model whose external data, if it has any, takes the place of no other file of the command.
+func saveModel(cmd *cobra.Command, m *ir.Model, path string, external bool) (size int64, err error) {
+	files := filesOf(cmd)
+	if err := files.checkUnchanged(); err != nil {
+		return 0, err
+	}
+	others := slices.DeleteFunc(slices.Clone(files.outputs), func(other string) bool { return other == path })
+	return onnxio.Save(m, path, onnxio.SaveOptions{External: external, Protect: append(files.inputPaths(), others...)})
+}
+
+// checkDestinations makes sure early that each path that is given can be written.
+func checkDestinations(paths ...string) error {
+	for _, path := range paths {
+		if path == "" || path == "-" {
+			continue
+		}
+		if err := atomicfile.CheckWritable(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writeResult writes to a file, to standard output for "-", or nowhere for "".
+func writeResult(cmd *cobra.Command, path string, write func(io.Writer) error) error {
+	switch path {
+	case "":
+		return nil
+	case "-":
+		return write(cmd.OutOrStdout())
+	}
+	return writeFile(cmd, path, write)
+}
+
+func writeFile(cmd *cobra.Command, path string, write func(io.Writer) error) error {
+	if err := filesOf(cmd).checkUnchanged(); err != nil {
+		return err
+	}
+	return atomicfile.Write(path, write)
+}
+
+// checkedWriter remembers the first failure of a stream, so that no printing need look for one.
+type checkedWriter struct {
+	io.Writer
+	err error
+}
+
+func (w *checkedWriter) Write(p []byte) (int, error) {
+	n, err := w.Writer.Write(p)
+	if w.err == nil {
+		w.err = err
+	}
+	return n, err
+}
