@@ -49,7 +49,7 @@ func (d *dataFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&images.Preset, "preprocess", "", "images: a `PRESET`, imagenet or yolo, a preprocessor_config.json, or a recipe")
 	flags.TextVar(&images.Size, "image-size", dataset.Size{}, "images: `HxW`, where the model does not state it")
 	flags.StringVar(&images.Resize, "resize", "", "images: `MODE` stretch, crop, letterbox or pad (default stretch)")
-	flags.StringVar(&images.Filter, "resize-filter", "", "images: `FILTER` nearest, bilinear, bicubic or lanczos (default bilinear)")
+	flags.StringVar(&images.Filter, "resize-filter", "", "images: `FILTER` nearest, bilinear, bicubic, lanczos or opencv (default bilinear)")
 	flags.Float64Var(&images.CropRatio, "crop-ratio", 0, "images: the `SHARE` of the shorter side that crop keeps (default 1)")
 	flags.Float64Var(&d.padValue, "pad-value", 0, "images: the grey `LEVEL` of borders, from 0 to 255")
 	flags.StringVar(&images.Channels, "channels", "", "images: `ORDER` rgb, bgr or grey (default rgb, or grey for one channel)")

@@ -21,7 +21,7 @@ func (g *goalFlags) add(cmd *cobra.Command) {
 	flags.Float64Var(&g.minSQNR, "min-sqnr", 0, "exit 3 unless every output has an SQNR of `DB` or more")
 	flags.Float64Var(&g.minCosine, "min-cosine", 0, "exit 3 unless every output has a cosine of `X` or more")
 	flags.Float64Var(&g.maxDrop, "max-accuracy-drop", 0, "exit 3 if top-1 accuracy drops by over `POINTS` percent; without labels, if that many rows change class")
-	flags.StringVar(&g.labels, "labels", "", "class numbers in `FILE`: .npy in the data's order, or CSV by file name")
+	flags.StringVar(&g.labels, "labels", "", "class numbers in `FILE`: .npy in the data's order, CSV by file name, or a folder with a folder for each class")
 }
 
 func (g *goalFlags) goal(cmd *cobra.Command) (metrics.Goal, error) {

@@ -57,7 +57,7 @@ func listFiles(dir string, parents ...fs.FileInfo) ([]string, error) {
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
 		switch {
-		case strings.HasPrefix(entry.Name(), ".") || entry.Name() == "__MACOSX":
+		case isHidden(entry.Name()):
 		case entry.IsDir() || entry.Type()&fs.ModeSymlink != 0 && isDir(path):
 			inner, err := listFiles(path, append(parents, info)...)
 			if err != nil {
@@ -70,6 +70,8 @@ func listFiles(dir string, parents ...fs.FileInfo) ([]string, error) {
 	}
 	return files, nil
 }
+
+func isHidden(name string) bool { return strings.HasPrefix(name, ".") || name == "__MACOSX" }
 
 func isDir(path string) bool {
 	info, err := os.Stat(path)

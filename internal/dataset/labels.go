@@ -1,8 +1,10 @@
 package dataset
 
 import (
+	"errors"
 	"fmt"
 	"math"
+	"os"
 	"path"
 	"path/filepath"
 	"strconv"
@@ -15,10 +17,14 @@ import (
 
 // ReadLabels returns, for each sample of data, the class of each row of its batch. The file is an array with a label
 // for each row of the data, or a table of labels, either alone and in the data's order or beside file names.
+// Or it is a folder that holds the data in one folder for each class.
 func ReadLabels(file string, data *Set) ([][]int64, error) {
 	read := tableLabels
 	if isArchive(file) {
 		read = arrayLabels
+	}
+	if isDir(file) {
+		read = folderLabels
 	}
 	labels, err := read(file, data)
 	if err != nil {
@@ -40,6 +46,41 @@ func arrayLabels(file string, data *Set) ([][]int64, error) {
 		}
 	}
 	return labelsInOrder(classes, data)
+}
+
+// folderLabels numbers the folders in dir in the order of their names, as torchvision does, unless all are numbers.
+func folderLabels(dir string, data *Set) ([][]int64, error) {
+	files, err := listFiles(dir)
+	if err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	places, numbers := map[string]int64{}, map[string]int64{}
+	for _, entry := range entries {
+		if name := entry.Name(); !isHidden(name) && isDir(filepath.Join(dir, name)) {
+			places[name] = int64(len(places))
+			if number, err := strconv.ParseUint(name, 10, 31); err == nil {
+				numbers[name] = int64(number)
+			}
+		}
+	}
+	if len(places) < 2 || data.source.files == nil {
+		return nil, errors.New("labels by folder need the data's files in two or more folders, one for each class")
+	}
+	if len(numbers) == len(places) {
+		places = numbers
+	}
+	var rows []namedLabel
+	for _, file := range files {
+		inner, _ := filepath.Rel(dir, file) // file is under dir
+		if folder, _, nested := strings.Cut(filepath.ToSlash(inner), "/"); nested {
+			rows = append(rows, namedLabel{norm.NFC.String(filepath.ToSlash(inner)), places[folder]})
+		}
+	}
+	return labelsByName(rows, data)
 }
 
 func class(v float64) (int64, bool) { return int64(v), v == math.Trunc(v) && math.Abs(v) < 1<<53 }

@@ -157,7 +157,7 @@ var presets = map[string]preset{
 	"imagenet": {usual: Size{224, 224}, Preprocess: Preprocess{
 		Resize: "crop", CropRatio: 0.875, Scale: 1.0 / 255, Mean: []float64{0.485, 0.456, 0.406}, Std: []float64{0.229, 0.224, 0.225},
 	}},
-	"yolo": {usual: Size{640, 640}, Preprocess: Preprocess{Resize: "letterbox", PadValue: new(114.0), Scale: 1.0 / 255}},
+	"yolo": {usual: Size{640, 640}, Preprocess: Preprocess{Resize: "letterbox", Filter: "opencv", PadValue: new(114.0), Scale: 1.0 / 255}},
 }
 
 // resolve lays p over the preset that it names.

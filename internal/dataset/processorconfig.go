@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"qtool/internal/picture"
@@ -86,7 +88,7 @@ func parseProcessorConfig(content []byte) (p preset, err error) {
 	if err := text.DecodeJSON(content, &c); err != nil {
 		return p, err
 	}
-	if err := c.checkSupported(); err != nil {
+	if err := cmp.Or(c.checkSwitches(content), c.checkSupported()); err != nil {
 		return p, err
 	}
 	p.cropDown, p.Scale = true, 1
@@ -112,8 +114,56 @@ func parseProcessorConfig(content []byte) (p preset, err error) {
 	return p, p.Check()
 }
 
+const unsupportedStep = " is not supported; describe the preprocessing with flags, or save preprocessed arrays"
+
+// is reports whether the processor is that of one of the given families of models.
+func (c *processorConfig) is(families ...string) bool {
+	return slices.ContainsFunc(families, func(family string) bool { return strings.HasPrefix(cmp.Or(c.Type, c.ExtractorType), family) })
+}
+
+// knownSwitches are those that are followed, and those that leave the pixels alone.
+var knownSwitches = []string{
+	"do_resize", "do_center_crop", "do_rescale", "do_normalize", "do_flip_channel_order",
+	"do_convert_rgb", "do_reduce_labels", "do_convert_annotations",
+}
+
+// defaultSwitches lists, by family, the other steps that are on unless the file says otherwise.
+var defaultSwitches = map[string][]string{
+	"Owlv2": {"do_pad"}, "Swin2SR": {"do_pad"}, "Donut": {"do_pad", "do_thumbnail"}, "Nougat": {"do_crop_margin", "do_pad", "do_thumbnail"},
+}
+
+// checkSwitches refuses every step that is on and unknown, so that none is left out in silence.
+func (c *processorConfig) checkSwitches(content []byte) error {
+	keys := map[string]any{}
+	for family, switches := range defaultSwitches {
+		for i := 0; c.is(family) && i < len(switches); i++ {
+			keys[switches[i]] = true
+		}
+	}
+	if err := text.DecodeJSON(content, &keys); err != nil {
+		return err
+	}
+	var unknown []string
+	for _, key := range slices.Sorted(maps.Keys(keys)) {
+		step, _ := keys[key].(float64)
+		rounds := step > 1 && slices.Contains([]string{"size_divisor", "size_divisibility", "ensure_multiple_of"}, key)
+		if rounds && !c.fitsMultiple(int(step)) || keys[key] == true && strings.HasPrefix(key, "do_") && !slices.Contains(knownSwitches, key) {
+			unknown = append(unknown, key)
+		}
+	}
+	if unknown != nil {
+		return errors.New(strings.Join(unknown, " with ") + unsupportedStep)
+	}
+	return nil
+}
+
+// fitsMultiple reports whether rounding the size to a multiple of step changes nothing.
+func (c *processorConfig) fitsMultiple(step int) bool {
+	size := c.Size.box()
+	return step > 0 && size.Height > 0 && c.Size.Shortest == 0 && size.Height%step == 0 && size.Width%step == 0
+}
+
 func (c *processorConfig) checkSupported() error {
-	const advice = "; describe the preprocessing with flags, or save preprocessed arrays"
 	for _, step := range []struct {
 		key  string
 		used bool
@@ -123,7 +173,7 @@ func (c *processorConfig) checkSupported() error {
 		{"do_center_crop without do_resize", !switchedOn(c.DoResize, true) && switchedOn(c.DoCenterCrop, false)},
 	} {
 		if step.used {
-			return errors.New(step.key + " is not supported" + advice)
+			return errors.New(step.key + unsupportedStep)
 		}
 	}
 	if c.Size == (processorSize{}) && c.Mean == nil && c.RescaleFactor == 0 {
@@ -140,11 +190,16 @@ func (c *processorConfig) setGeometry(p *preset) error {
 	if err := picture.CheckSize(size.Width, size.Height); err != nil {
 		return fmt.Errorf("size: %w", err)
 	}
+	// LeViT's size is that of the crop, around which it leaves ImageNet's usual margin.
+	if c.is("Levit") && c.Size.Height == 0 {
+		side := int(256.0 / 224 * float64(size.Height))
+		size = Size{side, side}
+	}
 	p.Size = size
 	switch {
 	case c.CropShare != 0:
 		// ConvNeXt's processor, which ResNets use too, stops cropping at this size.
-		if size.Height < 384 || !strings.HasPrefix(cmp.Or(c.Type, c.ExtractorType), "ConvNext") {
+		if size.Height < 384 || !c.is("ConvNext") {
 			p.Resize, p.CropRatio = "crop", c.CropShare
 		}
 	case switchedOn(c.DoCenterCrop, c.CropSize != processorSize{}):
@@ -154,7 +209,7 @@ func (c *processorConfig) setGeometry(p *preset) error {
 		}
 		p.CropRatio = float64(max(p.Size.Height, p.Size.Width)) / float64(size.Height)
 		// A bare number is the shorter side, except to these processors.
-		if kind := cmp.Or(c.Type, c.ExtractorType); c.Size.Height != 0 || c.Size.bare != 0 && (strings.HasPrefix(kind, "DeiT") || strings.HasPrefix(kind, "Beit")) {
+		if c.Size.Height != 0 || c.Size.bare != 0 && c.is("DeiT", "Beit") {
 			p.before, p.CropRatio = size, 0
 		}
 	case c.Size.Shortest != 0:

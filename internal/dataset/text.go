@@ -100,7 +100,7 @@ func (r *textReader) read(lines []int32, b *buffers) ([]*tensor.Tensor, error) {
 		}
 		length = max(length, len(rows[i].IDs))
 	}
-	return r.feed(rows, length, r.tokenizer.PadID, b)
+	return r.feed(rows, length, r.tokenizer, b)
 }
 
 func (r *textReader) encode(number int32) (e tokenize.Encoding, err error) {

@@ -86,7 +86,7 @@ func (r role) fits(t ir.Type) bool {
 }
 
 // feed pads the rows on the right to length.
-func (t *textInputs) feed(rows []tokenize.Encoding, length int, padID int32, b *buffers) ([]*tensor.Tensor, error) {
+func (t *textInputs) feed(rows []tokenize.Encoding, length int, tokenizer *tokenize.Tokenizer, b *buffers) ([]*tensor.Tensor, error) {
 	return readEach(t.inputs, b, func(i int) (*tensor.Tensor, error) {
 		want, shape := t.inputs[i].Type, []int{len(rows), length}
 		if t.roles[i] == emptyCache || t.roles[i] == cacheSwitch {
@@ -101,7 +101,7 @@ func (t *textInputs) feed(rows []tokenize.Encoding, length int, padID int32, b *
 		out := b.tensor(tensor.Int64, shape...)
 		values := tensor.Data[int64](out)
 		for k := range values {
-			values[k] = t.roles[i].value(rows[k/length], k%length, padID)
+			values[k] = t.roles[i].value(rows[k/length], k%length, tokenizer)
 		}
 		if t.roles[i] == attentionMask {
 			return tensor.Cast(out, want.Elem), nil
@@ -110,12 +110,14 @@ func (t *textInputs) feed(rows []tokenize.Encoding, length int, padID int32, b *
 	})
 }
 
-func (r role) value(row tokenize.Encoding, position int, padID int32) int64 {
+func (r role) value(row tokenize.Encoding, position int, tokenizer *tokenize.Tokenizer) int64 {
 	switch padding := position >= len(row.IDs); {
+	case r == positions && padding && tokenizer.FirstPosition > 0:
+		return int64(tokenizer.FirstPosition - 1)
 	case r == positions:
-		return int64(position)
+		return int64(tokenizer.FirstPosition + position)
 	case padding && r == tokenIDs:
-		return int64(padID)
+		return int64(tokenizer.PadID)
 	case padding:
 		return 0
 	case r == tokenIDs:

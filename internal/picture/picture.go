@@ -63,6 +63,9 @@ func Decode(file []byte) (*Picture, error) {
 	if err := CheckSize(config.Width, config.Height); err != nil {
 		return nil, err
 	}
+	if joined := withoutRestarts(file); joined != nil {
+		file = joined
+	}
 	decoded, format, err := image.Decode(bytes.NewReader(file))
 	if err != nil {
 		return nil, unreadable(err)

@@ -5,19 +5,24 @@ import (
 	"math"
 )
 
-// Filter weighs the pixels around a point, out to a distance of support. It widens when shrinking, which antialiases.
+// Filter weighs the pixels around a point, out to a distance of support. It widens when shrinking, which antialiases,
+// unless it is narrow.
 type Filter struct {
 	support float64
 	weight  func(distance float64) float64
+	narrow  bool
 }
 
 // Filters holds the filters by name. The nearest neighbour has no weights.
 var Filters = map[string]Filter{
 	"nearest":  {},
-	"bilinear": {1, func(d float64) float64 { return 1 - d }},
-	"bicubic":  {2, catmullRom},
-	"lanczos":  {3, func(d float64) float64 { return sinc(d) * sinc(d/3) }},
+	"bilinear": {support: 1, weight: triangle},
+	"opencv":   {support: 1, weight: triangle, narrow: true},
+	"bicubic":  {support: 2, weight: catmullRom},
+	"lanczos":  {support: 3, weight: func(d float64) float64 { return sinc(d) * sinc(d/3) }},
 }
+
+func triangle(d float64) float64 { return 1 - d }
 
 func catmullRom(d float64) float64 {
 	if d < 1 {
@@ -49,6 +54,9 @@ func (f Filter) plan(in, out, from, to int) []taps {
 		return nearest(in, scale, to)[from:]
 	}
 	width := max(scale, 1)
+	if f.narrow {
+		width = 1
+	}
 	result := make([]taps, to-from)
 	var weights []float64
 	for i := range result {

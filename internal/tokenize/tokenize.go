@@ -5,6 +5,7 @@ package tokenize
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"qtool/internal/text"
 )
@@ -14,6 +15,8 @@ type Tokenizer struct {
 	// MaxLength is the length that the file truncates to, or 0.
 	MaxLength int
 	PadID     int32
+	// FirstPosition is the position id of a text's first token. Where it is not 0, padding has the one before it.
+	FirstPosition int
 
 	// raw tokens are found before normalising, and normalized ones after.
 	raw, normalized addedTokens
@@ -76,6 +79,11 @@ func Parse(content []byte) (*Tokenizer, error) {
 		} else {
 			t.raw.add(token)
 		}
+	}
+	// Models from fairseq, such as RoBERTa and MPNet, count on from the id of <pad>. Its decoders, which have the same
+	// vocabulary but no closing token, add that offset themselves.
+	if t.single.specials() == 2 && slices.ContainsFunc(f.Added, func(a addedToken) bool { return a.Content == "<pad>" && a.ID == 1 }) {
+		t.FirstPosition = 2
 	}
 	if f.Padding.ID != nil {
 		t.PadID = *f.Padding.ID

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from harness import graphs
+from harness import graphs, ort
 from harness.samples import image_files
 
 RAW = ("--pixel-scale", 1)
@@ -149,7 +149,10 @@ def test_yolo_preset_letterboxes(tensors, folder, rng):
     image = scene(rng, 200, 90)
     image.save(folder / "wide.png")
     want = Image.new("RGB", (64, 64), (114, 114, 114))
-    want.paste(image.resize((64, 29), Image.Resampling.BILINEAR), (0, 17))
+    # OpenCV's INTER_LINEAR, which Ultralytics uses, is ONNX's linear Resize: neither antialiases.
+    text = 'g (float[90,200,3] x) => (float[29,64,3] y) { y = Resize<mode="linear">(x, , , sizes) }'
+    (small,) = ort.run(graphs.parse(text, sizes=[29, 64, 3]), [{"x": np.asarray(image, np.float32)}])
+    want.paste(Image.fromarray(small["y"].round().astype(np.uint8)), (0, 17))
     (got,) = tensors(folder, "float[1,3,64,64]", "--preprocess", "yolo", "--channels", "bgr")
     assert distance(255 * got[::-1].transpose(1, 2, 0), want).max() <= 1
 
@@ -170,6 +173,7 @@ PROCESSORS = {
     "BitImageProcessor": {"size": {"shortest_edge": 58}, "crop_size": {"height": 56, "width": 56}},
     "ConvNextImageProcessor": {"size": {"shortest_edge": 56}, "crop_pct": 0.875},
     "DeiTImageProcessor": {"size": {"height": 37, "width": 37}, "crop_size": {"height": 32, "width": 32}},
+    "LevitImageProcessor": {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}},
     "MobileViTImageProcessor": {"size": {"shortest_edge": 36}, "crop_size": {"height": 32, "width": 32}},
 }
 
@@ -188,3 +192,25 @@ def test_preprocessor_config_equals_transformers(tensors, folder, tmp_path, rng,
         image.save(folder / f"{i}.png")
     for image, got in zip(images, tensors(folder, "float[n,c,h,w]", "--preprocess", config), strict=True):
         assert distance(got, processor(image)["pixel_values"][0]).max() < level, image.size
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("family", ["Owlv2", "Donut", "Nougat", "Swin2SR"])
+def test_a_step_that_is_not_followed_is_named(tensors, folder, tmp_path, rng, family):
+    import transformers
+
+    getattr(transformers, family + "ImageProcessor")().save_pretrained(tmp_path)
+    scene(rng).save(folder / "0.png")
+    with pytest.raises(AssertionError, match=r"do_pad.* is not supported"):
+        tensors(folder, "float[n,3,h,w]", "--preprocess", tmp_path / "preprocessor_config.json")
+
+
+@pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0"])
+@pytest.mark.parametrize("size", [(67, 45), (200, 131), (8, 8)])
+def test_restart_markers_change_no_pixel_of_a_progressive_jpeg(tensors, folder, rng, subsampling, size):
+    image = scene(rng, *size)
+    image.paste((9, 9, 9), (0, 0, size[0], size[1] // 3))
+    for i, restarts in enumerate([{}, {"restart_marker_rows": 1}, *({"restart_marker_blocks": n} for n in (1, 7))]):
+        image.save(folder / f"{i}.jpg", progressive=True, subsampling=subsampling, quality=92, **restarts)
+    plain, *others = tensors(folder, "float[n,h,w,3]", *RAW)
+    assert all(np.array_equal(plain, other) for other in others)
