@@ -55,7 +55,6 @@ func (o *verifyOptions) run(cmd *cobra.Command, paths []string) (err error) {
 		return usageErrorf("--min-speedup must not be negative")
 	}
 	var files []*onnxio.File
-	inputs := []string{o.data.path, o.goal.labels}
 	for _, path := range paths {
 		file, loadErr := loadModel(cmd, path)
 		if loadErr != nil {
@@ -65,7 +64,7 @@ func (o *verifyOptions) run(cmd *cobra.Command, paths []string) (err error) {
 		if err := plan.FloatPorts(file.Model); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
-		files, inputs = append(files, file), append(inputs, file.Paths...)
+		files = append(files, file)
 	}
 	if err := checkDestinations(o.json); err != nil {
 		return err
