@@ -149,7 +149,7 @@ func (r *Report) rollUp() []Module {
 func describe(l *match.Layer) Layer {
 	root := l.Root.Root()
 	entry := Layer{
-		Name: root.Name, Op: root.Op, Handle: root.Handle, Nodes: l.NodeNames(), Tensor: l.Out.Ref.Name,
+		Name: root.Name, Op: l.Op, Handle: root.Handle, Nodes: l.NodeNames(), Tensor: l.Out.Ref.Name,
 		Candidate: l.CandRoot.Name, matched: l,
 	}
 	if scopes := l.Scopes(); len(scopes) > 0 {

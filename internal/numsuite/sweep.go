@@ -79,7 +79,7 @@ func Sweep(ctx context.Context, ref *ir.Model, cands []*ir.Model, data *dataset.
 		for _, sh := range v.layers {
 			if _, listed := rows[sh.Root]; !listed {
 				root := sh.Root.Root()
-				rows[sh.Root], layers = len(layers), append(layers, SweptLayer{root.Name, root.Op, root.Handle, make([]*float64, len(cands)), 0, producers(sh.Layer, writers)})
+				rows[sh.Root], layers = len(layers), append(layers, SweptLayer{root.Name, sh.Op, root.Handle, make([]*float64, len(cands)), 0, producers(sh.Layer, writers)})
 			}
 			if m := sh.tally.Metrics(data); m != nil {
 				layers[rows[sh.Root]].LocalSQNR[i] = &m.SQNR

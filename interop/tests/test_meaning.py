@@ -68,7 +68,10 @@ def test_layers_on_both_sides_of_a_foreign_operator_shrink(quantize, rng, recipe
 @pytest.mark.parametrize("recipe", ["int8", "dynamic", "int4-weights"])
 def test_an_optional_input_can_still_be_fed(quantize, qtool, tmp_path, rng, recipe):
     text = "g (float[4,64] x, float[64] gain) => (float[4,64] y) { a = MatMul(x, w)  y = Mul(a, gain) }"
-    model, feeds = graphs.parse(text, w=graphs.weights(rng, 64, 64), gain=np.ones(64)), graphs.uniform_feeds(rng, x=(4, 64))
+    model, feeds = (
+        graphs.parse(text, w=graphs.weights(rng, 64, 64), gain=np.ones(64)),
+        graphs.uniform_feeds(rng, x=(4, 64)),
+    )
     out, _ = quantize(model, recipe, feeds)
     assert_tracks(model, out, feeds, 18)
     assert_tracks(model, out, [feed | {"gain": np.float32(rng.normal(0, 9, 64))} for feed in feeds], 18)
@@ -87,7 +90,9 @@ def test_freezing_weights_that_are_inputs_is_said(quantize, rng):
     assert count(out, "MatMulInteger") == 1
 
 
-@pytest.mark.parametrize("recipe", ["int4-weights", "format: 1\nextends: int8\ndefault: {mode: static, rounding: gptq}\n"])
+@pytest.mark.parametrize(
+    "recipe", ["int4-weights", "format: 1\nextends: int8\ndefault: {mode: static, rounding: gptq}\n"]
+)
 def test_pruned_weights_stay_zero(quantize, rng, recipe):
     w = graphs.weights(rng, 64, 64)
     w[0::4] = w[3::4] = 0

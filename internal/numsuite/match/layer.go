@@ -18,6 +18,8 @@ type Layer struct {
 	// refNodes and candNodes are in graph order. Each root is the node that the layer is known by.
 	refNodes, candNodes []*ir.Node
 	Root, CandRoot      *ir.Node
+	// Op is the root's operator, or the function that the layer writes out.
+	Op string
 	// Inner are the quantizers that the candidate applies on the way, its inputs' among them.
 	Inner []*Quantizer
 	// Inherits is set when the layer only moves or selects codes, so that its own quantizer changes nothing.
@@ -74,6 +76,10 @@ func (m *Matcher) cutLayers() []*Layer {
 		// A fused node knows which of the nodes that it replaced was the chief one.
 		if i := slices.IndexFunc(l.refNodes, func(n *ir.Node) bool { return n.Root() == l.CandRoot.Root() }); i >= 0 && !IsProduct(l.Root) {
 			l.Root = l.refNodes[i]
+		}
+		l.Op = l.Root.Root().Op
+		if last, function := p.Ref.Producer(), m.functions[p.Ref.Name]; !IsProduct(l.Root) && len(l.refNodes) > 1 && function != "" && function != last.Op {
+			l.Op = function
 		}
 		for _, n := range l.candNodes {
 			if q := m.Cand.Quantizers[n.Output(0)]; q != nil {

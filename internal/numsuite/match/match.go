@@ -9,6 +9,7 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/numsuite/pass"
+	"qtool/internal/ops"
 	"qtool/internal/qdq"
 	"qtool/internal/rewrite"
 )
@@ -58,6 +59,8 @@ type Matcher struct {
 	ofRef, ofCand map[*ir.Value]*Pair
 	// hasHandles says that the candidate was written by qtool.
 	hasHandles bool
+	// functions holds the operator that computes each of the reference's values, once what is written out is fused.
+	functions map[string]string
 }
 
 func (m *Matcher) link(ref, cand *ir.Value, origin *ir.Origin) {
@@ -190,6 +193,9 @@ func (m *Matcher) plumbing() map[*ir.Value]bool {
 		}
 	}
 	for n := range m.ref.Graph.Nodes() {
+		if out := n.Output(0); out != nil && m.functions[out.Name] == "" {
+			values[out] = true
+		}
 		// A weight's gains cannot be traced through a change of layout.
 		if from := m.ofRef[n.Input(0)]; n.Is("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze") && from != nil && from.Origin == nil {
 			values[n.Output(0)] = true
@@ -206,11 +212,30 @@ func (m *Matcher) absorbed(p *Pair, paired map[*ir.Value]*Pair) bool {
 	}
 	quantized := len(m.Cand.copies(p.Cand)) > 1
 	if bounds, isClamp := m.ref.clampOf(next); isClamp {
-		return !quantized || m.Cand.soleQuantizer(p.Cand).enforces(bounds)
+		// With one encoding on both sides of a clamp, the first cuts off nothing that would have come through.
+		before, after := m.Cand.soleQuantizer(p.Cand), m.Cand.soleQuantizer(paired[next.Output(0)].Cand)
+		return !quantized || before.enforces(bounds) ||
+			!qdq.Moves(producer) && before != nil && after != nil && before.Encoding.Equal(after.Encoding)
 	}
 	if next.Is("Softmax") {
 		// A mask's huge values would hide any error in the scores.
 		return producer.Is("Add", "Where") && len(m.ref.activations(producer)) > 1
 	}
 	return !quantized && (next.Is("BatchNormalization") || next.Is("Add") && m.ref.isAffine(next) && IsProduct(producer))
+}
+
+// functionsOf returns a Matcher's functions. The values inside a function are missing from them.
+func functionsOf(m *ir.Model) map[string]string {
+	c := rewrite.NewContext(m.Clone())
+	c.Opset = ops.NewestOpset
+	// Neither pass can fail.
+	_, _ = rewrite.FuseComposites(c), rewrite.FuseActivations(c)
+	c.Model.Graph.Prune()
+	functions := map[string]string{}
+	for n := range c.Model.Graph.Nodes() {
+		if n.Output(0) != nil {
+			functions[n.Output(0).Name] = n.Op
+		}
+	}
+	return functions
 }

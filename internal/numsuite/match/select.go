@@ -27,6 +27,7 @@ func NewMatcher(ref *pass.Reference, cand *ir.Model, lower bool) (*Matcher, erro
 // Cut pairs the graphs and cuts them into layers. misfits names values of the reference that must stay unpaired.
 func (m *Matcher) Cut(rules Rules, misfits map[string]bool) {
 	m.Rules, m.ofRef, m.ofCand = rules, map[*ir.Value]*Pair{}, map[*ir.Value]*Pair{}
+	m.functions = functionsOf(m.ref.Model)
 	m.pairValues(misfits)
 	m.Layers = m.cutLayers()
 }

@@ -12,6 +12,7 @@ import (
 	"qtool/internal/infer"
 	"qtool/internal/ir"
 	"qtool/internal/qdq"
+	"qtool/internal/rewrite"
 	"qtool/internal/runner"
 	"qtool/internal/tensor"
 )
@@ -56,6 +57,7 @@ type Reference struct {
 func NewReference(m *ir.Model) *Reference {
 	m = m.Clone()
 	m.Identify()
+	_ = rewrite.LiftConstants(&rewrite.Context{Model: m}) // it cannot fail
 	infer.Types(m)
 	return &Reference{Model: m, slots: map[*ir.Value]int{}}
 }
