@@ -111,7 +111,9 @@ def test_float16_stays_float16(qtool, tmp_path, rng):
     for flags in ([], ["--data", data]):
         output = quantize(qtool, tmp_path, model, "--recipe", "int4-weights", *flags)
         graph = onnx.load(output).graph
-        assert onnx.TensorProto.FLOAT not in {t.data_type for t in graph.initializer}
+        # MatMulNBits gives NaN unless its scales are float32.
+        scales = {node.input[2] for node in graph.node if node.op_type == "MatMulNBits"}
+        assert {t.name for t in graph.initializer if t.data_type == onnx.TensorProto.FLOAT} == scales
         assert sum(node.op_type == "MatMulNBits" for node in graph.node) == 4
         assert sqnr(model, output, feeds) > 12
 

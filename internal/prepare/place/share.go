@@ -50,21 +50,22 @@ func (p *placer) shareWeights(m *ir.Model, layers []*layer) {
 	}
 	for _, v := range weights {
 		if n := floatReader[v]; n != nil {
-			keepFloat(readers[v], n)
+			p.keepFloat(readers[v], n)
 		} else if len(readers[v]) > 1 {
 			p.agree(readers[v], twins)
 		}
 	}
 }
 
-// keepFloat adds no integers to a file that must hold the float weight for n.
-func keepFloat(readers []reader, n *ir.Node) {
+// keepFloat adds no integers to a file that must hold the float weight for n. A target without storage compiles
+// the model, so there the speed of blocks counts for more than the file.
+func (p *placer) keepFloat(readers []reader, n *ir.Node) {
 	for _, r := range readers {
 		planned := &r.layer.planned
 		switch {
 		case r.hasKernel():
 			r.AtLoad, r.Rounding = true, plan.Nearest
-		case len(planned.Weights()) == 1:
+		case len(planned.Weights()) == 1 && p.backend.Storage != nil:
 			*planned = planned.Floated(fmt.Sprintf("it shares its weight with %s, which reads it in float", n.Root().Name))
 		}
 	}
