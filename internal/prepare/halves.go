@@ -57,7 +57,7 @@ func (p *preparer) computeInFloat32(picks func(tensor.DType) bool) {
 		retypeAttributes(n, picks)
 	}
 	ends := map[*ir.Value]bool{}
-	for _, v := range slices.Concat(m.Graph.Feeds(), m.Graph.Outputs()) {
+	for _, v := range slices.Concat(m.Graph.Inputs(), m.Graph.Outputs()) {
 		if picks(v.Type.Elem) && !ends[v] {
 			ends[v] = true
 			p.castAtBoundary(v)
