@@ -19,12 +19,12 @@ const (
 	// doubt is a factor on the estimated time of integers. The estimates are good to about a tenth, and where the gain
 	// is less than that, float is sure not to be slower and is more accurate too.
 	doubt = 1.1
-	// dynamicDoubt breaks a tie, so that a static layer goes dynamic only for accuracy. The two run the same kernel, which of them
+	// dynamicDoubt breaks a tie, so that a static layer that beats float goes dynamic only for accuracy. The two run the same kernel, which of them
 	// is quicker differs between processors, and only a static result is the same whatever else is in the batch.
 	dynamicDoubt = 1.0001
 	// shortestRun, in nanoseconds, is the time under which a run is mostly its caller's overhead. The costs then say
 	// nothing, and integers are taken to pay.
-	shortestRun = 50e3
+	shortestRun = 100e3
 	// sizePrice makes a hundredth of the float model's bytes worth a tenth of its time. A file is wanted at about a
 	// quarter of its size, and that keeps float weights to the few small layers that need them.
 	sizePrice = 10
@@ -77,7 +77,9 @@ func (p *prices) priceOptions() {
 			}
 			if o.isIn(plan.Dynamic) && n.options[0].isIn(plan.Static) {
 				quantize, _ := p.conversions(n.weighted().RootNode.Input(0))
-				o.time = max(o.time, dynamicDoubt*(n.options[0].time+quantize))
+				if static := dynamicDoubt * (n.options[0].time + quantize); static < inFloat {
+					o.time = max(o.time, static)
+				}
 			}
 			o.size = sizePrice * max(n.weightBytes(o)-n.weightBytes(n.options[0]), 0) / bytes
 		}

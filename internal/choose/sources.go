@@ -70,6 +70,10 @@ func roundingError(dst, x []float32, f quant.Format, p quant.Params) {
 	kernels.Sub(dst, dst, x)
 }
 
+// neverClips discounts the noise of a range that is found on every run. A static range does most of its harm on the
+// rare samples that overrun it, which a few measured ones seldom include.
+const neverClips = 0.25
+
 // listSources gives each option the errors that it has besides those of the quantizers around it.
 func (s *Space) listSources() error {
 	for _, n := range s.nodes {
@@ -86,7 +90,7 @@ func (s *Space) listSources() error {
 					o.errors = append(o.errors, weighted{weights, math.Pow(4, float64(weightBits(l.Layer)-weightBits(planned)))})
 				}
 				if input := s.inputSource(l, planned); input != nil {
-					o.errors = append(o.errors, weighted{input, 1})
+					o.errors = append(o.errors, weighted{input, neverClips})
 				}
 			}
 		}
