@@ -3,6 +3,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"os"
 
 	"golang.org/x/term"
@@ -11,12 +12,19 @@ import (
 )
 
 func main() {
-	if len(os.Args) > 1 || term.IsTerminal(int(os.Stdin.Fd())) {
-		fmt.Fprintln(os.Stderr, "qtool-ort is started by qtool. Keep it beside qtool, and see 'qtool verify --help'.")
-		os.Exit(2)
+	byHand := len(os.Args) > 1 || term.IsTerminal(int(os.Stdin.Fd()))
+	os.Exit(run(byHand, capi.Serve, os.Stderr))
+}
+
+// run returns the exit status.
+func run(byHand bool, serve func() error, stderr io.Writer) int {
+	if byHand {
+		_, _ = fmt.Fprintln(stderr, "qtool-ort is started by qtool. Keep it beside qtool, and see 'qtool verify --help'.")
+		return 2
 	}
-	if err := capi.Serve(); err != nil {
-		fmt.Fprintln(os.Stderr, "qtool-ort:", err)
-		os.Exit(1)
+	if err := serve(); err != nil {
+		_, _ = fmt.Fprintln(stderr, "qtool-ort:", err)
+		return 1
 	}
+	return 0
 }

@@ -31,6 +31,7 @@ func TestProcessScripts(t *testing.T) {
 			return errors.Join(
 				os.CopyFS(env.WorkDir, os.DirFS(filepath.Join("..", "..", "demo"))),
 				os.CopyFS(filepath.Join(env.WorkDir, "format1"), os.DirFS(filepath.Join("testdata", "format1"))),
+				os.CopyFS(filepath.Join(env.WorkDir, "format2"), os.DirFS(filepath.Join("testdata", "format2"))),
 			)
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"status": status, "head": head, "same": same},

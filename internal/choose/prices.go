@@ -19,8 +19,8 @@ const (
 	// doubt is a factor on the estimated time of integers. The estimates are good to about a tenth, and where the gain
 	// is less than that, float is sure not to be slower and is more accurate too.
 	doubt = 1.1
-	// dynamicDoubt breaks a tie, so that a static layer that beats float goes dynamic only for accuracy. The two run the same kernel, which of them
-	// is quicker differs between processors, and only a static result is the same whatever else is in the batch.
+	// A dynamic layer runs the same kernel as a static one, and which is quicker differs between processors. So where
+	// static beats float, both get its time, and dynamicDoubt leaves it to accuracy to break the tie.
 	dynamicDoubt = 1.0001
 	// shortestRun, in nanoseconds, is the time under which a run is mostly its caller's overhead. The costs then say
 	// nothing, and integers are taken to pay.
@@ -78,7 +78,7 @@ func (p *prices) priceOptions() {
 			if o.isIn(plan.Dynamic) && n.options[0].isIn(plan.Static) {
 				quantize, _ := p.conversions(n.weighted().RootNode.Input(0))
 				if static := dynamicDoubt * (n.options[0].time + quantize); static < inFloat {
-					o.time = max(o.time, static)
+					o.time = static
 				}
 			}
 			o.size = sizePrice * max(n.weightBytes(o)-n.weightBytes(n.options[0]), 0) / bytes

@@ -25,6 +25,9 @@ const (
 	screenedSamples, settledSamples = 6, 8
 	// margin is how many decibels a prediction from so few samples may be off.
 	margin = 3.0
+	// pooledSamples bounds those that the choice picks its own from. As a multiple of those that prepare traces, it
+	// includes them.
+	pooledSamples = 64 * prepare.TracedSamples
 	// mostChecks bounds the models that are built and run to correct the prediction.
 	mostChecks = 3
 )
@@ -125,6 +128,7 @@ func (j Job) choose(ctx context.Context, r *rewriting) (_ []choose.Lift, _ *plan
 // splitForChoosing holds out up to a third of the samples, and none that prepare has traced if it can. Where there
 // are enough, errors are measured on others than set the ranges, so that clipping shows.
 func splitForChoosing(data *dataset.Set) (ranges, measured, held *dataset.Set) {
+	data = data.Spread(pooledSamples)
 	count := min(heldSamples, data.Len()/3)
 	held = data.Without(data)
 	if count > 0 {

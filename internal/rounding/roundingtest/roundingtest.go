@@ -10,7 +10,11 @@ import (
 )
 
 // Inputs, Outputs and Samples leave a short block, a short strip and a short band.
-const Inputs, Outputs, Samples = 150, 200, 400
+const (
+	Inputs  = 150
+	Outputs = 200
+	Samples = 400
+)
 
 // Asymmetric4 is the grid of the shipped 4-bit recipe.
 var Asymmetric4 = rounding.Grid{Format: quant.NewFormat(tensor.Uint4, false), Block: 32}
