@@ -75,7 +75,7 @@ func (p *prices) priceOptions() {
 					o.time += doubt * p.planned.Layer(l) / p.floatTime
 				}
 			}
-			if o.isIn(plan.Dynamic) && n.options[0].isIn(plan.Static) {
+			if o.isIn(plan.Dynamic) && n.options[0].isIn(plan.Static) && !p.nominal {
 				quantize, _ := p.conversions(n.weighted().RootNode.Input(0))
 				if static := dynamicDoubt * (n.options[0].time + quantize); static < inFloat {
 					o.time = static

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"qtool/internal/choose"
+	"qtool/internal/plan"
 	"qtool/internal/search"
 	"qtool/internal/text"
 )
@@ -29,7 +30,7 @@ func (t *tuner) startingLifts(ctx context.Context) ([]choose.Lift, error) {
 func (t *tuner) allows(lifts []choose.Lift) bool {
 	var cost float64
 	for _, l := range lifts {
-		if !l.ForSpeed {
+		if !l.ForSpeed && l.To != string(plan.Dynamic) {
 			cost += l.Cost
 		}
 	}

@@ -1,6 +1,7 @@
 package orttest
 
 import (
+	"slices"
 	"testing"
 
 	"qtool/internal/engine"
@@ -10,12 +11,15 @@ import (
 
 func TestMain(m *testing.M) { Main(m) }
 
-func TestProcessOnlyTheRefusingRuntimeRefuses(t *testing.T) {
+func TestProcessTheSoundRuntimeComputesWhatTheModelSays(t *testing.T) {
 	b := irtest.New(17)
 	m := b.Model(b.Op("Relu", b.Input("x", tensor.Float32, 2)))
-	for library, refuses := range map[string]bool{Sound: false, Refusing: true} {
-		if _, err := Start(t, library).Compile(t.Context(), m, engine.Options{}); (err != nil) != refuses {
-			t.Errorf("%s: got %v", library, err)
-		}
+	program, err := Start(t, Sound).Compile(t.Context(), m, engine.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := program.NewWorker().RunContext(t.Context(), []*tensor.Tensor{tensor.Vector[float32](-1, 2)}, nil)
+	if err != nil || !slices.Equal(got[0].Floats(), []float32{0, 2}) {
+		t.Errorf("got %v and %v", got, err)
 	}
 }
