@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from harness import arrays, graphs
-from harness.paths import Missing
+from harness.paths import STATIC, Missing
 
 LAYERS = 2000
 HOSTILE = '</script><img src="x" onerror="console.error(1)">'
@@ -31,7 +31,7 @@ def test_sort_filter_and_open_a_layer(qtool, page, rng, tmp_path):
     model.graph.node[1234].name = HOSTILE
     path, report = graphs.save(model, tmp_path / "m.onnx"), tmp_path / "report.html"
     data = arrays.save_feeds(tmp_path / "data", graphs.uniform_feeds(rng, 2, v0=(16, 8)))
-    qtool("quantize", path, "--data", data, "-o", tmp_path / "q.onnx")
+    qtool("quantize", path, "--data", data, *STATIC, "-o", tmp_path / "q.onnx")
     layers = qtool.json("compare", path, tmp_path / "q.onnx", "--data", data, "--html", report)["layers"]
 
     problems, requests = [], []
