@@ -3,6 +3,7 @@ package cli
 import (
 	"flag"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -44,11 +45,26 @@ func TestGolden(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			if diff := cmp.Diff(strings.Split(string(must(os.ReadFile(path))), "\n"), strings.Split(got, "\n")); diff != "" {
+			if diff := cmp.Diff(strings.Split(string(must(os.ReadFile(path))), "\n"), strings.Split(got, "\n"), cmp.Comparer(sameLine)); diff != "" {
 				t.Errorf("%s differs; if that is meant, run make golden\n%s", path, diff)
 			}
 		})
 	}
+}
+
+// sameLine lets the figures of a constant differ in the last digit of its root mean square, since kernel tiers
+// round a few codes the other way.
+func sameLine(a, b string) bool {
+	nameA, figuresA, _ := strings.Cut(a, " mean ")
+	nameB, figuresB, _ := strings.Cut(b, " mean ")
+	if a == b || nameA != nameB {
+		return a == b
+	}
+	var meanA, rmsA, meanB, rmsB float64
+	_, errA := fmt.Sscanf(figuresA, "%g rms %g", &meanA, &rmsA)
+	_, errB := fmt.Sscanf(figuresB, "%g rms %g", &meanB, &rmsB)
+	digit := 1.01 * math.Pow(10, math.Floor(math.Log10(max(rmsA, rmsB)))-1)
+	return errA == nil && errB == nil && math.Abs(meanA-meanB) <= digit && math.Abs(rmsA-rmsB) <= digit
 }
 
 // saveWithSamples writes model.onnx and samples.npz. The model has one input.
