@@ -31,6 +31,8 @@ func (p *Plan) NewWorker() *Worker {
 	for i, t := range p.constants {
 		if t != nil {
 			w.slots[i].Tensor = *t
+			// A backward pass gives a constant one copy for each reader, and running that copy writes its shape.
+			w.slots[i].Shape = slices.Clone(t.Shape)
 		}
 	}
 	w.call = ops.Call{Memory: &w.memory, Threads: p.threads}
