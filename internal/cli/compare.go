@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -15,7 +14,6 @@ import (
 	"qtool/internal/numsuite/advice"
 	"qtool/internal/numsuite/match"
 	"qtool/internal/numsuite/metrics"
-	"qtool/internal/plan"
 	"qtool/internal/recipe"
 	"qtool/internal/text"
 )
@@ -132,16 +130,13 @@ func (o *compareOptions) run(cmd *cobra.Command, paths []string) (err error) {
 	if err != nil {
 		return err
 	}
+	files, err := loadComparable(cmd, paths)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, closeModels(files)) }()
 	var models []*ir.Model
-	for _, path := range paths {
-		file, loadErr := loadModel(cmd, path)
-		if loadErr != nil {
-			return loadErr
-		}
-		defer func() { err = errors.Join(err, file.Close()) }()
-		if err := plan.FloatPorts(file.Model); err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
+	for _, file := range files {
 		models = append(models, file.Model)
 	}
 	if err := errors.Join(o.files.check(), checkOperators(opts.Rules, models)); err != nil {

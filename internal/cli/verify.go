@@ -9,7 +9,6 @@ import (
 
 	"qtool/internal/numsuite/metrics"
 	"qtool/internal/onnxio"
-	"qtool/internal/plan"
 	"qtool/internal/report"
 	"qtool/internal/verify"
 )
@@ -54,18 +53,11 @@ func (o *verifyOptions) run(cmd *cobra.Command, paths []string) (err error) {
 	case !(o.minSpeedup >= 0):
 		return usageErrorf("--min-speedup must not be negative")
 	}
-	var files []*onnxio.File
-	for _, path := range paths {
-		file, loadErr := loadModel(cmd, path)
-		if loadErr != nil {
-			return loadErr
-		}
-		defer func() { err = errors.Join(err, file.Close()) }()
-		if err := plan.FloatPorts(file.Model); err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
-		files = append(files, file)
+	files, err := loadComparable(cmd, paths)
+	if err != nil {
+		return err
 	}
+	defer func() { err = errors.Join(err, closeModels(files)) }()
 	if err := checkDestinations(o.json); err != nil {
 		return err
 	}
