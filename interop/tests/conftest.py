@@ -10,6 +10,9 @@ from harness.binary import Qtool
 from harness.paths import Missing
 from harness.trial import Trial
 
+# The default chooses layers by the processor's costs. With one table, every machine tests the same choices.
+os.environ.setdefault("QTOOL_PROCESSOR", "dot-product")
+
 
 @pytest.fixture(scope="session")
 def qtool():

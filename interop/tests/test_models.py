@@ -44,6 +44,7 @@ def test_quantized_model_runs_in_onnxruntime(qtool, name, tmp_path):
     output = tmp_path / "int8.onnx"
     qtool("quantize", model.path, "--data", model.data.folder("eval", SAMPLES), "-o", output)
     ort.check(output)
-    assert Quantized(output).layers()
+    quantized = Quantized(output)
+    assert quantized.layers() or quantized.of_type("MatMulInteger")  # static or dynamic
     figures = output_sqnrs(reference, ort.run(output, feeds, exact=True))
     assert all(figure > 3 for figure in figures.values()), figures
