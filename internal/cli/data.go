@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"qtool/internal/audio"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/recipe"
@@ -27,16 +28,20 @@ type dataFlags struct {
 	text           dataset.Text
 	images         dataset.Preprocess
 	padValue       float64
+	audio          dataset.Audio
+	overlap        int
+	states         []string
 	// recipePreprocess is what the image flags change, when the command has a recipe.
 	recipePreprocess *dataset.Preprocess
 }
 
 func (d *dataFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&d.path, "data", "", "samples at `PATH`: .npy, .npz, .safetensors, a folder of those or of images, or text")
+	flags.StringVar(&d.path, "data", "", "samples at `PATH`: .npy, .npz, .safetensors, a folder of those, of images or of recordings, or text")
 	flags.IntVar(&d.samples, "samples", 0, "use `N` evenly spaced samples (default all)")
 	flags.IntVar(&d.jobs, "jobs", 0, "work on `N` cores (default all)")
 	flags.StringArrayVar(&d.constants, "const", nil, "`NAME=VALUE` for an input that the data lacks: a number or an .npy file (repeatable)")
+	flags.StringArrayVar(&d.states, "state", nil, "`OUTPUT=INPUT` that carries a state from each chunk of a recording to the next (repeatable)")
 	flags.StringVar(&d.mask, "mask", "", "the `INPUT` whose zeros mark padded positions, or none (default: found by its name)")
 	flags.BoolVar(&d.skipUnreadable, "skip-unreadable", false, "warn of a sample that cannot be read, and go on")
 
@@ -45,8 +50,12 @@ func (d *dataFlags) add(cmd *cobra.Command) {
 	flags.BoolVar(&d.text.Pad, "pad-to-max-length", false, "text: pad every line to the maximum length")
 	flags.StringSliceVar(&d.text.Keys, "text-key", nil, "text: the `KEY` of a JSON line to read, or two for a pair (default text)")
 
+	flags.IntVar(&d.audio.Rate, "sample-rate", 0, "audio: resample to `HERTZ` (default: that of --preprocess, or 16000)")
+	flags.IntVar(&d.audio.Chunk, "chunk", 0, "audio: feed `N` samples at a time (default: the model's length, else 36 ms with --state, or up to 30 s)")
+	flags.IntVar(&d.overlap, "overlap", 0, "audio: start each chunk with the last `N` samples of the one before")
+
 	images := &d.images
-	flags.StringVar(&images.Preset, "preprocess", "", "images: a `PRESET`, imagenet or yolo, a preprocessor_config.json, or a recipe")
+	flags.StringVar(&images.Preset, "preprocess", "", "images: a `PRESET`, imagenet or yolo, or a recipe; images and audio: a preprocessor_config.json")
 	flags.TextVar(&images.Size, "image-size", dataset.Size{}, "images: `HxW`, where the model does not state it")
 	flags.StringVar(&images.Resize, "resize", "", "images: `MODE` stretch, crop, letterbox or pad (default stretch)")
 	flags.StringVar(&images.Filter, "resize-filter", "", "images: `FILTER` nearest, bilinear, bicubic, lanczos or opencv (default bilinear)")
@@ -73,10 +82,14 @@ func (d *dataFlags) open(cmd *cobra.Command, m *ir.Model) (*dataset.Set, error) 
 	if err != nil {
 		return nil, err
 	}
-	if err := filesOf(cmd).reads(slices.AppendSeq(append(data.Files(), opts.Images.Preset), maps.Values(opts.Constants))...); err != nil {
+	carried, err := data.CarriedBy(cmd.Context(), m, nil)
+	if err == nil {
+		err = filesOf(cmd).reads(slices.AppendSeq(append(data.Files(), opts.Images.Preset, opts.Audio.Config), maps.Values(opts.Constants))...)
+	}
+	if err != nil {
 		return nil, errors.Join(err, data.Close())
 	}
-	return data, nil
+	return carried, nil
 }
 
 func (d *dataFlags) options(cmd *cobra.Command) (dataset.Options, error) {
@@ -105,6 +118,20 @@ func (d *dataFlags) options(cmd *cobra.Command) (dataset.Options, error) {
 	if opts.Text, opts.Images = d.text, images; d.recipePreprocess != nil {
 		opts.Images = images.Over(*d.recipePreprocess)
 	}
+	opts.Audio = d.audio
+	if filepath.Ext(opts.Images.Preset) == ".json" {
+		opts.Audio.Config = opts.Images.Preset
+	}
+	if cmd.Flags().Changed("overlap") {
+		opts.Audio.Overlap = &d.overlap
+	}
+	for _, pair := range d.states {
+		output, input, found := strings.Cut(pair, "=")
+		if !found || slices.ContainsFunc(opts.States, func(s dataset.State) bool { return s.Input == input }) {
+			return opts, usageErrorf("--state %s: want OUTPUT=INPUT, once for each input", pair)
+		}
+		opts.States = append(opts.States, dataset.State{Output: output, Input: input})
+	}
 	for _, pair := range d.constants {
 		name, value, found := strings.Cut(pair, "=")
 		if _, twice := opts.Constants[name]; !found || twice {
@@ -121,6 +148,12 @@ func (d *dataFlags) check(cmd *cobra.Command) error {
 		return errors.New("--samples must be at least 1")
 	case d.jobs < 0:
 		return errors.New("--jobs must not be negative")
+	case changed("sample-rate") && audio.CheckRate(d.audio.Rate) != nil:
+		return fmt.Errorf("--sample-rate: %w", audio.CheckRate(d.audio.Rate))
+	case changed("chunk") && (d.audio.Chunk < 1 || d.audio.Chunk > audio.MaxLength):
+		return fmt.Errorf("--chunk must be from 1 to %d", audio.MaxLength)
+	case d.overlap < 0 || d.overlap > audio.MaxLength:
+		return fmt.Errorf("--overlap must be from 0 to %d", audio.MaxLength)
 	case d.text.MaxLength < 1 && changed("max-length"):
 		return errors.New("--max-length must be at least 1")
 	case len(d.text.Keys) > 2 || len(d.text.Keys) == 0 && changed("text-key"):

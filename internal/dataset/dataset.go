@@ -3,28 +3,38 @@ package dataset
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 
+	"qtool/internal/ir"
 	"qtool/internal/tensor"
 )
 
-// source is one kind of data. It is made of rows (files, lines, or indices along axis 0), batch of them to a sample.
+// source is one kind of data. It is made of rows (files, lines, chunks of recordings, or indices along axis 0),
+// batch of them to a sample.
 type source struct {
 	path        string
 	rows, batch int
 	// files holds each row's path, where rows are files.
 	files []string
+	// place, if set, says where in its file a row is.
+	place func(row int) string
 	// lines holds each row's line number, where rows are lines.
 	lines []int32
 	// read returns one tensor for each input that the source was opened for.
 	read func(sample int, b *buffers) ([]*tensor.Tensor, error)
-	// images is set when Options.Images shaped the samples.
-	images bool
+	// images and audio are set when those of the Options shaped the samples.
+	images, audio bool
 	// ordered is set when going back to an earlier sample is slow.
 	ordered bool
 	close   func() error
 	// mask is the position of the input that marks padding, counting from 1; 0 when there is none.
 	mask int
+	// inputs are those that read fills, with the first value of each state.
+	inputs []*ir.Value
+	states []State
+	// preceding, if set, counts the samples before this one in its recording.
+	preceding func(sample int) int
 
 	// skip, if set, is told of each unreadable sample once; Each then goes on without it.
 	skip    func(string)
@@ -39,6 +49,8 @@ type Set struct {
 	// picks holds the source's samples that are in the set; nil means all.
 	picks []int
 	part  Part
+	// carrier, if set, replaces the first states in each feed.
+	carrier *carrier
 }
 
 // Part places a shard in the list of samples that it was cut from.
@@ -80,6 +92,8 @@ func (s *Set) Name(i int) string {
 		return fmt.Sprintf("%s[%d]", s.source.path, s.pick(i))
 	case count > 1:
 		return "the batch that starts at " + s.source.files[first]
+	case s.source.place != nil:
+		return s.source.files[first] + s.source.place(first)
 	}
 	return s.source.files[first]
 }
@@ -100,11 +114,16 @@ func (s *Set) read(i int, b *buffers) (feed []*tensor.Tensor, err error) {
 		}
 	}()
 	b.used = 0
-	return s.source.read(s.pick(i), b)
+	if feed, err = s.source.read(s.pick(i), b); err != nil || s.carrier == nil {
+		return feed, err
+	}
+	return feed, s.carrier.carry(s.pick(i), feed)
 }
 
 // Files lists the files that hold the data, whether or not their samples are in this subset.
-func (s *Set) Files() []string { return append([]string{s.source.path}, s.source.files...) }
+func (s *Set) Files() []string {
+	return slices.Compact(append([]string{s.source.path}, s.source.files...))
+}
 
 // Close releases the files of s and of every subset of it.
 func (s *Set) Close() error {
@@ -151,7 +170,7 @@ func (s *Set) subset(n int, index func(int) int) *Set {
 	for i := range picks {
 		picks[i] = s.pick(index(i))
 	}
-	return &Set{source: s.source, picks: picks}
+	return &Set{source: s.source, picks: picks, carrier: s.carrier}
 }
 
 // buffers hands out the same storage for one sample after another.

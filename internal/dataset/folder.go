@@ -2,6 +2,8 @@ package dataset
 
 import (
 	"errors"
+	"fmt"
+	"path/filepath"
 	"slices"
 
 	"qtool/internal/ir"
@@ -18,6 +20,14 @@ func openFolder(dir string, inputs []*ir.Value, opts Options) (*source, error) {
 		return openTestSets(sets, inputs), nil
 	}
 	archives, images := only(files, isArchive), only(files, isImage)
+	recordings, unsupported := only(files, isRecording), only(files, isOtherRecording)
+	// An album comes with its cover.
+	if len(recordings) > 0 && len(recordings) >= len(images) && len(recordings) > len(archives) {
+		if len(unsupported) > 0 {
+			opts.Warn("passed over recordings in formats that are not supported: " + text.Some(unsupported, 3))
+		}
+		return openRecordings(recordings, inputs, opts)
+	}
 	// Among both kinds, preprocessing says that the images are meant, and else a few may illustrate a README.
 	if len(images) > 0 && (len(images) > len(archives) || opts.Images.given()) {
 		if others := only(files, isOtherImage); len(others) > 0 {
@@ -28,7 +38,10 @@ func openFolder(dir string, inputs []*ir.Value, opts Options) (*source, error) {
 	if len(archives) > 0 {
 		return openFeedFiles(archives, inputs), nil
 	}
-	return nil, errors.New("holds no samples: no .npy, .npz, .safetensors, input_0.pb, JPEG, PNG, WebP, BMP or TIFF file")
+	if len(unsupported) > 0 {
+		return nil, fmt.Errorf("%s: %w", filepath.Base(unsupported[0]), errOtherRecordings)
+	}
+	return nil, errors.New("holds no samples: no .npy, .npz, .safetensors, input_0.pb, JPEG, PNG, WebP, BMP, TIFF, WAV, FLAC, MP3 or Ogg file")
 }
 
 func only(files []string, keep func(string) bool) []string {

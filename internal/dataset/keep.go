@@ -23,7 +23,7 @@ func (s *Set) Keep(ctx context.Context, spill *onnxio.Spill) (*Set, error) {
 	}
 	from := s.source
 	kept := &source{
-		path: from.path, rows: from.rows, batch: from.batch, files: from.files, lines: from.lines, images: from.images, mask: from.mask,
+		path: from.path, rows: from.rows, batch: from.batch, files: from.files, place: from.place, lines: from.lines, mask: from.mask,
 		read: func(sample int, _ *buffers) ([]*tensor.Tensor, error) { return feeds[sample], nil },
 	}
 	return &Set{source: kept, picks: picks, part: s.part}, nil

@@ -17,9 +17,12 @@ type Options struct {
 	Samples int
 	// Shard, counting from 1, keeps one of Shards parts of those samples. Zeros keep all.
 	Shard, Shards int
-	// Images and Text apply to data of those kinds.
+	// Images, Text and Audio apply to data of those kinds.
 	Images Preprocess
 	Text   Text
+	Audio  Audio
+	// States start each recording at zero, or at their constant. They stay there until the set is CarriedBy a model.
+	States []State
 	// Constants gives, by input name, a number or an array file for inputs that the data lacks.
 	Constants map[string]string
 	// Mask names the input that marks padded positions with 0, or is "none". By default it is found by its name.
@@ -35,7 +38,11 @@ func Open(path string, inputs []*ir.Value, opts Options) (*Set, error) {
 	if opts.Warn == nil {
 		opts.Warn = func(string) {}
 	}
-	constants, err := parseConstants(inputs, opts.Constants)
+	given, err := withFirstStates(opts.Constants, opts.States, inputNames(inputs))
+	if err != nil {
+		return nil, err
+	}
+	constants, err := parseConstants(inputs, given)
 	if err != nil {
 		return nil, err
 	}
@@ -48,12 +55,14 @@ func Open(path string, inputs []*ir.Value, opts Options) (*Set, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	s.path, s.mask = path, mask+1
+	s.inputs, s.states = inputs, opts.States
+	s.ordered = s.ordered || len(s.states) > 0
 	constants.wrap(s)
 	if opts.SkipUnreadable {
 		s.skip = opts.Warn
 	}
-	if opts.Images.given() && !s.images {
-		opts.Warn(path + ": not image files, so the preprocessing is not applied")
+	for _, unused := range s.unusedOptions(opts) {
+		opts.Warn(path + ": " + unused)
 	}
 	if left := s.rows % s.batch; left > 0 {
 		opts.Warn(fmt.Sprintf("%s: the model takes batches of %d, which leaves out the last %s", path, s.batch, text.Count(left, "row")))
@@ -63,6 +72,23 @@ func Open(path string, inputs []*ir.Value, opts Options) (*Set, error) {
 		set = set.Shard(opts.Shard, opts.Shards)
 	}
 	return set, nil
+}
+
+func (s *source) unusedOptions(opts Options) (warnings []string) {
+	// One preprocessor_config.json is offered for both kinds.
+	if opts.Images.Preset == opts.Audio.Config {
+		opts.Audio.Config = ""
+		if s.audio {
+			opts.Images.Preset = ""
+		}
+	}
+	if opts.Images.given() && !s.images {
+		warnings = append(warnings, "not image files, so the preprocessing is not applied")
+	}
+	if opts.Audio != (Audio{}) && !s.audio {
+		warnings = append(warnings, "not recordings, so the settings for audio are not applied")
+	}
+	return warnings
 }
 
 func openSource(path string, inputs []*ir.Value, opts Options) (*source, error) {
@@ -81,12 +107,16 @@ func openSource(path string, inputs []*ir.Value, opts Options) (*source, error) 
 		return openFolder(path, inputs, opts)
 	case isImage(path):
 		return openImages([]string{path}, inputs, opts.Images)
+	case isRecording(path):
+		return openRecordings([]string{path}, inputs, opts)
+	case isOtherRecording(path):
+		return nil, errOtherRecordings
 	case slices.Contains([]string{".pkl", ".pickle", ".pt", ".pth"}, extension(path)):
 		return nil, errPickled
 	case isArchive(path):
 		return openStack(path, inputs)
 	}
-	return nil, errors.New("not a kind of data that qtool reads: give an .npy, .npz or .safetensors file, a folder, or text with --tokenizer")
+	return nil, errors.New("not a kind of data that qtool reads: give an .npy, .npz or .safetensors file, a folder, an image, a recording, or text with --tokenizer")
 }
 
 // openNothing serves a model without inputs: one empty feed, or one for each folder of ONNX's test layout.
