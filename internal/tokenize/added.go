@@ -36,8 +36,14 @@ func (a *addedTokens) longest(s string) (best addedToken) {
 	return best
 }
 
-// split hands on, in order, the added tokens in s and the stretches of text between them.
-func (a *addedTokens) split(s string, token func(int32), between func(string)) {
+// stretch is some text, or where that is empty, an added token.
+type stretch struct {
+	text string
+	id   int32
+}
+
+// split returns, in order, the added tokens in s and the text between them.
+func (a *addedTokens) split(s string) (all []stretch) {
 	done := 0
 	for i := 0; i < len(s); {
 		t := a.longest(s[i:])
@@ -51,16 +57,17 @@ func (a *addedTokens) split(s string, token func(int32), between func(string)) {
 			before = strings.TrimRightFunc(before, unicode.IsSpace)
 		}
 		if before != "" {
-			between(before)
+			all = append(all, stretch{text: before})
 		}
-		token(t.ID)
+		all = append(all, stretch{id: t.ID})
 		if done = end; t.StripRight {
 			done = len(s) - len(strings.TrimLeftFunc(s[end:], unicode.IsSpace))
 		}
 	}
 	if done < len(s) {
-		between(s[done:])
+		all = append(all, stretch{text: s[done:]})
 	}
+	return all
 }
 
 func touchesWord(before, after string) bool {

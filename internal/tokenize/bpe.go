@@ -27,29 +27,27 @@ type bpe struct {
 	vocabulary map[string]int32
 	merges     map[[2]int32]merge
 	// unknown stands for a character that is not in the vocabulary. If it is negative, the character is dropped.
-	unknown      int32
-	ignoreMerges bool
+	unknown int32
+	bytes   byteTokens
+	// prefix marks every character of a word but the first, and suffix the last.
+	prefix, suffix                       string
+	fuseUnknown, ignoreMerges, byteLevel bool
 }
 
 func (c *modelConfig) bpe(vocabulary map[string]int32) (model, error) {
-	for _, option := range []struct {
-		name string
-		used bool
-	}{
-		{"dropout", c.Dropout != 0}, {"byte_fallback", c.ByteFallback}, {"fuse_unk", c.FuseUnknown},
-		{"continuing_subword_prefix", c.Prefix != ""}, {"end_of_word_suffix", c.Suffix != ""},
-	} {
-		if option.used {
-			return nil, unsupported("BPE option", option.name)
-		}
+	if c.Dropout != 0 {
+		return nil, unsupported("BPE option", "dropout")
 	}
-	b := &bpe{vocabulary: vocabulary, merges: make(map[[2]int32]merge, len(c.Merges)), unknown: -1, ignoreMerges: c.IgnoreMerges}
+	b := &bpe{
+		vocabulary: vocabulary, merges: make(map[[2]int32]merge, len(c.Merges)), unknown: -1, bytes: c.byteTokens(vocabulary),
+		prefix: c.Prefix, suffix: c.Suffix, fuseUnknown: c.FuseUnknown, ignoreMerges: c.IgnoreMerges, byteLevel: c.ByteLevel,
+	}
 	if id, known := vocabulary[c.Unknown]; known && c.Unknown != "" {
 		b.unknown = id
 	}
 	for rank, rule := range c.Merges {
 		var ids [3]int32
-		for i, token := range []string{rule[0], rule[1], rule[0] + rule[1]} {
+		for i, token := range []string{rule[0], rule[1], rule[0] + strings.TrimPrefix(rule[1], c.Prefix)} {
 			var known bool
 			if ids[i], known = vocabulary[token]; !known {
 				return nil, fmt.Errorf("merge %d needs %q, which is not in the vocabulary", rank+1, token)
@@ -67,13 +65,31 @@ type symbol struct {
 }
 
 func (b *bpe) characters(word string) (symbols []symbol) {
-	for _, r := range word {
-		id, known := b.vocabulary[string(r)]
-		if !known {
-			id = b.unknown
-		}
-		if id >= 0 {
+	add := func(ids ...int32) {
+		for _, id := range ids {
 			symbols = append(symbols, symbol{id, len(symbols) - 1, len(symbols) + 1})
+		}
+	}
+	afterUnknown := false
+	for i, r := range word {
+		character := string(r)
+		if i+len(character) == len(word) {
+			character += b.suffix
+		}
+		if i > 0 {
+			character = b.prefix + character
+		}
+		fuse := afterUnknown && b.fuseUnknown
+		afterUnknown = false
+		if id, known := b.vocabulary[character]; known {
+			add(id)
+		} else if spelt := b.bytes.spell(character); spelt != nil {
+			add(spelt...)
+		} else if b.unknown >= 0 {
+			afterUnknown = true
+			if !fuse {
+				add(b.unknown)
+			}
 		}
 	}
 	return symbols
@@ -81,6 +97,9 @@ func (b *bpe) characters(word string) (symbols []symbol) {
 
 // encode keeps the possible merges in a heap, so that even a very long word takes n log n steps.
 func (b *bpe) encode(ids []int32, word string) []int32 {
+	if b.byteLevel {
+		word = printableBytes(word)
+	}
 	if id, known := b.vocabulary[word]; known && b.ignoreMerges {
 		return append(ids, id)
 	}

@@ -10,10 +10,12 @@ import (
 
 type modelConfig struct {
 	Type string `json:"type"`
-	// Vocabulary is an object in the models that are supported.
+	// Vocabulary is a list for Unigram, and an object for the other models.
 	Vocabulary json.RawMessage `json:"vocab"`
 	Unknown    string          `json:"unk_token"`
 	Prefix     string          `json:"continuing_subword_prefix"`
+
+	UnknownID *int32 `json:"unk_id"`
 
 	MaxWordRunes int `json:"max_input_chars_per_word"`
 
@@ -23,6 +25,7 @@ type modelConfig struct {
 	FuseUnknown  bool        `json:"fuse_unk"`
 	ByteFallback bool        `json:"byte_fallback"`
 	IgnoreMerges bool        `json:"ignore_merges"`
+	ByteLevel    bool        `json:"byte_level"`
 }
 
 func (c *modelConfig) build() (model, error) {
@@ -36,24 +39,68 @@ func (c *modelConfig) build() (model, error) {
 	case len(c.Vocabulary) > 0 && c.Vocabulary[0] == '[':
 		c.Type = "Unigram"
 	}
-	if c.Type != "BPE" && c.Type != "WordPiece" {
+	if c.Type == "Unigram" {
+		return c.unigram()
+	}
+	build := map[string]func(map[string]int32) (model, error){"BPE": c.bpe, "WordPiece": c.wordPiece, "WordLevel": c.wordLevel}[c.Type]
+	if build == nil {
 		return nil, unsupported("model", c.Type)
 	}
 	var vocabulary map[string]int32
 	if err := text.DecodeJSON(c.Vocabulary, &vocabulary); err != nil {
 		return nil, fmt.Errorf("vocab: %w", err)
 	}
-	if c.Type == "BPE" {
-		return c.bpe(vocabulary)
+	return build(vocabulary)
+}
+
+// byteTokens has the ids of the tokens <0x00> to <0xFF>, for a model that falls back on them.
+type byteTokens map[byte]int32
+
+func (c *modelConfig) byteTokens(vocabulary map[string]int32) byteTokens {
+	tokens := byteTokens{}
+	for b := range 256 {
+		if id, known := vocabulary[fmt.Sprintf("<0x%02X>", b)]; known && c.ByteFallback {
+			tokens[byte(b)] = id
+		}
 	}
-	return c.wordPiece(vocabulary)
+	return tokens
+}
+
+// spell returns nil unless every byte of s has a token.
+func (t byteTokens) spell(s string) (ids []int32) {
+	for _, b := range []byte(s) {
+		id, known := t[b]
+		if !known {
+			return nil
+		}
+		ids = append(ids, id)
+	}
+	return ids
+}
+
+func (c *modelConfig) unknownIn(vocabulary map[string]int32) (int32, error) {
+	id, known := vocabulary[c.Unknown]
+	if !known {
+		return 0, fmt.Errorf("the unknown token %q is not in the vocabulary", c.Unknown)
+	}
+	return id, nil
+}
+
+func (c *modelConfig) wordLevel(vocabulary map[string]int32) (model, error) {
+	unknown, err := c.unknownIn(vocabulary)
+	return func(ids []int32, word string) []int32 {
+		if id, known := vocabulary[word]; known {
+			return append(ids, id)
+		}
+		return append(ids, unknown)
+	}, err
 }
 
 // wordPiece takes the longest known piece again and again; a word that it cannot finish is unknown as a whole.
 func (c *modelConfig) wordPiece(vocabulary map[string]int32) (model, error) {
-	unknown, ok := vocabulary[c.Unknown]
-	if !ok {
-		return nil, fmt.Errorf("the unknown token %q is not in the vocabulary", c.Unknown)
+	unknown, err := c.unknownIn(vocabulary)
+	if err != nil {
+		return nil, err
 	}
 	prefix, maxRunes, longest := c.Prefix, c.MaxWordRunes, 0
 	for piece := range vocabulary {

@@ -15,38 +15,113 @@ type normalizer struct {
 	SpaceChinese bool  `json:"handle_chinese_chars"`
 	StripAccents *bool `json:"strip_accents"`
 	Lowercase    bool  `json:"lowercase"`
+
+	StripLeft  bool    `json:"strip_left"`
+	StripRight bool    `json:"strip_right"`
+	Prepend    string  `json:"prepend"`
+	Pattern    pattern `json:"pattern"`
+	Content    string  `json:"content"`
+	CharsMap   []byte  `json:"precompiled_charsmap"`
 }
+
+// rewriter fails only where a pattern cannot be matched.
+type rewriter func(string) (string, error)
 
 var plainNormalizers = map[string]func(string) string{
 	"NFC": norm.NFC.String, "NFD": norm.NFD.String, "NFKC": norm.NFKC.String, "NFKD": norm.NFKD.String,
 	"Lowercase": lowercase, "StripAccents": func(s string) string { return without(s, unicode.M) },
+	"Nmt": cleanForNMT, "ByteLevel": printableBytes,
 }
 
-func (n *normalizer) build() (func(string) string, error) {
-	var steps []func(string) string
-	switch {
-	case n == nil:
-	case n.Type == "BertNormalizer":
-		steps = n.bertSteps()
-	case n.Type == "Sequence":
-		for _, inner := range n.Steps {
-			step, err := inner.build()
-			if err != nil {
-				return nil, err
-			}
-			steps = append(steps, step)
-		}
-	case plainNormalizers[n.Type] != nil:
-		return plainNormalizers[n.Type], nil
-	default:
-		return nil, unsupported("normalizer", n.Type)
+func (n *normalizer) build() (rewriter, error) {
+	if n == nil {
+		return inTurn(), nil
 	}
-	return func(s string) string {
+	switch n.Type {
+	case "Sequence":
+		return n.sequence()
+	case "BertNormalizer":
+		return inTurn(n.bertSteps()...), nil
+	case "Strip":
+		return inTurn(n.strip), nil
+	case "Prepend":
+		return inTurn(n.prepend), nil
+	case "Replace":
+		return n.replace()
+	case "Precompiled":
+		m, err := newCharsMap(n.CharsMap)
+		return inTurn(m.normalize), err
+	}
+	if plain := plainNormalizers[n.Type]; plain != nil {
+		return inTurn(plain), nil
+	}
+	return nil, unsupported("normalizer", n.Type)
+}
+
+func inTurn(steps ...func(string) string) rewriter {
+	return func(s string) (string, error) {
 		for _, step := range steps {
 			s = step(s)
 		}
+		return s, nil
+	}
+}
+
+func (n *normalizer) sequence() (rewriter, error) {
+	steps, err := buildEach(n.Steps, (*normalizer).build)
+	return func(s string) (_ string, err error) {
+		for _, step := range steps {
+			if s, err = step(s); err != nil {
+				return "", err
+			}
+		}
+		return s, nil
+	}, err
+}
+
+func (n *normalizer) replace() (rewriter, error) {
+	find, err := n.Pattern.build()
+	return func(s string) (string, error) {
+		matches, err := find(s)
+		var out strings.Builder
+		for _, part := range spans(matches, len(s), false) {
+			if part.delimiter {
+				out.WriteString(n.Content)
+			} else {
+				out.WriteString(s[part.start:part.end])
+			}
+		}
+		return out.String(), err
+	}, err
+}
+
+func (n *normalizer) strip(s string) string {
+	if n.StripLeft {
+		s = strings.TrimLeftFunc(s, unicode.IsSpace)
+	}
+	if n.StripRight {
+		s = strings.TrimRightFunc(s, unicode.IsSpace)
+	}
+	return s
+}
+
+func (n *normalizer) prepend(s string) string {
+	if s == "" {
 		return s
-	}, nil
+	}
+	return n.Prepend + s
+}
+
+func cleanForNMT(s string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case strings.ContainsRune("\t\n\f\r\u1680\u200b\u200c\u200d\u200e\u200f\u2028\u2029\u2581\ufeff\ufffd", r):
+			return ' '
+		case r > 0 && r < ' ' || r == 0x7f || r == 0x8f || r == 0x9f:
+			return -1
+		}
+		return r
+	}, s)
 }
 
 func (n *normalizer) bertSteps() (steps []func(string) string) {

@@ -1,74 +1,130 @@
 package tokenize
 
 import (
+	"encoding/json"
+	"fmt"
 	"regexp"
+	"slices"
 	"strings"
-	"unicode/utf8"
+	"time"
+
+	"github.com/dlclark/regexp2/v2"
 )
 
-// spacesButLast ends the pattern of every GPT-style tokenizer: a run of white space leaves its last character to
-// the word that follows. Package regexp has no lookahead, so byPattern does that step itself.
-const spacesButLast = `|\s+(?!\S)|\s+`
+// finder returns the start and end of each match in s, in order.
+type finder func(s string) ([][]int, error)
 
-// unicodeSpaces is what \s means to the tokenizers library.
-const unicodeSpaces = `\t-\r\x{85}\p{Z}`
+// pattern is a literal or a regular expression.
+type pattern struct {
+	String string
+	Regex  *expression
+}
 
-// byPattern makes a word of each match and of the text between matches.
-func byPattern(pattern string) (splitter, error) {
-	body, givesBack := strings.CutSuffix(pattern, spacesButLast)
-	if givesBack {
-		body += `|(\s+)`
+type expression struct{ Pattern, Syntax string }
+
+const oniguruma = "oniguruma"
+
+// UnmarshalJSON also takes a bare string, as files before version 2.0 have it.
+func (e *expression) UnmarshalJSON(data []byte) error {
+	if data[0] == '"' {
+		e.Syntax = oniguruma
+		return json.Unmarshal(data, &e.Pattern)
 	}
-	translated, ok := translate(body)
-	re, err := regexp.Compile(translated)
-	if !ok || err != nil || re.MatchString("") {
-		return nil, unsupported("pre-tokenizer pattern", pattern)
+	type fields expression
+	return json.Unmarshal(data, (*fields)(e))
+}
+
+// matchTimeout ends a pattern that backtracks without end. A real one takes microseconds for a match.
+const matchTimeout = 10 * time.Second
+
+func (p pattern) build() (finder, error) {
+	if p.Regex == nil {
+		return literal(p.String), nil
 	}
-	return func(s string, word func(string)) {
-		for s != "" {
-			match := re.FindStringSubmatchIndex(s)
-			if match == nil || match[0] == match[1] {
-				word(s)
-				return
-			}
-			start, end := match[0], match[1]
-			if _, last := utf8.DecodeLastRuneInString(s[:end]); givesBack && match[len(match)-1] >= 0 && end < len(s) && end-last > start {
-				end -= last
-			}
-			if start > 0 {
-				word(s[:start])
-			}
-			word(s[start:end])
-			s = s[end:]
+	translated, ok := p.Regex.translate()
+	re, err := regexp2.Compile(translated)
+	if !ok || err != nil {
+		return nil, unsupported("pattern", p.Regex.Pattern)
+	}
+	re.MatchTimeout = matchTimeout
+	return func(s string) ([][]int, error) {
+		matches, err := re.FindAllStringIndex(s, -1)
+		if err != nil {
+			return nil, fmt.Errorf("the tokenizer's pattern %q: %w", p.Regex.Pattern, err)
 		}
+		return matches, nil
 	}, nil
 }
 
-// translate spells out \s. It fails on anchors and the other classes, which package regexp reads otherwise.
-func translate(pattern string) (string, bool) {
-	var out strings.Builder
-	inClass := false
-	for i := 0; i < len(pattern); i++ {
-		c := pattern[i]
-		if c != '\\' || i+1 == len(pattern) {
-			if !inClass && (c == '^' || c == '$') {
-				return "", false
+func literal(text string) finder {
+	return func(s string) (matches [][]int, _ error) {
+		for end := 0; text != ""; {
+			i := strings.Index(s[end:], text)
+			if i < 0 {
+				break
 			}
-			inClass = c == '[' || inClass && c != ']'
-			out.WriteByte(c)
-			continue
+			end += i + len(text)
+			matches = append(matches, []int{end - len(text), end})
 		}
-		i++
-		switch c = pattern[i]; {
-		case strings.IndexByte("SwWdDbBAzZh", c) >= 0:
+		return matches, nil
+	}
+}
+
+// each finds every character that passes the test.
+func each(test func(rune) bool) finder {
+	return func(s string) (matches [][]int, _ error) {
+		for i, r := range s {
+			if test(r) {
+				matches = append(matches, []int{i, i + len(string(r))})
+			}
+		}
+		return matches, nil
+	}
+}
+
+// repeatedCount is a repetition to Oniguruma, and possessive to regexp2.
+var repeatedCount = regexp.MustCompile(`\{[0-9,]+\}\+`)
+
+// translate rewrites the anchors and nested classes, which regexp2 reads otherwise, and fails on what has no
+// counterpart there.
+func (e *expression) translate() (string, bool) {
+	anchors := map[byte]string{'^': `\A`, '$': `\z`}
+	if e.Syntax == oniguruma {
+		anchors = map[byte]string{'^': `(?m:^)`, '$': `(?m:$)`}
+		if repeatedCount.MatchString(e.Pattern) {
 			return "", false
-		case c == 's' && inClass:
-			out.WriteString(unicodeSpaces)
-		case c == 's':
-			out.WriteString("[" + unicodeSpaces + "]")
-		default:
-			out.WriteString(pattern[i-1 : i+1])
 		}
 	}
+	var out strings.Builder
+	depth := 0
+	for rest := e.Pattern; rest != ""; {
+		token := rest[:1]
+		if token == `\` && len(rest) > 1 {
+			token = rest[:2]
+		}
+		if len(token) == 2 && strings.Contains("wWbBhH", token[1:]) || depth > 0 && hasAnyPrefix(rest, "&&", "[^", "[:") {
+			return "", false
+		}
+		rest = rest[len(token):]
+		switch {
+		case token == "[":
+			depth++
+			if depth > 1 {
+				continue
+			}
+		case token == "]" && depth > 0:
+			depth--
+			if depth > 0 {
+				continue
+			}
+		case depth == 0 && anchors[token[0]] != "":
+			token = anchors[token[0]]
+		}
+		out.WriteString(token)
+	}
 	return out.String(), true
+}
+
+func hasAnyPrefix(s string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(s, prefix) })
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // template lays out texts and special tokens.
@@ -53,6 +54,10 @@ type templatePiece struct {
 		ID     string
 		TypeID int32 `json:"type_id"`
 	}
+	// A file of version 2.0 has these instead.
+	IDs    []int32 `json:"ids"`
+	Text   string  `json:"seq"`
+	TypeID int32   `json:"type_id"`
 }
 
 // namedID is written as a list of a token and its id.
@@ -103,20 +108,23 @@ func (p *postProcessor) template(pieces []templatePiece) (t template, err error)
 	var seen [2]bool
 	for _, piece := range pieces {
 		if token := piece.SpecialToken; token != nil {
-			if len(p.Special[token.ID].IDs) == 0 {
+			piece.IDs, piece.TypeID = p.Special[token.ID].IDs, token.TypeID
+			if len(piece.IDs) == 0 {
 				return nil, fmt.Errorf("the template's token %q has no id", token.ID)
 			}
-			t = append(t, slot{specials: p.Special[token.ID].IDs, typeID: token.TypeID})
+		}
+		if piece.Sequence != nil {
+			piece.Text, piece.TypeID = piece.Sequence.ID, piece.Sequence.TypeID
+		}
+		if len(piece.IDs) > 0 {
+			t = append(t, slot{specials: piece.IDs, typeID: piece.TypeID})
 			continue
 		}
-		index := 0
-		if piece.Sequence != nil && piece.Sequence.ID == "B" {
-			index = 1
-		}
-		if piece.Sequence == nil || seen[index] {
+		index := slices.Index([]string{"A", "B"}, piece.Text)
+		if index < 0 || seen[index] {
 			return nil, errors.New("a template must be made of special tokens and of each text once")
 		}
-		t, seen[index] = append(t, slot{text: index, typeID: piece.Sequence.TypeID}), true
+		t, seen[index] = append(t, slot{text: index, typeID: piece.TypeID}), true
 	}
 	return t, nil
 }

@@ -1,5 +1,5 @@
-// Package tokenize turns text into token ids as a Hugging Face tokenizer.json describes, for WordPiece and
-// byte-level BPE. Any part of such a file that would change the ids and is not implemented is refused by name.
+// Package tokenize turns text into token ids as a Hugging Face tokenizer.json describes, for WordPiece, BPE,
+// Unigram and WordLevel. Any part of such a file that would change the ids and is not implemented is refused by name.
 package tokenize
 
 import (
@@ -20,10 +20,12 @@ type Tokenizer struct {
 
 	// raw tokens are found before normalising, and normalized ones after.
 	raw, normalized addedTokens
-	normalize       func(string) string
+	normalize       rewriter
 	split           splitter
 	model           model
 	single, pair    template
+	// keepEnd says that a long text loses its start.
+	keepEnd bool
 }
 
 // model appends the ids of one word.
@@ -34,13 +36,15 @@ type Encoding struct{ IDs, Types []int32 }
 
 // file is the top level of tokenizer.json.
 type file struct {
-	Added         []addedToken   `json:"added_tokens"`
-	Normalizer    *normalizer    `json:"normalizer"`
-	PreTokenizer  *preTokenizer  `json:"pre_tokenizer"`
-	PostProcessor *postProcessor `json:"post_processor"`
-	Model         *modelConfig   `json:"model"`
-	Truncation    struct {
-		MaxLength int `json:"max_length"`
+	Added           []addedToken   `json:"added_tokens"`
+	Normalizer      *normalizer    `json:"normalizer"`
+	PieceNormalizer *preTokenizer  `json:"piece_normalizer"`
+	PreTokenizer    *preTokenizer  `json:"pre_tokenizer"`
+	PostProcessor   *postProcessor `json:"post_processor"`
+	Model           *modelConfig   `json:"model"`
+	Truncation      struct {
+		MaxLength int    `json:"max_length"`
+		Direction string `json:"direction"`
 	} `json:"truncation"`
 	Padding struct {
 		ID *int32 `json:"pad_id"`
@@ -49,6 +53,18 @@ type file struct {
 
 func unsupported(part, name string) error {
 	return fmt.Errorf("the %s %q is not supported; tokenize in Python and save the ids as .npz", part, name)
+}
+
+// buildEach builds the steps of a Sequence.
+func buildEach[Config, Step any](configs []Config, build func(Config) (Step, error)) ([]Step, error) {
+	steps := make([]Step, len(configs))
+	for i, config := range configs {
+		var err error
+		if steps[i], err = build(config); err != nil {
+			return nil, err
+		}
+	}
+	return steps, nil
 }
 
 // Parse reads the content of a tokenizer.json.
@@ -60,25 +76,31 @@ func Parse(content []byte) (*Tokenizer, error) {
 	if f.Model == nil {
 		return nil, errors.New("not a tokenizer.json: it has no model")
 	}
-	t := &Tokenizer{MaxLength: max(f.Truncation.MaxLength, 0)}
-	var errs [4]error
+	t := &Tokenizer{MaxLength: max(f.Truncation.MaxLength, 0), keepEnd: f.Truncation.Direction == "Left"}
+	var errs [5]error
+	var rewrite, split splitter
 	t.model, errs[0] = f.Model.build()
 	t.normalize, errs[1] = f.Normalizer.build()
-	t.split, errs[2] = f.PreTokenizer.build()
-	t.single, t.pair, errs[3] = f.PostProcessor.build()
+	rewrite, errs[2] = f.PieceNormalizer.buildPieceNormalizer()
+	split, errs[3] = f.PreTokenizer.build()
+	t.single, t.pair, errs[4] = f.PostProcessor.build()
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
+	t.split = chain(rewrite, split)
 	for _, token := range f.Added {
 		if token.Content == "[PAD]" || token.Content == "<pad>" {
 			t.PadID = token.ID
 		}
-		if token.Normalized {
-			token.Content = t.normalize(token.Content)
-			t.normalized.add(token)
-		} else {
+		if !token.Normalized {
 			t.raw.add(token)
+			continue
 		}
+		var err error
+		if token.Content, err = t.normalize(token.Content); err != nil {
+			return nil, err
+		}
+		t.normalized.add(token)
 	}
 	// Models from fairseq, such as RoBERTa and MPNet, count on from the id of <pad>. Its decoders, which have the same
 	// vocabulary but no closing token, add that offset themselves.
@@ -103,23 +125,61 @@ func (t *Tokenizer) Encode(limit int, texts ...string) (Encoding, error) {
 	}
 	var ids [2][]int32
 	for i, s := range texts {
-		ids[i] = t.ids(s)
+		var err error
+		if ids[i], err = t.ids(s); err != nil {
+			return Encoding{}, err
+		}
 	}
 	// The longer text is cut first, and gets the odd token when both are cut.
 	short, long := &ids[0], &ids[1]
 	if len(*short) > len(*long) {
 		short, long = long, short
 	}
-	*short = (*short)[:min(len(*short), max(room/2, room-len(*long)))]
-	*long = (*long)[:min(len(*long), room-len(*short))]
+	*short = t.cut(*short, max(room/2, room-len(*long)))
+	*long = t.cut(*long, room-len(*short))
 	return layout.fill(ids), nil
 }
 
-func (t *Tokenizer) ids(s string) (ids []int32) {
-	token := func(id int32) { ids = append(ids, id) }
-	word := func(w string) { ids = t.model(ids, w) }
-	t.raw.split(s, token, func(s string) {
-		t.normalized.split(t.normalize(s), token, func(s string) { t.split(s, word) })
-	})
-	return ids
+func (t *Tokenizer) cut(ids []int32, length int) []int32 {
+	if t.keepEnd {
+		return ids[max(len(ids)-length, 0):]
+	}
+	return ids[:min(len(ids), length)]
+}
+
+func (t *Tokenizer) ids(s string) (ids []int32, err error) {
+	stretches, err := t.stretches(s)
+	if err != nil {
+		return nil, err
+	}
+	for i, part := range stretches {
+		if part.text == "" {
+			ids = append(ids, part.id)
+			continue
+		}
+		words, err := t.split(part.text, i == 0)
+		if err != nil {
+			return nil, err
+		}
+		for _, word := range words {
+			ids = t.model(ids, word)
+		}
+	}
+	return ids, nil
+}
+
+// stretches returns the added tokens of s and the normalized text between them.
+func (t *Tokenizer) stretches(s string) (all []stretch, _ error) {
+	for _, part := range t.raw.split(s) {
+		if part.text == "" {
+			all = append(all, part)
+			continue
+		}
+		normal, err := t.normalize(part.text)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, t.normalized.split(normal)...)
+	}
+	return all, nil
 }

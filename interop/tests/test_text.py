@@ -2,13 +2,14 @@
 
 import json
 import random
+import subprocess
 
 import numpy as np
 import pytest
 from tokenizers import AddedToken as Added
-from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers, processors
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
-from harness import graphs, samples, zoo
+from harness import graphs, newest, samples, zoo
 
 ALPHABETS = [
     "àáâãäåæçèéêëìíîïñòóôõöøùúûüýÿßÀÉÎÕÜİıŁłŒœŠšŽžǅ",
@@ -23,6 +24,8 @@ ALPHABETS = [
     "0123456789²½Ⅳ٣４.,-%$€",
     "“”‘’…–—«»¿¡·•§ﬁﬂ№",
     " \t\u00a0\u2003\u3000\u200b\u200d\u00ad\u2028\u0085\x0b\x0c\x1c\x07\x7f\ufffd\ue000",
+    "ＡＢｃｄ１２！？ﾊﾞﾟ㈱㌔①ªǆ™▁\ufeff\u0301\u0308",
+    "தமிழ்ொகாবাংলা়্ქართულიአማርኛབོད་ếệữ",
 ]
 SNIPPETS = [
     "for (int i = 0; i < n; ++i) { sum += a[i]*2.5e-3; }",
@@ -33,6 +36,7 @@ SNIPPETS = [
     "x" * 120,
     "1234567890123",
     "[CLS] [MASK][SEP] [mask] <|endoftext|> <|im_start|>user",
+    "<s>a</s> b <mask> <pad><unk> <extra_id_0>c <|en|>",
 ]
 
 
@@ -82,19 +86,66 @@ def assert_same(got, tokenizer, texts, limit):
         assert ours == (want.ids, want.type_ids), ascii(text)
 
 
-@pytest.mark.parametrize("repo", [zoo.MINILM, zoo.DISTILGPT2, zoo.SMOLLM2])
+T5 = "google-t5/t5-small"
+QUICK = [zoo.MINILM, zoo.SMOLLM2, T5]
+OTHERS = [
+    "google/flan-t5-small",
+    "FacebookAI/xlm-roberta-base",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "openai/whisper-tiny",
+    "facebook/bart-large-cnn",
+    "openai-community/gpt2",
+    "sentence-transformers/all-mpnet-base-v2",
+    "google-bert/bert-base-multilingual-cased",
+]
+PUBLISHED = [*QUICK, *(pytest.param(repo, marks=pytest.mark.full) for repo in OTHERS)]
+
+
+@pytest.mark.parametrize("repo", PUBLISHED)
 def test_ids_equal_the_tokenizers_package(encode, repo):
-    lines, tokenizer = varied_lines(2000), zoo.tokenizer(repo)
+    lines, tokenizer = varied_lines(1500), zoo.tokenizer(repo)
     assert_same(encode(lines, "lines.txt", tokenizer, "--max-length", 400), tokenizer, lines, 400)
 
 
-@pytest.mark.parametrize("limit", [24, 25])
-def test_pairs_from_json_lines(encode, limit):
-    texts, tokenizer = varied_lines(400), zoo.tokenizer(zoo.MINILM)
-    pairs = list(zip(texts[::2], texts[1::2], strict=True))
+def varied_pairs(count):
+    texts = varied_lines(2 * count)
+    return list(zip(texts[::2], texts[1::2], strict=True))
+
+
+def encode_pairs(encode, pairs, tokenizer, limit):
     lines = [json.dumps({"q": q, "a": a, "score": 1}) for q, a in pairs]
-    got = encode(lines, "pairs.jsonl", tokenizer, "--text-key", "q,a", "--max-length", limit)
-    assert_same(got, tokenizer, pairs, limit)
+    return encode(lines, "pairs.jsonl", tokenizer, "--text-key", "q,a", "--max-length", limit)
+
+
+@pytest.mark.parametrize("repo", PUBLISHED)
+@pytest.mark.parametrize("limit", [pytest.param(24, marks=pytest.mark.full), 25])
+def test_pairs_from_json_lines(encode, repo, limit):
+    pairs, tokenizer = varied_pairs(200), zoo.tokenizer(repo)
+    assert_same(encode_pairs(encode, pairs, tokenizer, limit), tokenizer, pairs, limit)
+
+
+SAVE_AND_ENCODE = """
+import json, sys
+from tokenizers import Tokenizer, Truncation
+tokenizer = Tokenizer.from_file(sys.argv[1])
+tokenizer.save(sys.argv[2])
+rows = tokenizer.compile().encode_batch(json.load(sys.stdin), padding=None, truncation=Truncation(int(sys.argv[3])))
+json.dump([(row.ids, row.type_ids) for row in rows], sys.stdout)
+"""
+
+
+def assert_same_once_saved_by_newest(encode, tokenizer, saved):
+    pairs, limit = varied_pairs(300), 200
+    command = [newest.python(), "-c", SAVE_AND_ENCODE, tokenizer, saved, str(limit)]
+    rows = json.loads(subprocess.check_output(command, input=json.dumps(pairs), text=True))
+    assert json.loads(saved.read_text())["version"] == "2.0"
+    for pair, ours, want in zip(pairs, encode_pairs(encode, pairs, saved, limit), rows, strict=True):
+        assert list(ours) == want, ascii(pair)
+
+
+@pytest.mark.parametrize("repo", PUBLISHED)
+def test_files_that_tokenizers_1_saves(encode, tmp_path, repo):
+    assert_same_once_saved_by_newest(encode, zoo.tokenizer(repo), tmp_path / "saved.json")
 
 
 def like_qwen(t):
@@ -125,13 +176,82 @@ def cased(t):
     t.normalizer = normalizers.BertNormalizer(lowercase=False)
 
 
+def like_bloom(t):
+    split = pre_tokenizers.Split(Regex(r" ?[^(\s|[.,!?…。，])]+|\s+$"), "isolated")
+    t.pre_tokenizer = pre_tokenizers.Sequence([split, pre_tokenizers.ByteLevel(False, use_regex=False)])
+
+
+def like_albert(t):
+    steps = [normalizers.Nmt(), normalizers.Replace("''", '"'), normalizers.NFKD(), normalizers.Strip(), t.normalizer]
+    t.normalizer = normalizers.Sequence(steps)
+    t.pre_tokenizer = pre_tokenizers.Metaspace()
+
+
+def split_every_way(t):
+    steps = [
+        pre_tokenizers.CharDelimiterSplit("x"),
+        pre_tokenizers.Punctuation("contiguous"),
+        pre_tokenizers.Split("e", "merged_with_previous"),
+        pre_tokenizers.Split(Regex(r"\p{Lu}"), "merged_with_next"),
+        pre_tokenizers.Split(Regex(r"[^o]+"), "removed", invert=True),
+        pre_tokenizers.FixedLength(7),
+    ]
+    t.pre_tokenizer = pre_tokenizers.Sequence(steps)
+
+
+def retrain(t, model, trainer, **options):
+    """Learns from so few lines that many characters of the test stay unknown."""
+    t.model = model
+    specials = ["<unk>", *(f"<0x{b:02X}>" for b in range(256))]
+    options |= {"vocab_size": 700, "special_tokens": specials, "show_progress": False}
+    learner = Tokenizer.from_str(t.to_str())
+    learner.train_from_iterator([*samples.sentences("calib")[:60], *varied_lines(5)], trainer(**options))
+    t.model = learner.model
+    t.add_special_tokens(["<s>", "</s>"])
+
+
+def like_llama_2(t):
+    t.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    t.pre_tokenizer = None
+    retrain(t, models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True), trainers.BpeTrainer)
+
+
+def like_mistral(t):
+    t.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    retrain(t, models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True), trainers.BpeTrainer)
+
+
+def marked_words(t):
+    t.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    marks = {"continuing_subword_prefix": "##", "end_of_word_suffix": "</w>"}
+    retrain(t, models.BPE(unk_token="<unk>", fuse_unk=True), trainers.BpeTrainer, **marks)
+
+
+def whole_words(t):
+    t.pre_tokenizer = pre_tokenizers.Whitespace()
+    retrain(t, models.WordLevel(unk_token="<unk>"), trainers.WordLevelTrainer)
+
+
+def unigram_with_bytes(t):
+    pieces = [tuple(entry) for entry in json.loads(t.to_str())["model"]["vocab"]]
+    t.model = models.Unigram([*pieces, *((f"<0x{b:02X}>", 0.0) for b in range(256))], 2, byte_fallback=True)
+
+
 @pytest.mark.parametrize(
     ("repo", "change"),
-    [(zoo.DISTILGPT2, like_qwen), (zoo.DISTILGPT2, like_roberta), (zoo.MINILM, built_from_parts), (zoo.MINILM, cased)],
+    [
+        *((zoo.DISTILGPT2, change) for change in (like_qwen, like_roberta, like_bloom)),
+        *((zoo.DISTILGPT2, change) for change in (like_llama_2, like_mistral, marked_words, whole_words)),
+        *((zoo.MINILM, change) for change in (built_from_parts, cased)),
+        *((T5, change) for change in (like_albert, split_every_way, unigram_with_bytes)),
+    ],
 )
 def test_other_components(encode, tmp_path, repo, change):
     changed, path = Tokenizer.from_file(str(zoo.tokenizer(repo))), tmp_path / "tokenizer.json"
     change(changed)
     changed.save(str(path))
+    # Added tokens are numbered anew when a file is read, if the model has changed.
+    Tokenizer.from_file(str(path)).save(str(path))
     texts = varied_lines(500, gaps=("", " ", "  ", "\n", " \r\n\n "))
     assert_same(encode(map(json.dumps, texts), "texts.jsonl", path, "--max-length", 400), path, texts, 400)
+    assert_same_once_saved_by_newest(encode, path, tmp_path / "saved.json")
