@@ -113,6 +113,11 @@ func (d *differentiation) reverse(n *ir.Node) {
 		d.accumulate(n.Input(0), gradients[0])
 		return
 	}
+	if d.merges[n] {
+		d.accumulate(n.Input(0), gradients[0])
+		d.accumulate(n.Input(1), gradients[0])
+		return
+	}
 	// The first input goes last, since its rule is the likeliest to overwrite the gradient.
 	for i, v := range slices.Backward(n.Inputs()) {
 		if !d.wanted[v] {
@@ -120,7 +125,8 @@ func (d *differentiation) reverse(n *ir.Node) {
 		}
 		rule, share := ops.BuildRule(n, d.opset(n), i), &ir.Value{Name: v.Name}
 		operands := slices.Concat(d.operands(n.Inputs(), rule.ReadsInput), d.operands(n.Outputs(), rule.ReadsOutput), gradients)
-		d.kernels[d.graph.Append(ir.NewNode(n.Name, "the gradient of "+n.Op, operands, []*ir.Value{share}))] = rule.Kernel
+		backward := d.graph.Append(ir.NewNode(n.Name, "the gradient of "+n.Op, operands, []*ir.Value{share}))
+		d.kernels[backward], d.guards[backward] = unlessAbsent(rule.Kernel, len(gradients)), d.guards[n]
 		d.accumulate(v, share)
 	}
 }
@@ -131,6 +137,7 @@ func (d *differentiation) accumulate(v, share *ir.Value) {
 	}
 	if earlier := d.gradients[v]; earlier != nil {
 		share = d.graph.Append(ir.NewNode(v.Name, "Add", []*ir.Value{earlier, share}, []*ir.Value{{Name: v.Name}})).Output(0)
+		d.merges[share.Producer()] = true
 	}
 	d.gradients[v] = share
 }

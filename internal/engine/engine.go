@@ -15,6 +15,9 @@ import (
 type Options struct {
 	// Taps are the values, in subgraphs too, that Run hands to its callback. Fusion never hides them.
 	Taps []*ir.Value
+	// Supplied are node outputs, in subgraphs too, whose readers get what Worker.Supply returns instead. A tap on one
+	// still sees what was computed.
+	Supplied []*ir.Value
 	// Inputs and Outputs, when either is set, select the part of the main graph between them.
 	// Outputs default to the graph's own, and Inputs to its feeds.
 	Inputs, Outputs []*ir.Value
@@ -32,6 +35,7 @@ type Plan struct {
 	// constants has an entry for every slot, which is nil unless its value is known before the run.
 	constants []*tensor.Tensor
 	threads   int
+	supplied  []int
 }
 
 // Compile plans a run of m, which it does not change.

@@ -33,7 +33,7 @@ func (p *program) fold(chosen func(*ir.Node) bool) {
 
 func (p *program) constantInputs(n *ir.Node) ([]*tensor.Tensor, bool) {
 	_, isMark := p.marks[n]
-	if _, isTap := p.taps[n]; isTap || isMark || len(n.Subgraphs()) > 0 {
+	if _, isTap := p.taps[n]; isTap || isMark || p.actions[n] != nil || len(n.Subgraphs()) > 0 {
 		return nil, false
 	}
 	inputs := make([]*tensor.Tensor, len(n.Inputs()))

@@ -16,8 +16,8 @@ type GradientOptions struct {
 	Inputs []*ir.Value
 	// Outputs, by default the graph's own, are where the backward pass starts.
 	Outputs []*ir.Value
-	// Keep are further values of the main graph that Forward returns.
-	Keep []*ir.Value
+	// Taps are the values that Forward hands to its callback, as in Options.
+	Taps []*ir.Value
 	// Points are where a gradient is wanted: activations, feeds or constants. Nothing else is computed.
 	Points []Point
 	// StraightThrough lets the gradient pass a quantizer inside its range. Otherwise a quantizer stops it.
@@ -34,14 +34,14 @@ type GradientPlan struct {
 }
 
 // gradientPasses leave out the fusions whose operators have no rules.
-var gradientPasses = []pass{foldAll, atEachNode(fuseFakeQuantize), fuseWrittenOut, atEachNode(fuseSwish), atEachNode(fuseAffine)}
+var gradientPasses = []pass{foldAll, atEachNode(fuseFakeQuantize), fuseWrittenOut, atEachNode(fuseSwish), atEachNode(fuseAffine), flattenBranches}
 
 // CompileGradient plans a run of m and the backward pass after it. It does not change m.
 func CompileGradient(m *ir.Model, opts GradientOptions) (*GradientPlan, error) {
 	if opts.Outputs == nil {
 		opts.Outputs = m.Graph.Outputs()
 	}
-	p, err := lower(m, Options{Inputs: opts.Inputs, Outputs: slices.Concat(opts.Outputs, opts.Keep)}, opts.Points...)
+	p, err := lower(m, Options{Inputs: opts.Inputs, Outputs: opts.Outputs, Taps: opts.Taps}, opts.Points...)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +60,7 @@ func CompileGradient(m *ir.Model, opts GradientOptions) (*GradientPlan, error) {
 	return &GradientPlan{plan, backward, blocked}, nil
 }
 
-// Blocked reports whether a point has no gradient to be had: it lies in a subgraph, or a path from it to the
+// Blocked reports whether a point has no gradient to be had: it lies in a loop's body, or a path from it to the
 // outputs passes a float operator that has no rule.
 func (p *GradientPlan) Blocked(point int) bool { return p.blocked[point] }
 
@@ -77,17 +77,17 @@ func (p *GradientPlan) NewWorker() *GradientWorker {
 	return &GradientWorker{plan: p, worker: p.plan.NewWorker()}
 }
 
-// Forward returns the values of Outputs and then those of Keep. They are valid until the next Forward, and
+// Forward returns the values of Outputs, and calls tap as Worker.Run does. They are valid until the next Forward, and
 // the inputs must stay as they are until Backward has returned.
-func (w *GradientWorker) Forward(ctx context.Context, inputs []*tensor.Tensor) ([]*tensor.Tensor, error) {
-	results, err := w.worker.RunContext(ctx, inputs, nil)
+func (w *GradientWorker) Forward(ctx context.Context, inputs []*tensor.Tensor, tap func(index int, t *tensor.Tensor)) ([]*tensor.Tensor, error) {
+	results, err := w.worker.RunContext(ctx, inputs, tap)
 	w.results = results
 	return results, err
 }
 
 // Backward takes a float32 gradient for each of Outputs, and hands visit the value x and the float32 gradient g at
 // each point, later points first. visit must not keep or change either. It is not called for a point that is
-// blocked, or on which the outputs do not depend. Backward can run once after each Forward.
+// blocked, or on which the outputs do not depend by the branches that ran. Backward can run once after each Forward.
 func (w *GradientWorker) Backward(ctx context.Context, seeds []*tensor.Tensor, visit func(point int, x, g *tensor.Tensor)) error {
 	results := w.results
 	w.results = nil
@@ -99,7 +99,11 @@ func (w *GradientWorker) Backward(ctx context.Context, seeds []*tensor.Tensor, v
 			return fmt.Errorf("the gradient of output %d must be float32, with the shape of %s", i, results[i])
 		}
 	}
-	w.worker.atPoint = func(index int, s *step) { visit(index, w.worker.tensor(s.in[0]), w.worker.tensor(s.in[1])) }
+	w.worker.atPoint = func(index int, s *step) {
+		if g := w.worker.tensor(s.in[1]); !isAbsent(g) {
+			visit(index, w.worker.tensor(s.in[0]), g)
+		}
+	}
 	_, err := w.worker.runOn(ctx, w.plan.backward, seeds)
 	return err
 }

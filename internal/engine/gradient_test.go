@@ -7,6 +7,7 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/ir/irtest"
+	"qtool/internal/kernels"
 	"qtool/internal/tensor"
 )
 
@@ -19,7 +20,7 @@ func gradientsOf(t *testing.T, m *ir.Model, opts GradientOptions, feed, seeds []
 	}
 	w, gradients := plan.NewWorker(), make([]*tensor.Tensor, len(opts.Points))
 	for range 2 {
-		if _, err := w.Forward(t.Context(), feed); err != nil {
+		if _, err := w.Forward(t.Context(), feed, nil); err != nil {
 			t.Fatal(err)
 		}
 		if err := w.Backward(t.Context(), seeds, func(point int, _, g *tensor.Tensor) { gradients[point] = g.Clone() }); err != nil {
@@ -123,6 +124,57 @@ func TestGradientInFloat16(t *testing.T) {
 	m := b.Model(b.Op("Relu", b.Op("MatMul", x, half(tensor.Of([]float32{1, -2, 3, -4}, 2, 2)))))
 	ones := tensor.Of([]float32{1, 1}, 1, 2)
 	expect(t, gradientsOf(t, m, GradientOptions{Points: []Point{{Value: x}}}, tensors(half(ones)), tensors(ones)), tensor.Of([]float32{1, 3}, 1, 2))
+}
+
+func TestGradientFollowsTheBranchesThatRan(t *testing.T) {
+	b := irtest.New(17)
+	x, w := b.Const(b.Random(1, 3, 4)), b.Const(b.Random(1, 4, 4))
+	outer, inner := b.Input("outer", tensor.Bool), b.Input("inner", tensor.Bool)
+	halves := b.Node("Split", 2, b.Op("Tanh", x), ir.Int("axis", 1))
+	var product *ir.Value
+	nested := b.Subgraph("then_branch", func(b *irtest.Builder) []*ir.Value {
+		product = b.Op("MatMul", x, w)
+		squared := b.Subgraph("then_branch", func(b *irtest.Builder) []*ir.Value { return values(b.Op("Mul", product, product)) })
+		return values(b.Op("If", inner, squared, b.Subgraph("else_branch", func(*irtest.Builder) []*ir.Value { return values(x) })))
+	})
+	other := b.Subgraph("else_branch", func(b *irtest.Builder) []*ir.Value {
+		return values(b.Op("Concat", halves.Output(0), halves.Output(0), ir.Int("axis", 1)))
+	})
+	m := b.Model(b.Op("Sigmoid", b.Op("If", outer, nested, other)), halves.Output(1))
+	opts := GradientOptions{Points: []Point{{Value: x}, {Value: w}, {Value: product}}}
+	seeds := tensors(b.Random(1, 3, 4), b.Random(1, 3, 2))
+	for _, taken := range [][2]bool{{true, true}, {true, false}, {false, true}} {
+		feed := tensors(tensor.Scalar(taken[0]), tensor.Scalar(taken[1]))
+		got := gradientsOf(t, m, opts, feed, seeds)
+		if reached := taken[0] && taken[1]; (got[1] != nil) != reached || (got[2] != nil) != reached {
+			t.Fatalf("with %v the weight's gradient is %v, and the product's %v", taken, got[1], got[2])
+		}
+		weighed := func() (sum float32) {
+			plan, err := Compile(m, Options{})
+			if err != nil {
+				t.Fatal(err)
+			}
+			results, err := plan.NewWorker().Run(feed, nil)
+			if err != nil {
+				t.Fatal(err)
+			}
+			return kernels.Dot(results[0].Floats(), seeds[0].Floats()) + kernels.Dot(results[1].Floats(), seeds[1].Floats())
+		}
+		for point, v := range values(x, w) {
+			for i := 0; got[point] != nil && i < v.Const.Len(); i++ {
+				const step = 0.01
+				elements := v.Const.Floats()
+				elements[i] += step
+				above := weighed()
+				elements[i] -= 2 * step
+				slope := (above - weighed()) / (2 * step)
+				elements[i] += step
+				if g := got[point].Floats()[i]; math.Abs(float64(g-slope)) > 5e-3 {
+					t.Errorf("with %v, element %d of point %d has the gradient %g and the slope %g", taken, i, point, g, slope)
+				}
+			}
+		}
+	}
 }
 
 func TestRerunRepeatsOnlyWhatChanges(t *testing.T) {

@@ -20,6 +20,8 @@ type lowering struct {
 	// tapped holds each value's indices in Options.Taps, and tappedConstants the constants among them.
 	tapped          map[*ir.Value][]int
 	tappedConstants map[*ir.Graph][]*ir.Value
+	// suppliedAs holds each value's index in Options.Supplied.
+	suppliedAs map[*ir.Value]int
 	// skipped are the nodes that a partial run leaves out.
 	skipped map[*ir.Node]*ir.Node
 	marking
@@ -53,11 +55,15 @@ func newLowering(m *ir.Model, taps []*ir.Value) (*lowering, *scope) {
 }
 
 func lower(m *ir.Model, opts Options, points ...Point) (*program, error) {
-	if slices.Contains(slices.Concat(opts.Taps, opts.Inputs, opts.Outputs), nil) {
+	if slices.Contains(slices.Concat(opts.Taps, opts.Supplied, opts.Inputs, opts.Outputs), nil) {
 		return nil, errors.New("a value chosen as a tap, input or output is not in the model")
 	}
 	l, s := newLowering(m, opts.Taps)
 	l.expect(points)
+	l.suppliedAs, l.supplies = map[*ir.Value]int{}, map[*ir.Node]int{}
+	for i, v := range opts.Supplied {
+		l.suppliedAs[v] = i
+	}
 	if opts.Partial {
 		l.skipped = Unreachable(m)
 	}
@@ -99,7 +105,24 @@ func (l *lowering) copyPart(s *scope, src *ir.Graph, opts Options) {
 			l.demand(s, v)
 		}
 	}
+	if slices.ContainsFunc(opts.Taps, func(v *ir.Value) bool { return v.Graph() != src }) {
+		l.demandHolders(s, src, opts.Taps)
+	}
 	l.copyOutputs(s, l.graph, outputs)
+}
+
+// demandHolders copies the nodes of src in whose subgraphs the values lie.
+func (l *lowering) demandHolders(s *scope, src *ir.Graph, values []*ir.Value) {
+	holders := src.Holders()
+	for _, v := range values {
+		n := holders[v.Graph()]
+		for n != nil && n.Graph() != src {
+			n = holders[n.Graph()]
+		}
+		if n != nil {
+			l.demand(s, cmp.Or(n.Outputs()...))
+		}
+	}
 }
 
 // demand copies the nodes that lead to v.
@@ -197,6 +220,9 @@ func (l *lowering) defineOutput(s *scope, dst *ir.Graph, v, c *ir.Value) {
 func (l *lowering) define(s *scope, dst *ir.Graph, v, c *ir.Value) {
 	s.copies[v] = c
 	l.addTaps(dst, v, c)
+	if index, ok := l.suppliedAs[v]; ok {
+		s.copies[v] = l.supply(dst, v, index)
+	}
 }
 
 func (l *lowering) addTaps(dst *ir.Graph, v, c *ir.Value) {

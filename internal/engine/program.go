@@ -17,12 +17,18 @@ type program struct {
 	rules   map[*ir.Node]rules
 	// taps holds each tap node's index in Options.Taps.
 	taps map[*ir.Node]int
+	// supplies holds the index in Options.Supplied of each node that stands for one.
+	supplies map[*ir.Node]int
 	// marks holds, for the Identity node that stands at each Point, the point's index.
 	marks map[*ir.Node]int
 	// actions are those of the nodes that are no operators of the model.
 	actions map[*ir.Node]action
 	// kernels are those of the nodes of a backward pass.
 	kernels map[*ir.Node]ops.Kernel
+	// guards holds the value without which a node from a branch is skipped. merges are the Add nodes of which either
+	// input may be absent.
+	guards map[*ir.Node]*ir.Value
+	merges map[*ir.Node]bool
 	// folded counts the bytes that folding has made.
 	folded int
 	stream bool

@@ -25,6 +25,9 @@ type step struct {
 	in, out []int
 	kernel  ops.Kernel
 	action  action
+	// guard is the slot of a guarded step's guard.
+	guard   int
+	guarded bool
 	// dying are the values that nothing reads after this step, and lastReads the inputs among them, as a bit set.
 	dying     []int
 	lastReads uint64
@@ -41,7 +44,7 @@ type scheduler struct {
 }
 
 func (p *program) schedule(threads int) (*Plan, error) {
-	sc := &scheduler{program: p, plan: &Plan{threads: max(threads, 1)}, slots: map[*ir.Value]int{nil: noSlot}}
+	sc := &scheduler{program: p, plan: &Plan{threads: max(threads, 1), supplied: p.supplied()}, slots: map[*ir.Value]int{nil: noSlot}}
 	sc.plan.main = sc.block(p.graph)
 	if len(sc.refused.causes) > 0 {
 		return nil, &sc.refused
@@ -86,6 +89,12 @@ func (sc *scheduler) step(n *ir.Node) *step {
 	}
 	if err := sc.build(s); err != nil {
 		sc.refused.add(n, err)
+	}
+	if guard := sc.guards[n]; guard != nil {
+		s.guard, s.guarded = sc.slots[guard], true
+	}
+	if sc.merges[n] {
+		s.kernel = mergeKernel(s.kernel)
 	}
 	return s
 }

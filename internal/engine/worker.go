@@ -12,6 +12,9 @@ import (
 // Worker runs a plan, one sample at a time. It keeps its buffers from run to run, so that it soon stops
 // allocating. One goroutine may use it at a time.
 type Worker struct {
+	// Supply must be set for a plan that has Options.Supplied.
+	Supply Supply
+
 	plan *Plan
 	memory
 	call    ops.Call
@@ -91,6 +94,9 @@ func (w *Worker) runBlock(b *block) error {
 }
 
 func (w *Worker) runStep(s *step) error {
+	if w.skip(s) {
+		return nil
+	}
 	if s.action != nil {
 		return s.action(w, s)
 	}

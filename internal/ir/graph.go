@@ -169,6 +169,17 @@ func (g *Graph) walk(yield func(*Node) bool) bool {
 	return true
 }
 
+// Holders maps each subgraph, however deep, to the node that holds it.
+func (g *Graph) Holders() map[*Graph]*Node {
+	holders := map[*Graph]*Node{}
+	for n := range g.Walk() {
+		for _, sub := range n.Subgraphs() {
+			holders[sub] = n
+		}
+	}
+	return holders
+}
+
 // usualValues is the number of values that g defines when each node has one output.
 func (g *Graph) usualValues() int { return len(g.inputs) + len(g.initializers) + g.length }
 

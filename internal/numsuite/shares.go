@@ -105,9 +105,9 @@ func (b *blame) newWorker(ctx context.Context) *blamer {
 func (w *blamer) measure(index int, feed []*tensor.Tensor) (record func(), err error) {
 	noise, signal := make([]float64, len(w.layers)), 0.0
 	for draw := range min(shareDraws/w.data.Len(), mostDraws) {
-		logged, err := w.gradient.Forward(w.ctx, feed)
+		err := w.gradient.Forward(w.ctx, feed, func(slot int, t *tensor.Tensor) { pass.CopyTensor(w.sample.Logged[slot], t) })
 		if err == nil && draw == 0 {
-			err = w.findErrors(index, feed, logged)
+			err = w.findErrors(index, feed)
 		}
 		if err != nil {
 			return nil, err
@@ -134,11 +134,8 @@ func (w *blamer) measure(index int, feed []*tensor.Tensor) (record func(), err e
 	}, nil
 }
 
-func (w *blamer) findErrors(index int, feed, logged []*tensor.Tensor) error {
+func (w *blamer) findErrors(index int, feed []*tensor.Tensor) error {
 	w.sample.Start(w.ctx, index, feed)
-	for slot, t := range logged {
-		pass.CopyTensor(w.sample.Logged[slot], t)
-	}
 	return w.shadow.run(w.Ports, w.sample, func(layer int, t *tensor.Tensor) {
 		sh := w.layers[layer]
 		ref := w.sample.Logged[sh.slot]

@@ -108,6 +108,9 @@ func layerBefore(v *ir.Value) *ir.Node {
 }
 
 func isClassScores(v *ir.Value, t ir.Type) bool {
+	if results := branchResults(v); results != nil {
+		return !slices.ContainsFunc(results, func(result *ir.Value) bool { return !isClassScores(result, t) })
+	}
 	classes := 0
 	if n := layerBefore(behind(v, reshaping...)); n.Is("Gemm", "MatMul") {
 		if w := constantOf(n.Input(1)); w != nil && w.Rank() == 2 {
@@ -124,6 +127,28 @@ func isClassScores(v *ir.Value, t ir.Type) bool {
 	return classes > 1 && (t.Rank() < 1 || t.Shape[t.Rank()-1].Size < 0 || t.Shape[t.Rank()-1].Size == classes)
 }
 
+// branchResults returns what each branch gives for v, or nil if v does not come from an If.
+func branchResults(v *ir.Value) (results []*ir.Value) {
+	n := v.Producer()
+	if !n.Is("If") {
+		return nil
+	}
+	index := slices.Index(n.Outputs(), v)
+	for _, g := range n.Subgraphs() {
+		if index < len(g.Outputs()) {
+			results = append(results, g.Outputs()[index])
+		}
+	}
+	return results
+}
+
+// isPlaceholder reports whether a branch gives a cache without elements, as it does for the keys and values of an
+// encoder's states that only the other branch computes.
+func isPlaceholder(result *ir.Value) bool {
+	t := constantOf(result)
+	return t != nil && t.Rank() >= 4 && t.Len() == 0
+}
+
 // isCache reports whether v is a feed of keys or values with the new positions appended.
 func isCache(m *ir.Model, v *ir.Value) bool {
 	v = behind(v, "Identity", "Cast")
@@ -132,8 +157,7 @@ func isCache(m *ir.Model, v *ir.Value) bool {
 	case n == nil:
 		return false
 	case n.Is("If"):
-		index := slices.Index(n.Outputs(), v)
-		return slices.ContainsFunc(n.Subgraphs(), func(g *ir.Graph) bool { return index < len(g.Outputs()) && isCache(m, g.Outputs()[index]) })
+		return slices.ContainsFunc(branchResults(v), func(result *ir.Value) bool { return isCache(m, result) || isPlaceholder(result) })
 	case n.Is("Concat", "TensorScatter"):
 		past := behind(n.Input(0), "Identity", "Cast", "Gather", "Split", "Squeeze")
 		// Batch, heads, positions and a head's width. A concatenation of channels is no cache.

@@ -45,7 +45,7 @@ type Options struct {
 // Measure returns for each source the noise that it alone puts on the outputs, as a ratio to their signal power
 // (mean over the outputs), so -10 log10 of the sum estimates the SQNR. The result does not depend on Jobs.
 func Measure(ctx context.Context, m *ir.Model, data *dataset.Set, sources []Source, opts Options) ([]float64, error) {
-	terms := indexTerms(sources, m.Graph)
+	terms := indexTerms(sources, true)
 	probe, err := NewProbe(ctx, m, data, terms.points, terms.indices, opts)
 	if err != nil {
 		return nil, err
@@ -69,7 +69,8 @@ func measureByGradient(ctx context.Context, probe *Probe, terms *termIndex, opts
 	err := data.Each(ctx, opts.Jobs, opts.Progress, func() func(int, []*tensor.Tensor) error {
 		w, dots := probe.NewWorker(), make([]float64, sources)
 		var buffer []float32
-		var indices []*tensor.Tensor
+		indices := make([][]int, len(terms.indices))
+		keep := func(i int, t *tensor.Tensor) { indices[i] = t.Ints() }
 		visit := func(point int, x, g *tensor.Tensor) {
 			for _, t := range terms.termsAt[point] {
 				if t.lookedUp {
@@ -83,11 +84,9 @@ func measureByGradient(ctx context.Context, probe *Probe, terms *termIndex, opts
 			noises[sample] = make([]float64, sources)
 			for draw := range max(opts.Draws, 1) {
 				clear(dots)
-				kept, err := w.Forward(ctx, feed)
-				if err != nil {
+				if err := w.Forward(ctx, feed, keep); err != nil {
 					return err
 				}
-				indices = kept
 				signal, err := w.Backward(ctx, draw*data.Len()+sample, visit)
 				if err != nil {
 					return err

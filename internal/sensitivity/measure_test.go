@@ -119,11 +119,13 @@ func TestPerturbationWhereThereIsNoGradient(t *testing.T) {
 	b := irtest.New(17)
 	x := b.Input("x", tensor.Float32, 1)
 	var inner *ir.Value
-	branch := func(b *irtest.Builder) []*ir.Value {
+	body := b.Subgraph("body", func(b *irtest.Builder) []*ir.Value {
+		b.Input("trip", tensor.Int64)
+		going := b.Input("going", tensor.Bool)
 		inner = b.Op("Mul", x, x)
-		return []*ir.Value{inner}
-	}
-	chosen := b.Op("If", b.Op("Equal", x, x), b.Subgraph("else_branch", branch), b.Subgraph("then_branch", branch))
+		return []*ir.Value{going, inner}
+	})
+	chosen := b.Op("Loop", tensor.Scalar[int64](1), tensor.Scalar(true), body)
 	m, data := b.Model(b.Op("Neg", chosen)), randomSamples(6, 1)
 	got := measure(t, m, data, Options{}, Source{{x, nil, scaling(1)}}, Source{{inner, nil, scaling(0.1)}}, Source{{chosen, nil, scaling(0.2)}})
 	expectNear(t, got, 1e-4, 9, 0.01, 0.04)
@@ -134,6 +136,34 @@ func TestPerturbationWhereThereIsNoGradient(t *testing.T) {
 		many = append(many, Source{{inner, nil, scaling([]float32{0.1, 0.001}[i%2])}})
 	}
 	expectNear(t, measure(t, m, data, Options{}, many...)[:2], 0.03, 1e-2, 1e-6)
+}
+
+// A decoder that is merged from two: each branch looks tokens up and gives logits, and one computes a cache.
+func TestSourcesInBranchesHaveGradients(t *testing.T) {
+	b := irtest.New(17)
+	ids, table := b.Input("ids", tensor.Int64, 1), b.Const(b.Random(1, 3, 4))
+	var rows, logits []*ir.Value
+	branch := func(name string, cache func(*irtest.Builder) *ir.Value) ir.Attr {
+		return b.Subgraph(name, func(b *irtest.Builder) []*ir.Value {
+			rows = append(rows, b.Op("Gather", table, ids))
+			logits = append(logits, b.Op("MatMul", rows[len(rows)-1], b.Weight(4, 8)))
+			return []*ir.Value{logits[len(logits)-1], cache(b)}
+		})
+	}
+	computed := func(b *irtest.Builder) *ir.Value { return b.Op("Reshape", rows[0], tensor.Vector[int64](1, 1, 1, 4)) }
+	placeholder := func(b *irtest.Builder) *ir.Value { return b.Const(tensor.New(tensor.Float32, 0, 1, 1, 4)) }
+	m := b.Model(b.Node("If", 2, b.Input("first", tensor.Bool), branch("then_branch", computed), branch("else_branch", placeholder)).Outputs()...)
+	if judged := Judged(m); len(judged) != 1 || !judged[0].Centred {
+		t.Fatalf("judged %v, want the centred logits alone", judged)
+	}
+	data := dataset.FromTensors([][]*tensor.Tensor{{tensor.Vector[int64](2), tensor.Scalar(true)}})
+	probe, err := NewProbe(t.Context(), m, data, []Point{{Value: rows[0]}}, nil, Options{})
+	if err != nil || probe.Blocked(0) {
+		t.Fatalf("no gradient in a branch: %v", err)
+	}
+	got := measure(t, m, data, Options{Draws: 1000},
+		Source{{logits[0], nil, scaling(0.1)}}, Source{{table, rows[0].Producer(), scaling(0.2)}}, Source{{logits[1], nil, scaling(0.1)}})
+	expectNear(t, got, 0.15, 0.01, 0.04, 0)
 }
 
 func TestIntegerOutputsCountWrongElements(t *testing.T) {

@@ -35,7 +35,7 @@ func measureByPerturbation(ctx context.Context, m *ir.Model, data *dataset.Set, 
 	for i, source := range chosen {
 		subset[i] = sources[source]
 	}
-	p := &perturbation{terms: indexTerms(subset, nil), outputs: outputs, groups: neighbours(m, subset)}
+	p := &perturbation{terms: indexTerms(subset, false), outputs: outputs, groups: neighbours(m, subset)}
 	plan, err := engine.CompileRerun(m, valuesOf(outputs), p.terms.points)
 	if err != nil {
 		return err

@@ -24,16 +24,16 @@ type Probe struct {
 	smooth  bool
 }
 
-// NewProbe plans the gradients at distinct points. Forward will return the values of keep, which lie in the main
-// graph. Of opts it reads Outputs and Jobs. With several outputs it runs m on data, to learn their powers.
-func NewProbe(ctx context.Context, m *ir.Model, data *dataset.Set, points []Point, keep []*ir.Value, opts Options) (*Probe, error) {
+// NewProbe plans the gradients at distinct points. Forward will hand the values of taps to its
+// callback. Of opts it reads Outputs and Jobs. With several outputs it runs m on data, to learn their powers.
+func NewProbe(ctx context.Context, m *ir.Model, data *dataset.Set, points []Point, taps []*ir.Value, opts Options) (*Probe, error) {
 	p := &Probe{data: data, outputs: opts.Outputs, weights: []float64{1}}
 	if p.outputs == nil {
 		p.outputs = Judged(m)
 	}
 	p.smooth = slices.ContainsFunc(p.outputs, func(o Output) bool { return mayBeFloat(o.Value) })
 	var err error
-	p.plan, err = engine.CompileGradient(m, engine.GradientOptions{Outputs: valuesOf(p.outputs), Keep: keep, Points: points,
+	p.plan, err = engine.CompileGradient(m, engine.GradientOptions{Outputs: valuesOf(p.outputs), Taps: taps, Points: points,
 		StraightThrough: true, Threads: data.Threads(opts.Jobs)})
 	if err != nil || len(p.outputs) == 1 {
 		return p, err
@@ -42,7 +42,7 @@ func NewProbe(ctx context.Context, m *ir.Model, data *dataset.Set, points []Poin
 	err = data.Each(ctx, opts.Jobs, nil, func() func(int, []*tensor.Tensor) error {
 		w := p.NewWorker()
 		return func(sample int, feed []*tensor.Tensor) error {
-			if _, err := w.Forward(ctx, feed); err != nil {
+			if err := w.Forward(ctx, feed, nil); err != nil {
 				return err
 			}
 			for i, o := range p.outputs {
@@ -97,21 +97,18 @@ func (p *Probe) NewWorker() *Worker {
 	return w
 }
 
-// Forward runs the model, and returns the values of keep. They are valid until the next Forward.
-func (w *Worker) Forward(ctx context.Context, feed []*tensor.Tensor) (kept []*tensor.Tensor, err error) {
+// Forward runs the model, and calls tap, which may be nil, as engine.Worker.Run does.
+func (w *Worker) Forward(ctx context.Context, feed []*tensor.Tensor, tap func(index int, t *tensor.Tensor)) (err error) {
 	w.reader.padding.Find(feed)
-	w.results, err = w.engine.Forward(ctx, feed)
-	if err != nil {
-		return nil, err
-	}
-	return w.results[len(w.seeds):], nil
+	w.results, err = w.engine.Forward(ctx, feed, tap)
+	return err
 }
 
 // Backward follows a Forward. It gives the outputs random signs that depend on draw, such as the sample's index, and
 // hands visit the value x and the gradient g at each point, which it must not keep or change. Points that are
 // blocked or have no effect are left out. Backward returns the sample's signal power.
 func (w *Worker) Backward(ctx context.Context, draw int, visit func(point int, x, g *tensor.Tensor)) (signal float64, err error) {
-	for i, result := range w.results[:min(len(w.seeds), len(w.results))] {
+	for i, result := range w.results {
 		weight, centred := w.probe.weights[i], w.probe.outputs[i].Centred
 		r := w.reader.read(result, centred)
 		signal += weight * r.signal

@@ -30,15 +30,15 @@ type sourceTerm struct {
 // maxFixedErrors bounds the bytes of constants' errors that are kept from sample to sample.
 const maxFixedErrors = 1 << 30
 
-// indexTerms moves a term on a table to the rows that a Gather of the graph lookups, which may be nil, picks from it.
+// indexTerms moves, if byRows is set, a term on a table to the rows that a Gather picks from it.
 // The gradient of a whole embedding table would cost more than all the rest of a sample.
-func indexTerms(sources []Source, lookups *ir.Graph) *termIndex {
+func indexTerms(sources []Source, byRows bool) *termIndex {
 	index, known, room := &termIndex{pointsOf: make([][]int, len(sources))}, map[Point]int{}, maxFixedErrors
 	for source, terms := range sources {
 		for _, term := range terms {
 			point := Point{Value: term.Value, Reader: term.Reader}
 			t := sourceTerm{Term: term, source: source}
-			if gather := lookupOf(term); gather != nil && gather.Graph() == lookups {
+			if gather := lookupOf(term); gather != nil && byRows {
 				point = Point{Value: gather.Output(0)}
 				t.lookedUp, t.indices = true, len(index.indices)
 				index.indices = append(index.indices, gather.Input(1))
@@ -91,8 +91,8 @@ func lookupOf(term Term) *ir.Node {
 }
 
 // dotRows is Dot of g with the rows that indices pick from a table.
-func dotRows(g, table []float32, rows int, indices *tensor.Tensor) (total float64) {
-	for i, index := range indices.Ints() {
+func dotRows(g, table []float32, rows int, indices []int) (total float64) {
+	for i, index := range indices {
 		width := len(table) / rows
 		total += Dot(g[i*width:][:width], table[(index+rows)%rows*width:])
 	}

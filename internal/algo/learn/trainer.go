@@ -146,7 +146,7 @@ func (t *trainer) each(ctx context.Context, samples []int, after func(*worker, [
 		w := t.workers[started]
 		started++
 		run := func(i int, feed []*tensor.Tensor) error {
-			results, err := w.engine.Forward(ctx, slices.Concat(feed, t.constants))
+			results, err := w.engine.Forward(ctx, slices.Concat(feed, t.constants), nil)
 			if err != nil {
 				return err
 			}
