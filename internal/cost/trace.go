@@ -43,7 +43,7 @@ func Trace(ctx context.Context, m *ir.Model, data *dataset.Set) (*Shapes, error)
 		_, err := worker.RunContext(ctx, feed, func(i int, t *tensor.Tensor) { s.note(taps[i].Name, t) })
 		return err
 	}
-	err = data.Spread(tracedSamples).Each(ctx, 1, nil, func() func(int, []*tensor.Tensor) error { return run })
+	err = data.Typical(tracedSamples).Each(ctx, 1, nil, func() func(int, []*tensor.Tensor) error { return run })
 	if err != nil {
 		return nil, err
 	}

@@ -86,11 +86,11 @@ func (a *archive) open(k int) (*array, error) {
 
 func (a *archive) missing(input *ir.Value, inputs []*ir.Value) error {
 	if a.names[0] == "" {
-		return fmt.Errorf("holds one array, and the model has the inputs %s; use an .npz with those keys, or --const NAME=VALUE",
-			text.Some(inputNames(inputs), 8))
+		return fmt.Errorf("holds one array, and the model has the inputs %s; use an .npz with those keys%s",
+			text.Some(inputNames(inputs), 8), constantsHint(inputs))
 	}
-	return fmt.Errorf("no array for input %q (%s) among %s; add one of that name, or give --const %s=VALUE",
-		input.Name, describe(input.Type), text.Some(a.names, 8), input.Name)
+	return fmt.Errorf("no array for input %q (%s) among %s; %s",
+		input.Name, describe(input.Type), text.Some(a.names, 8), remedy(input, "add one of that name"))
 }
 
 // readLoneArray loads the only array in a file.

@@ -33,7 +33,7 @@ func audioRoleOf(input *ir.Value) audioRole {
 	case !tensor.Castable(t.Elem):
 	case isRateName(input.Name) && t.Rank() <= 1:
 		return sampleRate
-	case roleOf(input.Name) == attentionMask && t.Rank() == 2:
+	case RoleOf(input.Name) == AttentionMask && t.Rank() == 2:
 		return soundMask
 	case t.Elem.IsInteger() && t.Rank() == 1 && strings.Contains(strings.ToLower(input.Name), "len"):
 		return soundLength
@@ -65,7 +65,7 @@ func newAudioInputs(inputs []*ir.Value, opts Options) (*audioInputs, error) {
 		in.roles = append(in.roles, audioRoleOf(input))
 	}
 	first := slices.Index(in.roles, sound)
-	if first < 0 || slices.ContainsFunc(inputs, func(v *ir.Value) bool { return roleOf(v.Name) == tokenIDs }) {
+	if first < 0 || slices.ContainsFunc(inputs, func(v *ir.Value) bool { return RoleOf(v.Name) == TokenIDs }) {
 		return nil, fmt.Errorf("holds recordings, and the model takes %s", strings.Join(inputNames(inputs), ", "))
 	}
 	in.signal = inputs[first]

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"qtool/internal/ir"
 	"qtool/internal/tensor"
@@ -20,7 +21,52 @@ type constants struct {
 	others []*ir.Value
 }
 
-func parseConstants(inputs []*ir.Value, given map[string]string) (*constants, error) {
+// carriesSignal reports whether an input holds what the model works on, and not a setting, a mask or a state to start
+// from. It does if it holds tokens, or floats with a free length besides the batch. Ranges that were found with a
+// constant there suit no real input, and no check on the same data can tell.
+func carriesSignal(input *ir.Value) bool {
+	if role := RoleOf(input.Name); role != UnknownRole {
+		return role == TokenIDs
+	}
+	if strings.HasSuffix(input.Name, "state") && !IsEncoded(input) {
+		return false
+	}
+	t := input.Type
+	free := 0
+	for _, d := range t.Shape {
+		if d.Size < 0 {
+			free++
+		}
+	}
+	return t.Elem.IsFloat() && (free > 1 || free == 1 && t.Rank() == 1 || t.Rank() > 3 || IsEncoded(input))
+}
+
+// IsEncoded reports whether a decoder's input is named as coming from an encoder.
+func IsEncoded(input *ir.Value) bool {
+	return strings.HasPrefix(strings.ToLower(input.Name), "encoder")
+}
+
+// remedy adds to the advice on an input that the data lacks.
+func remedy(input *ir.Value, advice string) string {
+	switch {
+	case IsEncoded(input):
+		return "give the export's folder in place of the model, so that qtool runs the encoder, or " + advice
+	case carriesSignal(input):
+		return advice
+	}
+	return fmt.Sprintf("%s, or give --const %s=VALUE", advice, input.Name)
+}
+
+// constantsHint returns a clause on the inputs that a constant may feed, or "" if more than one carries the signal.
+func constantsHint(inputs []*ir.Value) string {
+	settings := slices.DeleteFunc(slices.Clone(inputs), carriesSignal)
+	if len(inputs)-len(settings) > 1 {
+		return ""
+	}
+	return ", or --const NAME=VALUE for settings and initial states"
+}
+
+func parseConstants(inputs []*ir.Value, given map[string]string, warn func(string)) (*constants, error) {
 	c := &constants{inputs: inputs, values: make([]*tensor.Tensor, len(inputs))}
 	names := inputNames(inputs)
 	for _, name := range slices.Sorted(maps.Keys(given)) {
@@ -31,6 +77,10 @@ func parseConstants(inputs []*ir.Value, given map[string]string) (*constants, er
 		var err error
 		if c.values[i], err = parseConstant(given[name], inputs[i]); err != nil {
 			return nil, fmt.Errorf("--const %s=%s: %w", name, given[name], err)
+		}
+		if IsEncoded(inputs[i]) && carriesSignal(inputs[i]) {
+			warn(fmt.Sprintf("--const %s: this input carries the signal, so a model that is calibrated on a constant may be ruined, and "+
+				"no check on the same data would show it; %s", name, remedy(inputs[i], "save whole feeds as .npz")))
 		}
 	}
 	for i, input := range inputs {

@@ -21,6 +21,10 @@ type source struct {
 	place func(row int) string
 	// lines holds each row's line number, where rows are lines.
 	lines []int32
+	// names describes each row, where rows are computed.
+	names []string
+	// typical, if set, lists samples whose mean run time is that of real use.
+	typical []int
 	// read returns one tensor for each input that the source was opened for.
 	read func(sample int, b *buffers) ([]*tensor.Tensor, error)
 	// images and audio are set when those of the Options shaped the samples.
@@ -67,6 +71,23 @@ func FromTensors(samples [][]*tensor.Tensor) *Set {
 	return &Set{source: &source{path: "data", rows: len(samples), batch: 1, read: read}}
 }
 
+// Computed returns a set with a sample for each name. Unless typical is nil, it lists those that Typical returns.
+func Computed(names []string, typical []int, read func(sample int) ([]*tensor.Tensor, error)) *Set {
+	return &Set{source: &source{
+		path: "data", rows: len(names), batch: 1, names: names, typical: typical,
+		read: func(sample int, _ *buffers) ([]*tensor.Tensor, error) { return read(sample) },
+	}}
+}
+
+// Typical returns the samples by which to estimate run time: n evenly spaced ones, unless the data is of several
+// kinds that real use mixes in another proportion.
+func (s *Set) Typical(n int) *Set {
+	if s.source.typical == nil {
+		return s.Spread(n)
+	}
+	return &Set{source: s.source, picks: s.source.typical}
+}
+
 // Len returns the number of samples.
 func (s *Set) Len() int {
 	if s.picks == nil {
@@ -86,6 +107,8 @@ func (s *Set) pick(i int) int {
 func (s *Set) Name(i int) string {
 	first, count := s.Rows(i)
 	switch {
+	case s.source.names != nil:
+		return s.source.names[first]
 	case s.source.lines != nil:
 		return fmt.Sprintf("%s:%d", s.source.path, s.source.lines[first])
 	case s.source.files == nil:

@@ -90,6 +90,26 @@ func TestConstants(t *testing.T) {
 	}
 }
 
+func TestNoConstantIsSuggestedForTheSignal(t *testing.T) {
+	ids, encoded := input("input_ids", tensor.Int64, -1, -1), input("encoder_hidden_states", tensor.Float32, -1, 1500, 4)
+	for suggested, inputs := range map[bool][]*ir.Value{
+		false: {ids, encoded, input("audio", tensor.Float32, -1, -1), input("image", tensor.Float32, 1, 3, 8, 8)},
+		true:  {input("sr", tensor.Int64), input("h", tensor.Float32, 2, -1, 64), input("attention_mask", tensor.Float32, -1, -1)},
+	} {
+		for _, v := range inputs {
+			if advice := remedy(v, "add it"); strings.Contains(advice, "--const") != suggested {
+				t.Errorf("%s: %s", v.Name, advice)
+			}
+		}
+	}
+	expect(t, "the hint for two signals", constantsHint([]*ir.Value{ids, encoded}), "")
+	var warned string
+	must(parseConstants([]*ir.Value{ids, encoded}, map[string]string{encoded.Name: "0"}, func(w string) { warned = w }))
+	if !strings.Contains(warned, "give the export's folder") {
+		t.Errorf("warned %q", warned)
+	}
+}
+
 func TestEachReportsTheEarliestFailure(t *testing.T) {
 	laterFailed := make(chan struct{})
 	err := FromTensors(make([][]*tensor.Tensor, 20)).Each(t.Context(), 4, nil, func() func(int, []*tensor.Tensor) error {

@@ -26,7 +26,7 @@ type imageInput struct {
 
 func newImageInput(inputs []*ir.Value, settings Preprocess) (*imageInput, error) {
 	if len(inputs) > 1 {
-		return nil, fmt.Errorf("images feed one input, and the model has %s; give --const NAME=VALUE for the others", text.Some(inputNames(inputs), 8))
+		return nil, fmt.Errorf("images feed one input, and the model has %s; save whole feeds as .npz%s", text.Some(inputNames(inputs), 8), constantsHint(inputs))
 	}
 	resolved, err := settings.resolve()
 	if err != nil {

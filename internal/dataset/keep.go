@@ -23,8 +23,13 @@ func (s *Set) Keep(ctx context.Context, spill *onnxio.Spill) (*Set, error) {
 	}
 	from := s.source
 	kept := &source{
-		path: from.path, rows: from.rows, batch: from.batch, files: from.files, place: from.place, lines: from.lines, mask: from.mask,
+		path: from.path, rows: from.rows, batch: from.batch, files: from.files, place: from.place, names: from.names, lines: from.lines, mask: from.mask,
 		read: func(sample int, _ *buffers) ([]*tensor.Tensor, error) { return feeds[sample], nil },
+	}
+	for _, sample := range from.typical {
+		if feeds[sample] != nil {
+			kept.typical = append(kept.typical, sample)
+		}
 	}
 	return &Set{source: kept, picks: picks, part: s.part}, nil
 }

@@ -45,7 +45,7 @@ func TestRobertaCountsPositionsFromTwo(t *testing.T) {
 			t.Fatal(err)
 		}
 		for at, id := range want {
-			if got := positions.value(tokenize.Encoding{IDs: []int32{0, 3, 2}}, at, tokenizer); got != id {
+			if got := Positions.value(tokenize.Encoding{IDs: []int32{0, 3, 2}}, at, tokenizer); got != id {
 				t.Errorf("%s: position %d is %d, want %d", processor, at, got, id)
 			}
 		}

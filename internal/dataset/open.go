@@ -42,7 +42,7 @@ func Open(path string, inputs []*ir.Value, opts Options) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	constants, err := parseConstants(inputs, given)
+	constants, err := parseConstants(inputs, given, opts.Warn)
 	if err != nil {
 		return nil, err
 	}

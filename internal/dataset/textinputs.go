@@ -10,52 +10,53 @@ import (
 	"qtool/internal/tokenize"
 )
 
-// role is what an input of a text model wants.
-type role int
+// Role is what an input of a text model wants.
+type Role int
 
+// The roles.
 const (
-	unknownRole role = iota
-	tokenIDs
-	attentionMask
-	typeIDs
-	positions
-	emptyCache
-	cacheSwitch
+	UnknownRole Role = iota
+	TokenIDs
+	AttentionMask
+	TypeIDs
+	Positions
+	Cache
+	CacheSwitch
 )
 
 // roleWords are the words by which exporters name each input, the more specific first.
 var roleWords = []struct {
-	role  role
+	role  Role
 	words []string
 }{
-	{cacheSwitch, []string{"use_cache"}},
-	{emptyCache, []string{"past"}},
-	{attentionMask, []string{"attention_mask", "input_mask"}},
-	{typeIDs, []string{"token_type", "type_ids", "segment"}},
-	{positions, []string{"position"}},
-	{tokenIDs, []string{"input_ids", "word_ids", "token_ids", "tokens"}},
+	{CacheSwitch, []string{"use_cache"}},
+	{Cache, []string{"past"}},
+	{AttentionMask, []string{"attention_mask", "input_mask"}},
+	{TypeIDs, []string{"token_type", "type_ids", "segment"}},
+	{Positions, []string{"position"}},
+	{TokenIDs, []string{"input_ids", "word_ids", "token_ids", "tokens"}},
 }
 
 // textInputs knows how to fill each input of a model from token ids.
 type textInputs struct {
 	inputs []*ir.Value
-	roles  []role
+	roles  []Role
 	// length is 0 when each sample is as long as its longest line.
 	batch, length int
 }
 
 func newTextInputs(inputs []*ir.Value) (*textInputs, error) {
-	t := &textInputs{inputs: inputs, roles: make([]role, len(inputs)), batch: 1}
+	t := &textInputs{inputs: inputs, roles: make([]Role, len(inputs)), batch: 1}
 	for i, input := range inputs {
-		t.roles[i] = roleOf(input.Name)
+		t.roles[i] = RoleOf(input.Name)
 	}
-	if i := slices.Index(t.roles, unknownRole); i >= 0 && !slices.Contains(t.roles, tokenIDs) && inputs[i].Type.Elem.IsInteger() {
-		t.roles[i] = tokenIDs
+	if i := slices.Index(t.roles, UnknownRole); i >= 0 && !slices.Contains(t.roles, TokenIDs) && inputs[i].Type.Elem.IsInteger() {
+		t.roles[i] = TokenIDs
 	}
-	ids := slices.Index(t.roles, tokenIDs)
+	ids := slices.Index(t.roles, TokenIDs)
 	for i, input := range inputs {
-		if ids < 0 || !t.roles[i].fits(input.Type) || t.roles[i] == tokenIDs && i != ids {
-			return nil, fmt.Errorf("text cannot fill input %q (%s); give --const %s=VALUE, or save whole feeds as .npz", input.Name, describe(input.Type), input.Name)
+		if ids < 0 || !t.roles[i].fits(input.Type) || t.roles[i] == TokenIDs && i != ids {
+			return nil, fmt.Errorf("text cannot fill input %q (%s); %s", input.Name, describe(input.Type), remedy(input, "save whole feeds as .npz"))
 		}
 	}
 	if t.length = fixedSize(inputs[ids], 0); inputs[ids].Type.Rank() != 1 {
@@ -64,33 +65,34 @@ func newTextInputs(inputs []*ir.Value) (*textInputs, error) {
 	return t, nil
 }
 
-func roleOf(name string) role {
+// RoleOf goes by the name of an input.
+func RoleOf(name string) Role {
 	for _, r := range roleWords {
 		if slices.ContainsFunc(r.words, func(word string) bool { return strings.Contains(strings.ToLower(name), word) }) {
 			return r.role
 		}
 	}
-	return unknownRole
+	return UnknownRole
 }
 
-func (r role) fits(t ir.Type) bool {
+func (r Role) fits(t ir.Type) bool {
 	switch r {
-	case unknownRole:
+	case UnknownRole:
 		return false
-	case emptyCache:
+	case Cache:
 		return t.Elem.Size() > 0 && slices.ContainsFunc(t.Shape, func(d ir.Dim) bool { return d.Size <= 0 })
-	case cacheSwitch:
+	case CacheSwitch:
 		return t.Elem == tensor.Bool
 	}
-	return t.Rank() <= 2 && t.Rank() != 0 && (t.Elem.IsInteger() || r == attentionMask && tensor.Castable(t.Elem))
+	return t.Rank() <= 2 && t.Rank() != 0 && (t.Elem.IsInteger() || r == AttentionMask && tensor.Castable(t.Elem))
 }
 
 // feed pads the rows on the right to length.
 func (t *textInputs) feed(rows []tokenize.Encoding, length int, tokenizer *tokenize.Tokenizer, b *buffers) ([]*tensor.Tensor, error) {
 	return readEach(t.inputs, b, func(i int) (*tensor.Tensor, error) {
 		want, shape := t.inputs[i].Type, []int{len(rows), length}
-		if t.roles[i] == emptyCache || t.roles[i] == cacheSwitch {
-			return filled(tensor.New(want.Elem), t.idleShape(want, t.roles[i]), b)
+		if t.roles[i] == Cache || t.roles[i] == CacheSwitch {
+			return filled(tensor.New(want.Elem), t.roles[i].IdleShape(want, t.batch), b)
 		}
 		if want.Rank() == 1 {
 			shape = shape[1:]
@@ -103,43 +105,43 @@ func (t *textInputs) feed(rows []tokenize.Encoding, length int, tokenizer *token
 		for k := range values {
 			values[k] = t.roles[i].value(rows[k/length], k%length, tokenizer)
 		}
-		if t.roles[i] == attentionMask {
+		if t.roles[i] == AttentionMask {
 			return tensor.Cast(out, want.Elem), nil
 		}
 		return out, nil
 	})
 }
 
-func (r role) value(row tokenize.Encoding, position int, tokenizer *tokenize.Tokenizer) int64 {
+func (r Role) value(row tokenize.Encoding, position int, tokenizer *tokenize.Tokenizer) int64 {
 	switch padding := position >= len(row.IDs); {
-	case r == positions && padding && tokenizer.FirstPosition > 0:
+	case r == Positions && padding && tokenizer.FirstPosition > 0:
 		return int64(tokenizer.FirstPosition - 1)
-	case r == positions:
+	case r == Positions:
 		return int64(tokenizer.FirstPosition + position)
-	case padding && r == tokenIDs:
+	case padding && r == TokenIDs:
 		return int64(tokenizer.PadID)
 	case padding:
 		return 0
-	case r == tokenIDs:
+	case r == TokenIDs:
 		return int64(row.IDs[position])
-	case r == typeIDs:
+	case r == TypeIDs:
 		return int64(row.Types[position])
 	}
 	return 1
 }
 
-// idleShape gives the free axes of an input the batch's size, but for the last of a cache, its length, which is 0.
-func (t *textInputs) idleShape(want ir.Type, r role) []int {
+// IdleShape gives the free axes of an input the batch's size, but for the last of a cache, its length, which is 0.
+func (r Role) IdleShape(want ir.Type, batch int) []int {
 	shape, last := make([]int, len(want.Shape)), 0
 	for axis, d := range want.Shape {
 		if shape[axis] = d.Size; d.Size < 0 {
-			shape[axis] = t.batch
+			shape[axis] = batch
 		}
 		if d.Size <= 0 {
 			last = axis
 		}
 	}
-	if r == emptyCache {
+	if r == Cache {
 		shape[last] = 0
 	}
 	return shape

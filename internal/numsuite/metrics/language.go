@@ -21,6 +21,8 @@ type Language struct {
 	// The perplexities are those of the samples' own next tokens.
 	ReferencePerplexity float64 `json:"reference_perplexity"`
 	CandidatePerplexity float64 `json:"candidate_perplexity"`
+	// Generated is nil unless the tokens are those that the reference generates.
+	Generated *Generated `json:"generated"`
 }
 
 // poorDivergence is where the candidate finds the reference's text e times less likely, token by token.
@@ -92,22 +94,31 @@ func predictionsOf(tokens *tensor.Tensor, positions []int, scores [2][]float32, 
 		for model, log := range logs {
 			kernels.LogSoftmax(log, scores[model][at*vocabulary:][:vocabulary])
 		}
-		best := argMax(logs[0])
-		if p.tokens++; rankOf(logs[1], best) == 0 {
-			p.agreed++
-		}
-		if best == ids[at] {
+		if argMax(logs[0]) == ids[at] {
 			p.echoed++
 		}
-		if next := at + 1; k+1 < len(positions) && positions[k+1] == next && next%tokens.Shape[1] != 0 && ids[next] >= 0 && ids[next] < vocabulary {
-			p.followed++
-			for model, log := range logs {
-				p.surprise[model] += capped(-float64(log[ids[next]]))
-			}
+		next := -1
+		if k+1 < len(positions) && positions[k+1] == at+1 && (at+1)%tokens.Shape[1] != 0 {
+			next = ids[at+1]
 		}
-		p.divergence += capped(divergence(logs[0], logs[1]))
+		p.compare(logs, next)
 	}
 	return p
+}
+
+// compare adds one position, from log-probabilities that it overwrites. next is the token that follows, or -1.
+func (p *predictions) compare(logs [2][]float32, next int) {
+	p.tokens++
+	if rankOf(logs[1], argMax(logs[0])) == 0 {
+		p.agreed++
+	}
+	if next >= 0 && next < len(logs[0]) {
+		p.followed++
+		for model, log := range logs {
+			p.surprise[model] += capped(-float64(log[next]))
+		}
+	}
+	p.divergence += capped(divergence(logs[0], logs[1]))
 }
 
 // capped keeps a figure in nats finite, and its exponential too, when a model gives NaN or rules a token out.
@@ -143,8 +154,12 @@ func (sc *languageScorer) result() *Language {
 	if sc.followed == 0 || 2*sc.echoed > sc.tokens {
 		return nil
 	}
+	return sc.language(sc.output)
+}
+
+func (p *predictions) language(output string) *Language {
 	return &Language{
-		Output: sc.output, Tokens: sc.tokens, Divergence: max(sc.divergence/float64(sc.tokens), 0), Agreement: wilson(sc.agreed, sc.tokens),
-		ReferencePerplexity: math.Exp(sc.surprise[0] / float64(sc.followed)), CandidatePerplexity: math.Exp(sc.surprise[1] / float64(sc.followed)),
+		Output: output, Tokens: p.tokens, Divergence: max(p.divergence/float64(p.tokens), 0), Agreement: wilson(p.agreed, p.tokens),
+		ReferencePerplexity: math.Exp(p.surprise[0] / float64(p.followed)), CandidatePerplexity: math.Exp(p.surprise[1] / float64(p.followed)),
 	}
 }

@@ -22,6 +22,11 @@ const (
 	poorAgreement = 80.0
 	// goodReading is lower, since one wrong step spoils a whole sequence.
 	goodReading = 85.0
+	// goodGeneration is higher, since a text goes its own way from the first token that differs. It leaves four of five
+	// sentences as they were.
+	goodGeneration = 99.0
+	// poorGeneration is under what 4-bit weights keep of a small model's open-ended text, which is still of use.
+	poorGeneration = 70.0
 )
 
 // Grade says how well a candidate stands in for its reference.
@@ -44,12 +49,24 @@ type Verdict struct {
 func (r *Result) Verdict() Verdict {
 	// A language model's cache is noisy at 4 bits even when its predictions are good.
 	if l := r.Language; l != nil && !slices.ContainsFunc(r.Outputs, func(o Output) bool { return o.NonFinite > 0 }) {
-		return Verdict{grade(l.Divergence > poorDivergence, l.Divergence <= goodDivergence), fmt.Sprintf("the predictions have a KL divergence of %.3g", l.Divergence)}
+		return l.Verdict()
 	}
 	order := []Grade{Poor, Fair, Good}
 	return slices.MinFunc(r.Outputs, func(a, b Output) int {
 		return cmp.Or(slices.Index(order, a.Verdict().Grade)-slices.Index(order, b.Verdict().Grade), cmp.Compare(a.Quality(), b.Quality()))
 	}).Verdict()
+}
+
+// Verdict goes by the divergence, and for generated text by the agreement too.
+func (l *Language) Verdict() Verdict {
+	poor, good := l.Divergence > poorDivergence, l.Divergence <= goodDivergence
+	reason := fmt.Sprintf("the predictions have a KL divergence of %.3g", l.Divergence)
+	if g := l.Generated; g != nil {
+		poor = poor || l.Agreement.High < poorGeneration
+		good = good && l.Agreement.Percent >= goodGeneration
+		reason += fmt.Sprintf(", %.1f%% of next tokens agree, and %s", l.Agreement.Percent, g)
+	}
+	return Verdict{grade(poor, good), reason}
 }
 
 func grade(poor, good bool) Grade {
