@@ -77,7 +77,7 @@ func (o *calibrateOptions) run(cmd *cobra.Command, path string) (err error) {
 	if err := atomicfile.CheckWritable(o.output); err != nil {
 		return err
 	}
-	data, err := o.data.open(cmd, file.Model)
+	data, err := o.data.open(cmd, file)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"qtool/internal/backend"
 	"qtool/internal/dataset"
+	"qtool/internal/export"
 	"qtool/internal/ir"
 	"qtool/internal/numsuite"
 	"qtool/internal/numsuite/advice"
@@ -41,7 +42,8 @@ func newCompareCommand() *cobra.Command {
 		Short: "Find the layers in which a quantized model loses accuracy, and why",
 		Long: "Compare a quantized model, from any tool, with its float reference, layer by layer.\n\n" +
 			"Each layer gets the error of its weights, its own error on the reference's inputs, and the error accumulated\n" +
-			"when both models run whole. Without --data only the weights are compared.",
+			"when both models run whole. Without --data only the weights are compared.\n" +
+			"Two export folders are compared model by model.",
 		Example: "  qtool compare model.onnx model.int8.onnx --data samples.npz --html report.html\n" +
 			"  qtool compare model.onnx model.int8.onnx --data photos/ --labels labels.csv --max-accuracy-drop 1",
 		Args: cobra.ExactArgs(2),
@@ -121,7 +123,7 @@ func (o *compareOptions) adviceOptions() (*advice.Options, error) {
 	return &advice.Options{Below: max(metrics.GoodSQNR, o.goal.minSQNR), Backend: target, Recipe: o.recipe}, err
 }
 
-func (o *compareOptions) run(cmd *cobra.Command, paths []string) (err error) {
+func (o *compareOptions) run(cmd *cobra.Command, paths []string) error {
 	goal, err := o.goal.goal(cmd)
 	if err != nil {
 		return err
@@ -130,6 +132,22 @@ func (o *compareOptions) run(cmd *cobra.Command, paths []string) (err error) {
 	if err != nil {
 		return err
 	}
+	if !export.IsFolder(paths[0]) {
+		return o.runModels(cmd, paths, goal, opts)
+	}
+	return eachPair(cmd, paths, o.data, o.files.json, func(step pairStep) error {
+		each := *o
+		each.data, each.files.json = step.data, step.json
+		if !step.last {
+			if err := each.files.nameAfter(cmd, step.Model); err != nil {
+				return err
+			}
+		}
+		return each.runModels(cmd, step.paths, goal, opts)
+	})
+}
+
+func (o *compareOptions) runModels(cmd *cobra.Command, paths []string, goal metrics.Goal, opts numsuite.Options) (err error) {
 	files, err := loadComparable(cmd, paths)
 	if err != nil {
 		return err
@@ -142,7 +160,7 @@ func (o *compareOptions) run(cmd *cobra.Command, paths []string) (err error) {
 	if err := errors.Join(o.files.check(), checkOperators(opts.Rules, models)); err != nil {
 		return err
 	}
-	data, err := o.data.open(cmd, models[0])
+	data, err := o.data.open(cmd, files[0])
 	if err != nil {
 		return err
 	}

@@ -4,11 +4,13 @@ import (
 	"errors"
 	"io"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"qtool/internal/atomicfile"
 	"qtool/internal/dataset"
+	"qtool/internal/export"
 	"qtool/internal/ir"
 	"qtool/internal/numsuite"
 	"qtool/internal/numsuite/match"
@@ -19,7 +21,8 @@ import (
 // compareFiles are the things that compare writes.
 type compareFiles struct {
 	top                   int
-	json, csv, html       string
+	json                  jsonFlag
+	csv, html             string
 	tensors               string
 	loggedRef, loggedCand string
 
@@ -29,7 +32,7 @@ type compareFiles struct {
 func (f *compareFiles) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.IntVar(&f.top, "top", 6, "print the `N` worst layers; 0 prints all of them in graph order")
-	flags.StringVar(&f.json, "json", "", "write the report as JSON to `FILE`, or - for standard output")
+	flags.StringVar(&f.json.path, "json", "", "write the report as JSON to `FILE`, or - for standard output")
 	flags.StringVar(&f.csv, "csv", "", "write the table of layers to `FILE`, or - for standard output")
 	flags.StringVar(&f.html, "html", "", "write the report as one offline page to `FILE`")
 	flags.StringVar(&f.tensors, "save-tensors", "", "save what the loggers see in both models to the .npz `FILE`")
@@ -44,18 +47,36 @@ func (f *compareFiles) check() error {
 	if f.tensors == "-" || f.loggedRef == "-" || f.loggedCand == "-" {
 		return usageErrorf("only reports can go to standard output")
 	}
-	return checkDestinations(f.json, f.csv, f.html, f.tensors, f.loggedRef, f.loggedCand)
+	return checkDestinations(f.json.path, f.csv, f.html, f.tensors, f.loggedRef, f.loggedCand)
+}
+
+// nameAfter gives one of a folder's models files of its own: report.html becomes report.encoder_model.html.
+// A stream is left to the last model.
+func (f *compareFiles) nameAfter(cmd *cobra.Command, m export.Model) error {
+	stem := strings.ReplaceAll(strings.TrimSuffix(m.Path, filepath.Ext(m.Path)), string(filepath.Separator), ".")
+	for _, path := range []*string{&f.csv, &f.html, &f.tensors, &f.loggedRef, &f.loggedCand} {
+		if *path == "" || *path == "-" || atomicfile.IsStream(*path) {
+			*path = ""
+			continue
+		}
+		extension := filepath.Ext(*path)
+		*path = strings.TrimSuffix(*path, extension) + "." + stem + extension
+		if err := filesOf(cmd).writes(*path); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (f *compareFiles) writeReports(cmd *cobra.Command, r *numsuite.Report, models []string) error {
 	title := filepath.Base(models[1]) + " against " + filepath.Base(models[0])
 	err := errors.Join(
-		writeResult(cmd, f.json, func(w io.Writer) error { return report.JSON(w, r) }),
+		f.json.write(cmd, r),
 		writeResult(cmd, f.csv, func(w io.Writer) error { return report.CSV(w, r) }),
 		writeResult(cmd, f.html, func(w io.Writer) error { return report.HTML(w, r, title) }),
 		writeResult(cmd, f.tensors, f.saved.Write),
 	)
-	if f.json == "-" || f.csv == "-" || f.html == "-" {
+	if filesOf(cmd).resultOnStdout() {
 		return err
 	}
 	return errors.Join(err, report.Text(cmd.OutOrStdout(), r, f.top))

@@ -12,7 +12,8 @@ import (
 
 	"qtool/internal/audio"
 	"qtool/internal/dataset"
-	"qtool/internal/ir"
+	"qtool/internal/export"
+	"qtool/internal/onnxio"
 	"qtool/internal/recipe"
 )
 
@@ -33,6 +34,8 @@ type dataFlags struct {
 	states         []string
 	// recipePreprocess is what the image flags change, when the command has a recipe.
 	recipePreprocess *dataset.Preprocess
+	// folder is the export that the command was given, or nil.
+	folder *export.Folder
 }
 
 func (d *dataFlags) add(cmd *cobra.Command) {
@@ -45,7 +48,7 @@ func (d *dataFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&d.mask, "mask", "", "the `INPUT` whose zeros mark padded positions, or none (default: found by its name)")
 	flags.BoolVar(&d.skipUnreadable, "skip-unreadable", false, "warn of a sample that cannot be read, and go on")
 
-	flags.StringVar(&d.text.Tokenizer, "tokenizer", "", "text: the tokenizer.json `FILE`")
+	flags.StringVar(&d.text.Tokenizer, "tokenizer", "", "text: the tokenizer.json `FILE` (default: the one beside the model)")
 	flags.IntVar(&d.text.MaxLength, "max-length", 0, "text: cut lines to `N` tokens (default: the model's length, the tokenizer's, or 512)")
 	flags.BoolVar(&d.text.Pad, "pad-to-max-length", false, "text: pad every line to the maximum length")
 	flags.StringSliceVar(&d.text.Keys, "text-key", nil, "text: the `KEY` of a JSON line to read, or two for a pair (default text)")
@@ -72,17 +75,21 @@ func (d *dataFlags) add(cmd *cobra.Command) {
 	}
 }
 
-// open returns the samples as feeds for m, or nil when --data was not given.
-func (d *dataFlags) open(cmd *cobra.Command, m *ir.Model) (*dataset.Set, error) {
-	opts, err := d.options(cmd)
+// open returns the samples as feeds for a model, or nil when --data was not given.
+func (d *dataFlags) open(cmd *cobra.Command, file *onnxio.File) (*dataset.Set, error) {
+	folder := d.folder
+	if folder == nil {
+		folder = export.Beside(file.Paths[0])
+	}
+	opts, err := d.optionsIn(cmd, folder)
 	if err != nil || d.path == "" {
 		return nil, err
 	}
-	data, err := dataset.Open(d.path, m.Graph.Feeds(), opts)
+	data, err := dataset.Open(d.path, file.Model.Graph.Feeds(), opts)
 	if err != nil {
 		return nil, err
 	}
-	carried, err := data.CarriedBy(cmd.Context(), m, nil)
+	carried, err := data.CarriedBy(cmd.Context(), file.Model, nil)
 	if err == nil {
 		err = filesOf(cmd).reads(slices.AppendSeq(append(data.Files(), opts.Images.Preset, opts.Audio.Config), maps.Values(opts.Constants))...)
 	}
@@ -90,6 +97,26 @@ func (d *dataFlags) open(cmd *cobra.Command, m *ir.Model) (*dataset.Set, error) 
 		return nil, errors.Join(err, data.Close())
 	}
 	return carried, nil
+}
+
+// optionsIn completes the flags with an export's files, and names each the first time that it is used.
+func (d *dataFlags) optionsIn(cmd *cobra.Command, folder *export.Folder) (dataset.Options, error) {
+	opts, err := d.options(cmd)
+	if err != nil {
+		return opts, err
+	}
+	opts, used := opts.WithExport(folder, d.path)
+	if opts.Text.Tokenizer == "" && slices.ContainsFunc([]string{"max-length", "pad-to-max-length", "text-key"}, cmd.Flags().Changed) {
+		return opts, usageErrorf("--max-length, --pad-to-max-length and --text-key need --tokenizer")
+	}
+	files := filesOf(cmd)
+	for _, path := range used {
+		if !slices.Contains(files.announced, path) {
+			files.announced = append(files.announced, path)
+			printLines(cmd.ErrOrStderr(), fmt.Sprintf("Reading the data with %s", path))
+		}
+	}
+	return opts, files.reads(used...)
 }
 
 func (d *dataFlags) options(cmd *cobra.Command) (dataset.Options, error) {
@@ -158,8 +185,6 @@ func (d *dataFlags) check(cmd *cobra.Command) error {
 		return errors.New("--max-length must be at least 1")
 	case len(d.text.Keys) > 2 || len(d.text.Keys) == 0 && changed("text-key"):
 		return errors.New("--text-key takes one key, or two for a pair")
-	case d.text.Tokenizer == "" && (changed("max-length") || d.text.Pad || d.text.Keys != nil):
-		return errors.New("--max-length, --pad-to-max-length and --text-key need --tokenizer")
 	}
 	return nil
 }

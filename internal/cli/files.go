@@ -30,6 +30,12 @@ var (
 type ledger struct {
 	inputs  []input
 	outputs []string
+	// folder is an output that will be replaced with all that it holds, or "".
+	folder string
+	// current is the model of a folder that warnings are about, or "".
+	current string
+	// announced are the inputs that no flag names, once the user has been told of them.
+	announced []string
 }
 
 // input is a file as it was when the command first saw it.
@@ -83,6 +89,9 @@ func (l *ledger) reads(paths ...string) error {
 		if err != nil || !info.Mode().IsRegular() {
 			continue
 		}
+		if l.folder != "" && atomicfile.Contains(l.folder, path) {
+			return fmt.Errorf("cannot write %s: it holds %s, which is one of the inputs", l.folder, path)
+		}
 		for _, output := range l.outputs {
 			if other, err := os.Stat(output); err == nil && os.SameFile(info, other) {
 				return overwriteError(output)
@@ -110,6 +119,27 @@ func (l *ledger) writes(paths ...string) error {
 	return nil
 }
 
+// writesFolder notes that one of the outputs is a folder, in which no other file of the command may lie.
+func (l *ledger) writesFolder(folder string) error {
+	for _, output := range l.outputs {
+		if output != folder && output != "-" && atomicfile.Contains(folder, output) {
+			return usageErrorf("%s cannot go into %s, which is written as a whole", output, folder)
+		}
+	}
+	l.folder = folder
+	return l.reads(l.inputPaths()...)
+}
+
+func (l *ledger) resultOnStdout() bool { return slices.Contains(l.outputs, "-") }
+
+// summaryStream is standard output, unless a result goes there.
+func summaryStream(cmd *cobra.Command) io.Writer {
+	if filesOf(cmd).resultOnStdout() {
+		return cmd.ErrOrStderr()
+	}
+	return cmd.OutOrStdout()
+}
+
 func overwriteError(path string) error {
 	return fmt.Errorf("cannot write %s: it is one of the inputs", path)
 }
@@ -134,8 +164,12 @@ func (l *ledger) checkUnchanged() error {
 	return nil
 }
 
-// loadModel loads a model, and notes its files.
+// loadModel loads a model, or the only one of an export, and notes its files.
 func loadModel(cmd *cobra.Command, path string) (*onnxio.File, error) {
+	path, err := loneModel(path)
+	if err != nil {
+		return nil, err
+	}
 	files := filesOf(cmd)
 	// The model comes first, so that a change shows even if it spoils the loading.
 	if err := files.reads(path); err != nil {

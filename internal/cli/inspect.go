@@ -8,24 +8,24 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"qtool/internal/export"
 	"qtool/internal/inspect"
 	"qtool/internal/ir"
 	"qtool/internal/plan"
-	"qtool/internal/report"
 )
 
 func init() { commands = append(commands, newInspectCommand) }
 
 type inspectOptions struct {
 	plan planFlags
-	json string
+	json jsonFlag
 	top  int
 }
 
 func newInspectCommand() *cobra.Command {
 	var o inspectOptions
 	cmd := &cobra.Command{
-		Use:   "inspect MODEL",
+		Use:   "inspect MODEL|DIR",
 		Short: "Say what is in a model, and what a target will make of it",
 		Long: `Print a model's inputs, outputs, operators and largest layers, and any operator that qtool cannot run.
 
@@ -41,21 +41,53 @@ follow, under --recipe and --exclude.`,
 	o.plan.add(cmd)
 	// Without the flag there is no forecast, so the help shows no default.
 	cmd.Flags().Lookup("backend").DefValue = ""
-	cmd.Flags().StringVar(&o.json, "json", "", "write the report as JSON to `FILE`, or - for standard output")
+	cmd.Flags().StringVar(&o.json.path, "json", "", "write the report as JSON to `FILE`, or - for standard output")
 	cmd.Flags().IntVar(&o.top, "top", 5, "print the `N` largest layers, and N names for each finding; 0 prints all")
 	return cmd
 }
 
-func (o *inspectOptions) run(cmd *cobra.Command, path string) (err error) {
+func (o *inspectOptions) run(cmd *cobra.Command, path string) error {
 	if o.top < 0 {
 		return usageErrorf("--top must not be negative")
 	}
+	if !export.IsFolder(path) {
+		return o.runModel(cmd, path)
+	}
+	return inFolder(cmd, path, o.json, func(r *folderRun) error {
+		if o.json.path != "-" {
+			printFolder(cmd.OutOrStdout(), r.Folder)
+		}
+		for _, m := range r.Models {
+			err := r.visit(m, func(json jsonFlag) error {
+				each := *o
+				each.json, each.plan.siblings = json, r.graphs()
+				return each.runModel(cmd, r.Path(m))
+			})
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func printFolder(w io.Writer, f *export.Folder) {
+	var models []string
+	for _, m := range f.Models {
+		models = append(models, m.Path)
+	}
+	printSection(w, "Models", models)
+	printSection(w, "Variants, which are passed over", f.Variants)
+	printSection(w, "Settings", f.Settings())
+}
+
+func (o *inspectOptions) runModel(cmd *cobra.Command, path string) (err error) {
 	file, err := loadModel(cmd, path)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	if err := checkDestinations(o.json); err != nil {
+	if err := checkDestinations(o.json.path); err != nil {
 		return err
 	}
 	r, err := inspect.Describe(file.Model, file.Size)
@@ -69,10 +101,10 @@ func (o *inspectOptions) run(cmd *cobra.Command, path string) (err error) {
 	if planned != nil {
 		r.Plan = inspect.PlanOf(planned)
 	}
-	if o.json != "-" {
+	if o.json.path != "-" {
 		printInspection(cmd.OutOrStdout(), r, planned, o.top)
 	}
-	return writeResult(cmd, o.json, func(w io.Writer) error { return report.JSON(w, r) })
+	return o.json.write(cmd, r)
 }
 
 // forecast returns the plan of a float or prepared model, or adds to r what the target makes of a quantized one.

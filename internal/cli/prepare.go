@@ -9,6 +9,7 @@ import (
 
 	"qtool/internal/atomicfile"
 	"qtool/internal/backend"
+	"qtool/internal/export"
 	"qtool/internal/ir"
 	"qtool/internal/onnxio"
 	"qtool/internal/pipeline"
@@ -20,6 +21,9 @@ func init() { commands = append(commands, newPrepareCommand) }
 
 // planFlags say what to prepare a model for.
 type planFlags struct {
+	// siblings are the models of the export that the command was given.
+	siblings []*ir.Model
+
 	backend, recipe string
 	exclude         []string
 	bitsPerWeight   float64
@@ -35,6 +39,7 @@ func (f *planFlags) add(cmd *cobra.Command) {
 
 // load reads the backend and the recipe, to which it adds the exclusions.
 func (f *planFlags) load() (job pipeline.Job, err error) {
+	job.Siblings = f.siblings
 	if job.Backend, err = backend.Load(f.backend); err != nil {
 		return job, err
 	}
@@ -58,6 +63,9 @@ func (f *planFlags) load() (job pipeline.Job, err error) {
 type saveFlags struct {
 	output   string
 	external bool
+	// draft, if set, takes the result in the place of its model, and output is where that will be.
+	draft *export.Draft
+	model export.Model
 }
 
 func (f *saveFlags) add(cmd *cobra.Command) {
@@ -70,18 +78,26 @@ func (f *saveFlags) open(cmd *cobra.Command, path string) (*onnxio.File, error) 
 	if f.output == "" {
 		return nil, usageErrorf("-o is required")
 	}
-	if err := atomicfile.CheckWritable(f.output); err != nil {
-		return nil, err
+	if f.draft == nil {
+		if err := atomicfile.CheckWritable(f.output); err != nil {
+			return nil, err
+		}
 	}
 	return loadModel(cmd, path)
 }
 
 // newSpill sets data aside where there must be room for the output anyway.
 func (f *saveFlags) newSpill() *onnxio.Spill {
+	if f.draft != nil {
+		return &onnxio.Spill{Folder: f.draft.Root()}
+	}
 	return &onnxio.Spill{Folder: atomicfile.ScratchFolder(f.output)}
 }
 
 func (f *saveFlags) save(cmd *cobra.Command, m *ir.Model) (size int64, err error) {
+	if f.draft != nil {
+		return f.draft.Save(f.model, m, f.external)
+	}
 	return saveModel(cmd, m, f.output, f.external)
 }
 
@@ -110,7 +126,7 @@ func (f *jobFlags) run(cmd *cobra.Command, path string, work func(*onnxio.File, 
 		return err
 	}
 	f.data.recipePreprocess = job.Recipe.Preprocess
-	data, err := f.data.open(cmd, file.Model)
+	data, err := f.data.open(cmd, file)
 	if err != nil {
 		return err
 	}

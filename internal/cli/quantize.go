@@ -28,9 +28,10 @@ type quantizeOptions struct {
 func newQuantizeCommand() *cobra.Command {
 	var o quantizeOptions
 	cmd := &cobra.Command{
-		Use:   "quantize MODEL [--data PATH] -o OUT",
+		Use:   "quantize MODEL|DIR [--data PATH] -o OUT",
 		Short: "Prepare, calibrate and convert in one go, and check the result",
-		Example: `  qtool quantize model.onnx --data samples.npz -o model.int8.onnx
+		Example: `  qtool quantize export/ --data sentences.txt -o export-int8/
+  qtool quantize model.onnx --data samples.npz -o model.int8.onnx
   qtool quantize resnet18.onnx --data photos/ --preprocess imagenet -o resnet18.int8.onnx
   qtool quantize model.onnx --recipe dynamic -o model.int8.onnx`,
 		Args: cobra.ExactArgs(1),
@@ -48,6 +49,17 @@ func (o *quantizeOptions) run(cmd *cobra.Command, path string) error {
 	if err := o.convert.check(); err != nil {
 		return err
 	}
+	if !o.save.writesFolder(path) {
+		return o.runModel(cmd, path)
+	}
+	return o.rewriteFolder(cmd, path, jsonFlag{}, func(step rewriteStep) error {
+		each := *o
+		each.jobFlags = step.jobFlags
+		return each.runModel(cmd, step.path)
+	})
+}
+
+func (o *quantizeOptions) runModel(cmd *cobra.Command, path string) error {
 	return o.jobFlags.run(cmd, path, func(file *onnxio.File, job pipeline.Job) error {
 		job.Runner = o.runtime.runner()
 		result, err := o.convert.applyTo(job).Run(cmd.Context())

@@ -135,7 +135,11 @@ func guarded(cmd *cobra.Command) *cobra.Command {
 
 // warnf writes a warning to the command's standard error.
 func warnf(cmd *cobra.Command, format string, args ...any) {
-	printLines(cmd.ErrOrStderr(), "warning: "+fmt.Sprintf(format, args...))
+	prefix := "warning: "
+	if model := filesOf(cmd).current; model != "" {
+		prefix += model + ": "
+	}
+	printLines(cmd.ErrOrStderr(), prefix+fmt.Sprintf(format, args...))
 }
 
 // printLines writes a message that may quote a user's text.

@@ -58,7 +58,7 @@ func (o *runOptions) run(cmd *cobra.Command, path string) (err error) {
 	if err := engine.Check(file.Model); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	data, err := o.openData(cmd, file.Model)
+	data, err := o.openData(cmd, file)
 	if err != nil {
 		return err
 	}
@@ -78,14 +78,14 @@ func (o *runOptions) run(cmd *cobra.Command, path string) (err error) {
 }
 
 // openData gives a model without inputs one sample, whatever --data says.
-func (o *runOptions) openData(cmd *cobra.Command, m *ir.Model) (*dataset.Set, error) {
-	if len(m.Graph.Feeds()) == 0 {
+func (o *runOptions) openData(cmd *cobra.Command, file *onnxio.File) (*dataset.Set, error) {
+	if len(file.Model.Graph.Feeds()) == 0 {
 		return dataset.FromTensors([][]*tensor.Tensor{nil}), nil
 	}
 	if o.data.path == "" {
 		return nil, usageErrorf("--data is required")
 	}
-	return o.data.open(cmd, m)
+	return o.data.open(cmd, file)
 }
 
 func (o *runOptions) runSamples(cmd *cobra.Command, m *ir.Model, data *dataset.Set, store outputStore) error {

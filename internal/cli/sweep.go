@@ -73,7 +73,7 @@ func (o *sweepOptions) run(cmd *cobra.Command, path string) (err error) {
 		return err
 	}
 	o.data.recipePreprocess, opts.Jobs = opts.Recipe.Preprocess, o.data.jobs
-	if opts.Data, err = o.data.open(cmd, file.Model); err != nil {
+	if opts.Data, err = o.data.open(cmd, file); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, opts.Data.Close()) }()

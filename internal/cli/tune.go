@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"path/filepath"
 	"strings"
 	"time"
@@ -11,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"qtool/internal/atomicfile"
+	"qtool/internal/export"
 	"qtool/internal/numsuite/metrics"
 	"qtool/internal/onnxio"
 	"qtool/internal/pipeline"
-	"qtool/internal/report"
 	"qtool/internal/text"
 	"qtool/internal/tune"
 )
@@ -23,17 +22,18 @@ func init() { commands = append(commands, newTuneCommand) }
 
 type tuneOptions struct {
 	jobFlags
-	runtime               runtimeFlags
-	goal                  goalFlags
-	holdout, recipe, json string
-	maxLifted             float64
-	budget                time.Duration
+	runtime         runtimeFlags
+	goal            goalFlags
+	holdout, recipe string
+	json            jsonFlag
+	maxLifted       float64
+	budget          time.Duration
 }
 
 func newTuneCommand() *cobra.Command {
 	var o tuneOptions
 	cmd := &cobra.Command{
-		Use:   "tune MODEL --data PATH -o OUT",
+		Use:   "tune MODEL|DIR --data PATH -o OUT",
 		Short: "Find the cheapest recipe that meets an accuracy target",
 		Long: "Try observers, smoothing and weight rounding, then lift layers and learn ranges and rounding, until the target holds\n" +
 			"on held-out samples. Writes the model, and the recipe with which qtool quantize writes the same bytes.\n" +
@@ -51,7 +51,7 @@ func newTuneCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&o.holdout, "holdout", "", "validate on the samples at `PATH` (default: a third of --data)")
 	flags.StringVar(&o.recipe, "save-recipe", "", "write the recipe to `FILE` (default: beside the model, ending in .recipe.yaml)")
-	flags.StringVar(&o.json, "json", "", "write the steps and the result as JSON to `FILE`, or - for standard output")
+	flags.StringVar(&o.json.path, "json", "", "write the steps and the result as JSON to `FILE`, or - for standard output")
 	flags.Float64Var(&o.maxLifted, "max-lifted", 75, "let at most `PERCENT` of the model's arithmetic and weights leave 8 bits")
 	o.budget = 10 * time.Minute
 	flags.Var((*budgetValue)(&o.budget), "time-budget", "stop searching in time to finish within `TIME`: seconds, or as in 90s and 10m")
@@ -86,16 +86,44 @@ func (o *tuneOptions) run(cmd *cobra.Command, path string) error {
 		return usageErrorf("--data is required")
 	case !(o.maxLifted >= 0 && o.maxLifted <= 100):
 		return usageErrorf("--max-lifted must be from 0 to 100")
+	case o.save.writesFolder(path):
+		return o.runFolder(cmd, path, goal)
 	case o.recipe == "" && atomicfile.IsStream(o.save.output):
 		return usageErrorf("--save-recipe is required when the model goes to a stream")
 	case o.recipe == "":
-		o.recipe = strings.TrimSuffix(o.save.output, filepath.Ext(o.save.output)) + ".recipe.yaml"
+		o.recipe = export.RecipeBeside(o.save.output)
 		if err := filesOf(cmd).writes(o.recipe); err != nil {
 			return err
 		}
 	}
+	return o.runModel(cmd, path, goal)
+}
+
+// runFolder gives each model an equal share of the time that is left, and puts its recipe beside it.
+func (o *tuneOptions) runFolder(cmd *cobra.Command, dir string, goal metrics.Goal) error {
+	end := time.Now().Add(o.budget)
+	return o.rewriteFolder(cmd, dir, o.json, func(step rewriteStep) error {
+		if o.recipe != "" && step.left > 1 {
+			return usageErrorf("--save-recipe is for one model; in a folder of several, each recipe goes beside its model")
+		}
+		each := *o
+		each.jobFlags, each.json = step.jobFlags, step.json
+		each.budget = max(time.Until(end)/time.Duration(step.left), time.Millisecond).Round(time.Millisecond)
+		return each.runModel(cmd, step.path, goal)
+	})
+}
+
+// recipePaths returns where the recipe is written, and where the user will find it.
+func (o *tuneOptions) recipePaths() (written, shown string) {
+	if o.recipe != "" {
+		return o.recipe, o.recipe
+	}
+	return filepath.Join(o.save.draft.Root(), export.RecipeBeside(o.save.model.Path)), export.RecipeBeside(o.save.output)
+}
+
+func (o *tuneOptions) runModel(cmd *cobra.Command, path string, goal metrics.Goal) error {
 	return o.jobFlags.run(cmd, path, func(file *onnxio.File, job pipeline.Job) error {
-		if err := checkDestinations(o.save.output, o.recipe, o.json); err != nil {
+		if err := checkDestinations(o.recipe, o.json.path); err != nil {
 			return err
 		}
 		r, err := o.tune(cmd, file, tune.Options{Job: job, Goal: goal, MaxLifted: o.maxLifted / 100, Budget: o.budget})
@@ -116,11 +144,7 @@ func (o *tuneOptions) checkInRuntime(cmd *cobra.Command, r *tune.Result, job pip
 	if o.runtime.started == nil {
 		return nil
 	}
-	out := cmd.OutOrStdout()
-	if o.json == "-" || o.recipe == "-" {
-		out = cmd.ErrOrStderr()
-	}
-	return o.runtime.check(cmd, out, r.Model, job)
+	return o.runtime.check(cmd, summaryStream(cmd), r.Model, job)
 }
 
 func (o *tuneOptions) tune(cmd *cobra.Command, file *onnxio.File, opts tune.Options) (r *tune.Result, err error) {
@@ -128,7 +152,7 @@ func (o *tuneOptions) tune(cmd *cobra.Command, file *onnxio.File, opts tune.Opti
 	if o.holdout != "" {
 		flags := o.data
 		flags.path = o.holdout
-		if opts.Holdout, err = flags.open(cmd, file.Model); err != nil {
+		if opts.Holdout, err = flags.open(cmd, file); err != nil {
 			return nil, err
 		}
 		defer func() { err = errors.Join(err, opts.Holdout.Close()) }()
@@ -168,9 +192,9 @@ func (o *tuneOptions) write(cmd *cobra.Command, file *onnxio.File, r *tune.Resul
 	if err != nil {
 		return err
 	}
-	err = errors.Join(writeRecipe(cmd, o.recipe, r.Recipe, "found by qtool tune"),
-		writeResult(cmd, o.json, func(w io.Writer) error { return report.JSON(w, r) }))
-	if err != nil || o.json == "-" || o.recipe == "-" {
+	written, shown := o.recipePaths()
+	err = errors.Join(writeRecipe(cmd, written, r.Recipe, "found by qtool tune"), o.json.write(cmd, r))
+	if err != nil || filesOf(cmd).resultOnStdout() {
 		return err
 	}
 	out := cmd.OutOrStdout()
@@ -179,7 +203,7 @@ func (o *tuneOptions) write(cmd *cobra.Command, file *onnxio.File, r *tune.Resul
 	for _, l := range r.Lifted {
 		cost += l.Cost
 	}
-	printLines(out, fmt.Sprintf("Wrote %s, which lifts %s (%.0f%% of the cost) out of 8 bits", o.recipe, text.Count(len(r.Lifted), "layer"), 100*cost))
+	printLines(out, fmt.Sprintf("Wrote %s, which lifts %s (%.0f%% of the cost) out of 8 bits", shown, text.Count(len(r.Lifted), "layer"), 100*cost))
 	printLines(out, fmt.Sprintf("Output %q: SQNR %.1f dB on %s", worst.Name, worst.Quality(), text.Count(r.HeldOut, "held-out sample")))
 	if a := r.Accuracy; a != nil {
 		printLines(out, fmt.Sprintf("Top-1 agreement %.1f%%; accuracy drop %.1f points (95%% interval %.1f to %.1f)", a.Agreement.Percent, a.Drop.Percent, a.Drop.Low, a.Drop.High))

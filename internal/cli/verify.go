@@ -3,13 +3,12 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 
+	"qtool/internal/export"
 	"qtool/internal/numsuite/metrics"
 	"qtool/internal/onnxio"
-	"qtool/internal/report"
 	"qtool/internal/verify"
 )
 
@@ -19,7 +18,7 @@ type verifyOptions struct {
 	data       dataFlags
 	goal       goalFlags
 	runtime    runtimeFlags
-	json       string
+	json       jsonFlag
 	minSpeedup float64
 }
 
@@ -29,7 +28,8 @@ func newVerifyCommand() *cobra.Command {
 		Use:   "verify REFERENCE CANDIDATE --data PATH",
 		Short: "Measure a quantized model's accuracy and speed in your own ONNX Runtime",
 		Long: "Run both models in ONNX Runtime, and report the outputs' accuracy, the speed, the sizes and the kernels that ran.\n" +
-			"Where the runtime and qtool's engine disagree about the candidate, name the first layer that differs.",
+			"Where the runtime and qtool's engine disagree about the candidate, name the first layer that differs.\n" +
+			"Two export folders are verified model by model.",
 		Example: "  qtool verify model.onnx model.int8.onnx --data samples.npz --runtime .venv\n" +
 			"  qtool verify model.onnx model.int8.onnx --data samples.npz --min-sqnr 25 --min-speedup 1.5",
 		Args: cobra.ExactArgs(2),
@@ -38,12 +38,12 @@ func newVerifyCommand() *cobra.Command {
 	o.data.add(cmd)
 	o.goal.add(cmd)
 	o.runtime.add(cmd)
-	cmd.Flags().StringVar(&o.json, "json", "", "write the report as JSON to `FILE`, or - for standard output")
+	cmd.Flags().StringVar(&o.json.path, "json", "", "write the report as JSON to `FILE`, or - for standard output")
 	cmd.Flags().Float64Var(&o.minSpeedup, "min-speedup", 0, "exit 3 unless the candidate is `X` times as fast as the reference, or more")
 	return cmd
 }
 
-func (o *verifyOptions) run(cmd *cobra.Command, paths []string) (err error) {
+func (o *verifyOptions) run(cmd *cobra.Command, paths []string) error {
 	goal, err := o.goal.goal(cmd)
 	switch {
 	case err != nil:
@@ -52,23 +52,33 @@ func (o *verifyOptions) run(cmd *cobra.Command, paths []string) (err error) {
 		return usageErrorf("--data is required")
 	case !(o.minSpeedup >= 0):
 		return usageErrorf("--min-speedup must not be negative")
+	case !export.IsFolder(paths[0]):
+		return o.runModels(cmd, paths, goal)
 	}
+	return eachPair(cmd, paths, o.data, o.json, func(step pairStep) error {
+		each := *o
+		each.data, each.json = step.data, step.json
+		return each.runModels(cmd, step.paths, goal)
+	})
+}
+
+func (o *verifyOptions) runModels(cmd *cobra.Command, paths []string, goal metrics.Goal) (err error) {
 	files, err := loadComparable(cmd, paths)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, closeModels(files)) }()
-	if err := checkDestinations(o.json); err != nil {
+	if err := checkDestinations(o.json.path); err != nil {
 		return err
 	}
 	r, err := o.verify(cmd, files[0], files[1], goal)
 	if err != nil {
 		return err
 	}
-	if err := writeResult(cmd, o.json, func(w io.Writer) error { return report.JSON(w, r) }); err != nil {
+	if err := o.json.write(cmd, r); err != nil {
 		return err
 	}
-	if o.json != "-" {
+	if o.json.path != "-" {
 		printVerified(cmd.OutOrStdout(), r)
 	}
 	misses := goal.Misses(r.Outputs, r.Accuracy)
@@ -79,7 +89,7 @@ func (o *verifyOptions) run(cmd *cobra.Command, paths []string) (err error) {
 }
 
 func (o *verifyOptions) verify(cmd *cobra.Command, ref, cand *onnxio.File, goal metrics.Goal) (r *verify.Report, err error) {
-	data, err := o.data.open(cmd, ref.Model)
+	data, err := o.data.open(cmd, ref)
 	if err != nil {
 		return nil, err
 	}

@@ -21,15 +21,14 @@ func openFolder(dir string, inputs []*ir.Value, opts Options) (*source, error) {
 	}
 	archives, images := only(files, isArchive), only(files, isImage)
 	recordings, unsupported := only(files, isRecording), only(files, isOtherRecording)
-	// An album comes with its cover.
-	if len(recordings) > 0 && len(recordings) >= len(images) && len(recordings) > len(archives) {
+	if mostlyRecordings(files) {
 		if len(unsupported) > 0 {
 			opts.Warn("passed over recordings in formats that are not supported: " + text.Some(unsupported, 3))
 		}
 		return openRecordings(recordings, inputs, opts)
 	}
 	// Among both kinds, preprocessing says that the images are meant, and else a few may illustrate a README.
-	if len(images) > 0 && (len(images) > len(archives) || opts.Images.given()) {
+	if len(images) > 0 && (mostlyImages(files) || opts.Images.given()) {
 		if others := only(files, isOtherImage); len(others) > 0 {
 			opts.Warn("passed over images in formats that are not supported: " + text.Some(others, 3))
 		}
@@ -42,6 +41,16 @@ func openFolder(dir string, inputs []*ir.Value, opts Options) (*source, error) {
 		return nil, fmt.Errorf("%s: %w", filepath.Base(unsupported[0]), errOtherRecordings)
 	}
 	return nil, errors.New("holds no samples: no .npy, .npz, .safetensors, input_0.pb, JPEG, PNG, WebP, BMP, TIFF, WAV, FLAC, MP3 or Ogg file")
+}
+
+// mostlyRecordings lets an album come with its cover.
+func mostlyRecordings(files []string) bool {
+	recordings := len(only(files, isRecording))
+	return recordings >= len(only(files, isImage)) && recordings > len(only(files, isArchive))
+}
+
+func mostlyImages(files []string) bool {
+	return len(only(files, isImage)) > len(only(files, isArchive))
 }
 
 func only(files []string, keep func(string) bool) []string {

@@ -111,12 +111,16 @@ func openSource(path string, inputs []*ir.Value, opts Options) (*source, error) 
 		return openRecordings([]string{path}, inputs, opts)
 	case isOtherRecording(path):
 		return nil, errOtherRecordings
-	case slices.Contains([]string{".pkl", ".pickle", ".pt", ".pth"}, extension(path)):
+	case isPickled(path):
 		return nil, errPickled
 	case isArchive(path):
 		return openStack(path, inputs)
 	}
 	return nil, errors.New("not a kind of data that qtool reads: give an .npy, .npz or .safetensors file, a folder, an image, a recording, or text with --tokenizer")
+}
+
+func isPickled(path string) bool {
+	return slices.Contains([]string{".pkl", ".pickle", ".pt", ".pth"}, extension(path))
 }
 
 // openNothing serves a model without inputs: one empty feed, or one for each folder of ONNX's test layout.

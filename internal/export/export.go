@@ -64,6 +64,12 @@ func (f *Folder) Find(role Role) (m Model, found bool) {
 	return f.Models[i], true
 }
 
+// Settings lists the tokenizer's and the settings' files that are present.
+func (f *Folder) Settings() []string {
+	all := []string{f.Tokenizer, f.TokenizerConfig, f.PreprocessorConfig, f.Config, f.GenerationConfig, f.GenAIConfig}
+	return slices.DeleteFunc(all, func(path string) bool { return path == "" })
+}
+
 // modelsFolder is where Transformers.js and sentence-transformers keep the models, one level below the settings.
 const modelsFolder = "onnx"
 

@@ -104,3 +104,22 @@ func TestLinksAreFollowed(t *testing.T) {
 	_, err = Open(dir)
 	wantError(t, err, "config.json is a link to absent")
 }
+
+func TestPairs(t *testing.T) {
+	f, err := Open(folderOf(t, "encoder_model.onnx decoder_model.onnx decoder_model_merged.onnx"))
+	must(t, err)
+	encoder, merged := f.Models[0], f.Models[2]
+	other := folderOf(t, "onnx/encoder_model_quantized.onnx onnx/decoder_model_merged_quantized.onnx")
+	want := []Pair{{encoder, filepath.Join(other, "onnx/encoder_model_quantized.onnx")}, {merged, filepath.Join(other, "onnx/decoder_model_merged_quantized.onnx")}}
+	pairs, err := f.Pairs(other)
+	must(t, err)
+	wantEqual(t, want, pairs)
+	pairs, err = f.Pairs(want[1].Candidate)
+	must(t, err)
+	wantEqual(t, want[1:], pairs)
+
+	_, err = f.Pairs("int8.onnx")
+	wantError(t, err, "does not say which model")
+	_, err = f.Pairs(folderOf(t, "decoder_model.onnx"))
+	wantError(t, err, "nothing to set beside")
+}

@@ -26,6 +26,9 @@ const (
 	MergedDecoder Role = "merged decoder"
 )
 
+// IsDecoder reports whether r is any form of decoder.
+func (r Role) IsDecoder() bool { return r == Decoder || r == DecoderWithPast || r == MergedDecoder }
+
 var roleOrder = []Role{Lone, Encoder, Decoder, DecoderWithPast, MergedDecoder}
 
 // Model is one ONNX file of an export.
@@ -33,6 +36,11 @@ type Model struct {
 	// Path leads from the folder's root.
 	Path string
 	Role Role
+}
+
+// RecipeBeside returns where the recipe that was found for a model is kept.
+func RecipeBeside(model string) string {
+	return strings.TrimSuffix(model, filepath.Ext(model)) + ".recipe.yaml"
 }
 
 const extension = ".onnx"
@@ -93,7 +101,7 @@ func hasSuffixAfter(name, stem string) bool {
 }
 
 func roleOf(path string, all []string) Role {
-	decodes := func(other string) bool { return decoderRole(other) != Lone }
+	decodes := func(other string) bool { return decoderRole(other).IsDecoder() }
 	if !decodes(path) && strings.Contains(filepath.Base(path), "encoder") && slices.ContainsFunc(all, decodes) {
 		return Encoder
 	}

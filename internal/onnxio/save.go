@@ -27,6 +27,8 @@ const (
 type SaveOptions struct {
 	// External asks for a data file beside the model even when it would fit in one.
 	External bool
+	// DataName, if set, names that file in place of the model's name with ".data" added.
+	DataName string
 	// Protect lists the files that must not be overwritten.
 	Protect []string
 }
@@ -51,6 +53,9 @@ func Save(m *ir.Model, path string, opts SaveOptions) (int64, error) {
 		return 0, fmt.Errorf("cannot write %s: a model with external data cannot go to a stream, or through a link to another folder", path)
 	}
 	sidePath := path + ".data"
+	if opts.DataName != "" {
+		sidePath = filepath.Join(filepath.Dir(path), opts.DataName)
+	}
 	for i := 1; atomicfile.IsOneOf(sidePath, opts.Protect); i++ {
 		sidePath = path + "." + strconv.Itoa(i) + ".data"
 	}

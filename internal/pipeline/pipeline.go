@@ -28,9 +28,11 @@ import (
 // Job is a model with what it is to be quantized for and from. Each stage reads only the fields that it needs.
 type Job struct {
 	// Model is the float model. No stage changes it.
-	Model   *ir.Model
-	Backend *backend.Backend
-	Recipe  *recipe.Recipe
+	Model *ir.Model
+	// Siblings are the models of its export, if it has one. A rule of the recipe need select a node in only one of them.
+	Siblings []*ir.Model
+	Backend  *backend.Backend
+	Recipe   *recipe.Recipe
 	// Data is nil when there are no samples.
 	Data *dataset.Set
 	// Form and Observer are as in convert.Options.
@@ -164,7 +166,7 @@ func (j Job) warnOfFrozenInputs() {
 }
 
 func (j Job) rewritten(ctx context.Context) (*rewriting, error) {
-	if err := prepare.CheckSelectors(j.Model, j.Recipe); err != nil {
+	if err := prepare.CheckSelectors(j.Model, j.Recipe, j.Siblings...); err != nil {
 		return nil, err
 	}
 	return j.Cache.rewritten(ctx, j.Model, j.prepareOptions())

@@ -53,22 +53,29 @@ func WithoutFitting(r *recipe.Recipe) *recipe.Recipe {
 }
 
 // CheckSelectors fails on a rule or scope of the recipe that picks none of the nodes of m or of its local functions.
-func CheckSelectors(m *ir.Model, r *recipe.Recipe) error {
+// A selector may pick its nodes in one of the siblings instead.
+func CheckSelectors(m *ir.Model, r *recipe.Recipe, siblings ...*ir.Model) error {
 	if len(r.Rules) == 0 && len(r.Keep) == 0 || plan.IsPrepared(m) {
 		return nil
 	}
-	selector, c := r.Selector(), rewrite.NewContext(m.Clone())
-	c.Keep = selector.Kept
+	selector := r.Selector()
 	var userNodes []ir.Source
-	note := func() {
-		for n := range c.Model.Nodes() {
+	note := func(m *ir.Model) {
+		for n := range m.Nodes() {
 			userNodes = append(userNodes, n.Sources...)
 		}
 	}
-	note()
-	if err := rewrite.InlineFunctions(c); err != nil {
-		return err
+	for _, model := range append([]*ir.Model{m}, siblings...) {
+		c := rewrite.NewContext(model.Clone())
+		c.Keep = selector.Kept
+		note(c.Model)
+		if err := rewrite.InlineFunctions(c); err != nil {
+			return err
+		}
+		note(c.Model)
+		if selector.Check(userNodes) == nil {
+			return nil
+		}
 	}
-	note()
 	return selector.Check(userNodes)
 }
