@@ -292,25 +292,6 @@ func TestSaturationIsCountedOnlyWhereWeightsAllowIt(t *testing.T) {
 	}
 }
 
-func TestLayersInABranchThatAllSamplesTake(t *testing.T) {
-	b := irtest.New(13)
-	x := b.Input("x", tensor.Float32, 4, 16)
-	branch := func(name string) ir.Attr {
-		return b.Subgraph(name, func(b *irtest.Builder) []*ir.Value {
-			return []*ir.Value{b.Op("MatMul", b.Op("Tanh", b.Op("MatMul", x, b.Weight(16, 16))), b.Weight(16, 16))}
-		})
-	}
-	m := b.Model(b.Op("If", b.Input("first", tensor.Bool), branch("then_branch"), branch("else_branch")))
-	data := dataset.FromTensors([][]*tensor.Tensor{{b.Random(1, 4, 16), tensor.Scalar(false)}, {b.Random(1, 4, 16), tensor.Scalar(true)}})
-	cand := fixture.Quantize(t, m, data, plan.QDQ, rules())
-	if r := compare(t, m, cand, data.Select([]int{0}), allViews); !slices.Equal(layerNames(r), []string{"MatMul_2", "Tanh_1", "MatMul_3"}) || *r.Layers[2].WeightSQNR < 35 {
-		t.Errorf("with one branch taken: %+v", r.Layers)
-	}
-	if r := compare(t, m, cand, data, allViews); len(r.Layers) != 1 || len(r.Unmatched.Reference) != 4 {
-		t.Errorf("with both taken: %v, %v", layerNames(r), r.Unmatched)
-	}
-}
-
 func TestAHardSigmoidFoldedIntoItsConv(t *testing.T) {
 	m := fixture.Through(func(b *irtest.Builder, x *ir.Value) *ir.Value {
 		x = b.Op("Conv", x, b.Weight(8, 8, 1, 1))

@@ -70,11 +70,15 @@ func Compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts O
 
 func measure(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts Options) (*comparison, error) {
 	if opts.byLayer() {
+		var deciding *dataset.Set
+		if opts.Runner != nil {
+			opts.MainGraphOnly, deciding = true, data
+		}
 		var err error
-		if ref, err = match.Unfold(ctx, ref, ref, data, opts.Jobs); err != nil {
+		if ref, err = match.Unfold(ctx, ref, ref, deciding, opts.Jobs); err != nil {
 			return nil, fmt.Errorf("the reference: %w", err)
 		}
-		if cand, err = match.Unfold(ctx, cand, ref, data, opts.Jobs); err != nil {
+		if cand, err = match.Unfold(ctx, cand, ref, deciding, opts.Jobs); err != nil {
 			return nil, fmt.Errorf("the candidate: %w", err)
 		}
 	}
@@ -205,6 +209,7 @@ func (c *comparison) run(ctx context.Context) error {
 	}
 	c.report.Result = *result
 	c.noteAccumulated(p)
+	c.noteNeverRan(p)
 	if c.own == nil {
 		return nil
 	}

@@ -23,6 +23,8 @@ type logger struct {
 	slot    int
 	back    *match.Rescaling
 	metrics.Tally
+	// ran says that the reference computed the value on some sample.
+	ran bool
 }
 
 // tap returns the value to read. Integers are read as they are, so that the engine still computes on them.
@@ -109,10 +111,14 @@ type propagator struct {
 
 func (w *propagator) measure(s *pass.Sample) (func(), error) {
 	found, misfit := make([]kernels.Differences, len(w.loggers)), &misfitError{}
+	turns := make(pass.Turns, len(w.loggers))
 	var errSink error
 	got, err := w.worker.RunContext(s.Ctx, w.Ports.Feed(s.Feed), func(i int, t *tensor.Tensor) {
 		l := w.loggers[i]
-		want, integers := s.Logged[l.slot], l.through != nil && l.tap() == l.through.Integers
+		want, integers := turns.Next(i, s.Logged[l.slot]), l.through != nil && l.tap() == l.through.Integers
+		if want == nil {
+			return
+		}
 		if want.Type != tensor.Float32 || !integers && !t.Type.IsFloat() || !slices.Equal(want.Shape, t.Shape) || l.back.Run(t.Shape) == 0 {
 			misfit.names = append(misfit.names, l.pair.Ref.Name)
 			return
@@ -138,11 +144,15 @@ func (w *propagator) measure(s *pass.Sample) (func(), error) {
 		return nil, errSink
 	}
 	recordOutputs, err := w.outputs.Measure(s, got)
-	index := s.Index
+	index, ran := s.Index, make([]bool, len(w.loggers))
+	for i, l := range w.loggers {
+		ran[i] = len(s.Logged[l.slot]) > 0
+	}
 	return func() {
 		recordOutputs()
 		for i, d := range found {
 			w.loggers[i].Add(index, d)
+			w.loggers[i].ran = w.loggers[i].ran || ran[i]
 		}
 	}, err
 }

@@ -38,6 +38,9 @@ type Layer struct {
 	Tensor string   `json:"tensor"`
 	// Candidate is the name of the candidate's root node.
 	Candidate string `json:"candidate"`
+	// Subgraph names the branch or body that holds the layer, and NeverRan says that no sample entered it.
+	Subgraph string `json:"subgraph,omitempty"`
+	NeverRan bool   `json:"never_ran,omitempty"`
 
 	// OutputShare is the part of the outputs' error that the layer's own error causes. Those of all layers sum to 1.
 	OutputShare *float64 `json:"output_share"`
@@ -92,7 +95,7 @@ func (l *Layer) OwnSQNR() float64 {
 func (r *Report) WorstLayers() []*Layer {
 	var layers []*Layer
 	for i := range r.Layers {
-		if l := &r.Layers[i]; l.OwnSQNR() <= cleanSQNR || r.breaks(l) {
+		if l := &r.Layers[i]; l.OwnSQNR() <= cleanSQNR && !l.NeverRan || r.breaks(l) {
 			layers = append(layers, l)
 		}
 	}
@@ -151,6 +154,9 @@ func describe(l *match.Layer) Layer {
 	entry := Layer{
 		Name: root.Name, Op: l.Op, Handle: root.Handle, Nodes: l.NodeNames(), Tensor: l.Out.Ref.Name,
 		Candidate: l.CandRoot.Name, matched: l,
+	}
+	if l.Path != nil {
+		entry.Subgraph = l.Path[len(l.Path)-1].String()
 	}
 	if scopes := l.Scopes(); len(scopes) > 0 {
 		entry.Module = scopes[len(scopes)-1]

@@ -1,6 +1,7 @@
 package numsuite
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -18,8 +19,9 @@ import (
 // It taps each layer's result before its own quantizer, and then the inputs of some inner quantizers.
 type shadowPlan struct {
 	plan *engine.Plan
-	// feeds follow the model's inputs.
+	// feeds are by their index in engine.Options.Supplied, and slots hold the reference's result of each layer.
 	feeds []shadowFeed
+	slots []int
 }
 
 type shadowFeed struct {
@@ -31,52 +33,48 @@ type shadowFeed struct {
 // compileShadows cuts a copy of the candidate at every pair. With bypass, activations are not quantized at all.
 func (st *study) compileShadows(layers []*match.Layer, inner []*match.Quantizer, bypass bool) (*shadowPlan, error) {
 	m := st.Cand.Clone()
-	copies, fed := m.ValuesByName(), map[*ir.Value]*match.Pair{}
+	m.Graph.SetOutputs()
+	copies := m.ValuesByName()
 	if bypass {
 		for _, q := range st.InnerQuantizers() {
 			bypassQuantizer(q, copies)
 		}
 	}
-	var stubs []*ir.Value
+	var opts engine.Options
+	var fed []*match.Pair
 	for _, p := range st.Pairs() {
 		if p.Cand.Producer() == nil {
 			continue
 		}
-		stub := &ir.Value{Name: p.Cand.Name, Type: p.Cand.Type}
 		readAs := []*ir.Value{p.Cand}
 		if p.Own != nil {
 			readAs = p.Own.Outs
 		}
 		for _, v := range readAs {
-			copies[v.Name].ReplaceUses(stub)
+			opts.Supplied, fed = append(opts.Supplied, copies[v.Name]), append(fed, p)
 		}
-		stubs, fed[stub] = append(stubs, stub), p
 	}
-	var taps []*ir.Value
+	s := &shadowPlan{feeds: make([]shadowFeed, len(fed))}
 	for _, l := range layers {
-		taps = append(taps, copies[l.Out.Cand.Name])
+		opts.Taps, s.slots = append(opts.Taps, copies[l.Out.Cand.Name]), append(s.slots, st.reference.Log(l.Out.Ref))
 	}
 	for _, q := range inner {
-		taps = append(taps, copies[q.Integers.Name].Producer().Input(0))
+		opts.Taps = append(opts.Taps, inputAsRead(copies[q.Integers.Name].Producer()))
 	}
-	inputs := m.Graph.Feeds()
-	m.Graph.SetInputs(slices.Concat(m.Graph.Inputs(), stubs)...)
-	m.Graph.SetOutputs(taps...)
-	m.Graph.Prune()
-	m.Graph.SetOutputs()
-	s := &shadowPlan{}
-	for _, stub := range stubs {
-		if p := fed[stub]; !stub.Unused() {
-			forward, _ := match.Rescalings(p.Origin)
-			inputs, s.feeds = append(inputs, stub), append(s.feeds, shadowFeed{st.reference.Log(p.Ref), forward, p.Cand.Type.Elem})
-		}
-	}
-	m.Graph.SetInputs(inputs...)
 	var err error
-	if s.plan, err = engine.Compile(m, engine.Options{Taps: taps}); err != nil {
+	if s.plan, err = engine.Compile(m, opts); err != nil {
 		return nil, fmt.Errorf("the candidate: %w", err)
 	}
+	for _, i := range s.plan.Supplied() {
+		forward, _ := match.Rescalings(fed[i].Origin)
+		s.feeds[i] = shadowFeed{st.reference.Log(fed[i].Ref), forward, fed[i].Cand.Type.Elem}
+	}
 	return s, nil
+}
+
+// inputAsRead returns a copy of n's input. A tap on the input itself would not see what is supplied for it.
+func inputAsRead(n *ir.Node) *ir.Value {
+	return n.Graph().InsertBefore(n, ir.NewNode(n.Name, "Identity", n.Inputs()[:1], []*ir.Value{{Name: n.Name}})).Output(0)
 }
 
 // bypassQuantizer makes the readers of q's results, in a copy of its graph, read its input.
@@ -98,31 +96,50 @@ func (p *shadowPlan) newWorker() *shadowWorker {
 	return &shadowWorker{shadowPlan: p, worker: p.plan.NewWorker(), rescaled: make([]tensor.Tensor, len(p.feeds))}
 }
 
-// run hands tap float32 tensors.
-func (w *shadowWorker) run(p *pass.Ports, s *pass.Sample, tap func(int, *tensor.Tensor)) error {
-	feed := p.Feed(s.Feed)
-	for i, f := range w.feeds {
-		t := s.Logged[f.slot]
-		if run := f.forward.Run(t.Shape); f.forward != nil && run > 0 {
-			f.forward.Apply(tensor.Data[float32](pass.Resize(&w.rescaled[i], t.Shape)), t.Floats(), 0, run)
-			t = &w.rescaled[i]
+// errAstray ends a run that has taken another branch than the reference, or more turns of a loop.
+var errAstray = errors.New("the reference has no such tensor")
+
+// run hands tap float32 tensors, and with a layer's result the reference's.
+func (w *shadowWorker) run(p *pass.Ports, s *pass.Sample, tap func(i int, ref, t *tensor.Tensor)) error {
+	fed, tapped := make(pass.Turns, len(w.feeds)), make(pass.Turns, len(w.slots))
+	w.worker.Supply = func(i int) (*tensor.Tensor, error) {
+		t := fed.Next(i, s.Logged[w.feeds[i].slot])
+		if t == nil {
+			return nil, errAstray
 		}
-		if f.elem.IsFloat() {
-			t = tensor.Cast(t, f.elem)
+		// A loop may still be reading what its last turn was given.
+		if fed[i] > 1 {
+			return w.feeds[i].convert(&tensor.Tensor{}, t), nil
 		}
-		feed = append(feed, t)
+		return w.feeds[i].convert(&w.rescaled[i], t), nil
 	}
-	_, err := w.worker.RunContext(s.Ctx, feed, func(i int, t *tensor.Tensor) {
+	_, err := w.worker.RunContext(s.Ctx, p.Feed(s.Feed), func(i int, t *tensor.Tensor) {
 		if t.Type != tensor.Float32 {
 			pass.CopyTensor(&w.wide, t)
 			t = &w.wide
 		}
-		tap(i, t)
+		if i >= len(w.slots) {
+			tap(i, nil, t)
+		} else if ref := tapped.Next(i, s.Logged[w.slots[i]]); ref != nil {
+			tap(i, ref, t)
+		}
 	})
-	if err != nil {
+	if err != nil && !errors.Is(err, errAstray) {
 		return fmt.Errorf("the candidate's layers, on the reference's tensors: %w", err)
 	}
 	return nil
+}
+
+// convert gives the reference's tensor the candidate's scale and type, using buffer if it must.
+func (f shadowFeed) convert(buffer, t *tensor.Tensor) *tensor.Tensor {
+	if run := f.forward.Run(t.Shape); f.forward != nil && run > 0 {
+		f.forward.Apply(tensor.Data[float32](pass.Resize(buffer, t.Shape)), t.Floats(), 0, run)
+		t = buffer
+	}
+	if f.elem.IsFloat() {
+		return tensor.Cast(t, f.elem)
+	}
+	return t
 }
 
 // shadowSums is what a layer's shadow gives, for one sample or for all.
@@ -139,7 +156,6 @@ type shadowSums struct {
 // shadow is one layer's totals.
 type shadow struct {
 	*match.Layer
-	slot int
 	back *match.Rescaling
 	shadowSums
 	tally metrics.Tally
@@ -171,7 +187,7 @@ func (st *study) newShadows(layers []*match.Layer, histograms bool) *shadows {
 	v := &shadows{study: st, losses: map[*match.Quantizer]*kernels.Losses{}, histograms: histograms}
 	for _, l := range layers {
 		_, back := match.Rescalings(l.Out.Origin)
-		sh := &shadow{Layer: l, slot: st.reference.Log(l.Out.Ref), back: back}
+		sh := &shadow{Layer: l, back: back}
 		v.layers = append(v.layers, sh)
 		for _, q := range l.Inner {
 			if q.Plain && v.losses[q] == nil {
@@ -234,7 +250,7 @@ func (w *shadower) measure(s *pass.Sample) (func(), error) {
 		w.observer.Begin(uint64(s.Index))
 		defer w.observer.End()
 	}
-	err := w.whole.run(w.Ports, s, func(i int, t *tensor.Tensor) {
+	err := w.whole.run(w.Ports, s, func(i int, ref, t *tensor.Tensor) {
 		if w.observer != nil {
 			w.observer.Observe(i, s.Padding[1].Strip(t))
 		}
@@ -244,22 +260,21 @@ func (w *shadower) measure(s *pass.Sample) (func(), error) {
 			}
 			return
 		}
-		sums[i] = w.compare(w.layers[i], s, t)
+		w.compare(&sums[i], w.layers[i], s, ref, t)
 	})
-	var weights []kernels.Differences
+	var weights []shadowSums
 	if err == nil && w.weights != nil && s.Index%w.stride == 0 {
-		weights = make([]kernels.Differences, len(w.mixed))
-		err = w.weights.run(w.Ports, s, func(i int, t *tensor.Tensor) { weights[i] = w.compare(w.mixed[i], s, t).before })
+		weights = make([]shadowSums, len(w.mixed))
+		err = w.weights.run(w.Ports, s, func(i int, ref, t *tensor.Tensor) { w.compare(&weights[i], w.mixed[i], s, ref, t) })
 	}
 	index := s.Index
 	return func() { w.record(index, sums, losses, weights) }, err
 }
 
-// compare measures a layer's result, and applies its own quantizer on the way, a block at a time.
-func (w *shadower) compare(sh *shadow, s *pass.Sample, t *tensor.Tensor) (sums shadowSums) {
-	ref := s.Logged[sh.slot]
+// compare adds a layer's result to sums, and applies its own quantizer on the way, a block at a time.
+func (w *shadower) compare(sums *shadowSums, sh *shadow, s *pass.Sample, ref, t *tensor.Tensor) {
 	if !sh.fits(ref, t) {
-		return sums
+		return
 	}
 	ref, t = s.Unpad(ref, t)
 	want, got, run := ref.Floats(), t.Floats(), sh.back.Run(t.Shape)
@@ -279,15 +294,15 @@ func (w *shadower) compare(sh *shadow, s *pass.Sample, t *tensor.Tensor) (sums s
 			lost.Compare(bounded, rounded)
 		}
 	}
-	if sums.ownNoise = lost.Noise; !quantized {
+	sums.ownNoise += lost.Noise
+	if !quantized {
 		sums.before = sums.total
 	} else if sh.back == nil {
 		sums.ownNoise = sums.own.Clipping + sums.own.Rounding
 	}
-	return sums
 }
 
-func (v *shadows) record(sample int, sums []shadowSums, losses []kernels.Losses, weights []kernels.Differences) {
+func (v *shadows) record(sample int, sums []shadowSums, losses []kernels.Losses, weights []shadowSums) {
 	for i, s := range sums {
 		sh := v.layers[i]
 		sh.tally.Add(sample, s.total)
@@ -298,7 +313,7 @@ func (v *shadows) record(sample int, sums []shadowSums, losses []kernels.Losses,
 	for i, l := range losses {
 		v.losses[v.inner[i]].Add(l)
 	}
-	for i, d := range weights {
-		v.mixed[i].weights.Add(d)
+	for i, s := range weights {
+		v.mixed[i].weights.Add(s.before)
 	}
 }

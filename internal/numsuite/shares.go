@@ -90,7 +90,7 @@ type blamer struct {
 	gradient *sensitivity.Worker
 	shadow   *shadowWorker
 	sample   *pass.Sample
-	// errors holds each layer's own error on the sample, or nothing where the shapes disagree.
+	// errors holds each layer's own error on the sample, turn after turn in a loop, or nothing where the shapes disagree.
 	errors  [][]float32
 	bounded [kernels.NoiseBlock]float32
 }
@@ -105,9 +105,10 @@ func (b *blame) newWorker(ctx context.Context) *blamer {
 func (w *blamer) measure(index int, feed []*tensor.Tensor) (record func(), err error) {
 	noise, signal := make([]float64, len(w.layers)), 0.0
 	for draw := range min(shareDraws/w.data.Len(), mostDraws) {
-		err := w.gradient.Forward(w.ctx, feed, func(slot int, t *tensor.Tensor) { pass.CopyTensor(w.sample.Logged[slot], t) })
+		w.sample.Start(w.ctx, index, feed)
+		err := w.gradient.Forward(w.ctx, feed, w.sample.Keep)
 		if err == nil && draw == 0 {
-			err = w.findErrors(index, feed)
+			err = w.findErrors()
 		}
 		if err != nil {
 			return nil, err
@@ -134,15 +135,14 @@ func (w *blamer) measure(index int, feed []*tensor.Tensor) (record func(), err e
 	}, nil
 }
 
-func (w *blamer) findErrors(index int, feed []*tensor.Tensor) error {
-	w.sample.Start(w.ctx, index, feed)
-	return w.shadow.run(w.Ports, w.sample, func(layer int, t *tensor.Tensor) {
-		sh := w.layers[layer]
-		ref := w.sample.Logged[sh.slot]
-		w.errors[layer] = w.errors[layer][:0]
-		if sh.fits(ref, t) {
-			w.errors[layer] = slices.Grow(w.errors[layer], t.Len())[:t.Len()]
-			w.subtract(w.errors[layer], sh, ref, t)
+func (w *blamer) findErrors() error {
+	for layer, own := range w.errors {
+		w.errors[layer] = own[:0]
+	}
+	return w.shadow.run(w.Ports, w.sample, func(layer int, ref, t *tensor.Tensor) {
+		if sh, done := w.layers[layer], len(w.errors[layer]); sh.fits(ref, t) {
+			w.errors[layer] = slices.Grow(w.errors[layer], t.Len())[:done+t.Len()]
+			w.subtract(w.errors[layer][done:], sh, ref, t)
 		}
 	})
 }
@@ -161,13 +161,22 @@ func (w *blamer) subtract(dst []float32, sh *shadow, ref, t *tensor.Tensor) {
 	}
 }
 
+// inTurn deals out errors to the successive times that one run computes a value.
+func inTurn(errors []float32) func([]float32, *tensor.Tensor) {
+	return func(dst []float32, _ *tensor.Tensor) {
+		n := copy(dst, errors)
+		clear(dst[n:])
+		errors = errors[n:]
+	}
+}
+
 // perturb adds the error of each layer that has no gradient in a real run of the worker's sample.
 func (w *blamer) perturb(index int) error {
 	var blocked []int
 	var sources []sensitivity.Source
 	for layer, own := range w.errors {
 		if w.probe.Blocked(layer) && slices.ContainsFunc(own, func(e float32) bool { return e != 0 }) {
-			term := sensitivity.Term{Value: w.layers[layer].Out.Ref, Error: func(dst []float32, _ *tensor.Tensor) { copy(dst, own) }}
+			term := sensitivity.Term{Value: w.layers[layer].Out.Ref, Error: inTurn(own)}
 			blocked, sources = append(blocked, layer), append(sources, sensitivity.Source{term})
 		}
 	}

@@ -47,14 +47,14 @@ type SweptRecipe struct {
 // Sweep shadows every layer of the reference with its counterpart in each candidate, in one pass over the data.
 // It returns, in graph order, the layers that have an error in any of them.
 func Sweep(ctx context.Context, ref *ir.Model, cands []*ir.Model, data *dataset.Set, jobs int, progress func()) ([]SweptLayer, error) {
-	ref, err := match.Unfold(ctx, ref, ref, data, jobs)
+	ref, err := match.Unfold(ctx, ref, ref, nil, jobs)
 	if err != nil {
 		return nil, err
 	}
 	r := pass.NewReference(ref)
 	each, views := make([]*shadows, len(cands)), make([]pass.View, len(cands))
 	for i, cand := range cands {
-		if cand, err = match.Unfold(ctx, cand, ref, data, jobs); err != nil {
+		if cand, err = match.Unfold(ctx, cand, ref, nil, jobs); err != nil {
 			return nil, err
 		}
 		st, err := newStudy(r, cand, true)

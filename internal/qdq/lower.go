@@ -25,11 +25,11 @@ type lowering struct {
 // Moves reports whether n only copies or selects elements of its first input.
 func Moves(n *ir.Node) bool { return n.Is(movements...) }
 
-// Lower rewrites the integer operators of m's main graph as float ones between DequantizeLinear and QuantizeLinear,
+// Lower rewrites the integer operators of m as float ones between DequantizeLinear and QuantizeLinear,
 // which is how the format defines them. In that form a layer's weights and its quantizers can be run apart.
 func Lower(m *ir.Model) {
 	l := &lowering{model: m, names: ir.NewNames(m), operands: map[*ir.Value]Operand{}}
-	for n := range m.Graph.Nodes() {
+	for n := range m.Nodes() {
 		switch {
 		case n.Output(0) == nil:
 		case signatures[n.Op].lowered && n.Int("channels_last", 0) == 0:

@@ -18,6 +18,8 @@ type Layer struct {
 	// refNodes and candNodes are in graph order. Each root is the node that the layer is known by.
 	refNodes, candNodes []*ir.Node
 	Root, CandRoot      *ir.Node
+	// Path leads to the subgraph that holds the result, and is nil in the main graph.
+	Path []Subgraph
 	// Op is the root's operator, or the function that the layer writes out.
 	Op string
 	// Inner are the quantizers that the candidate applies on the way, its inputs' among them.
@@ -28,24 +30,25 @@ type Layer struct {
 
 // region returns the nodes that compute v from paired values, and the pairs that they read.
 func (s *Side) region(v *ir.Value, pairAt func(*ir.Value) *Pair) (nodes []*ir.Node, inputs []*Pair) {
-	seen := map[*ir.Node]bool{}
-	var visit func(n *ir.Node)
-	visit = func(n *ir.Node) {
-		if n == nil || seen[n] || n.Is("Shape", "Size") {
+	seen := map[*ir.Value]bool{}
+	var visit func(v *ir.Value)
+	visit = func(v *ir.Value) {
+		n := v.Producer()
+		if n == nil || seen[v] || n.Is("Shape", "Size") {
 			return
 		}
-		seen[n], nodes = true, append(nodes, n)
-		for _, in := range s.activations(n) {
+		seen[v], nodes = true, append(nodes, n)
+		for _, in := range s.operands(v) {
 			if p := pairAt(in); p == nil {
-				visit(in.Producer())
+				visit(in)
 			} else if !slices.Contains(inputs, p) {
 				inputs = append(inputs, p)
 			}
 		}
 	}
-	visit(v.Producer())
+	visit(v)
 	slices.SortFunc(nodes, func(a, b *ir.Node) int { return s.order[a] - s.order[b] })
-	return nodes, inputs
+	return slices.Compact(nodes), inputs
 }
 
 // candPairAt returns the pair that a layer reads when it reads the candidate's value, or nil.
@@ -66,7 +69,7 @@ func (m *Matcher) cutLayers() []*Layer {
 	}
 	var layers []*Layer
 	for _, p := range pairs {
-		l := &Layer{Out: p}
+		l := &Layer{Out: p, Path: m.ref.path(p.Ref.Graph())}
 		l.refNodes, _ = m.ref.region(p.Ref, func(v *ir.Value) *Pair { return m.ofRef[v] })
 		l.candNodes, l.Inputs = m.Cand.region(p.Cand, m.candPairAt)
 		if l.refNodes == nil || l.candNodes == nil {
@@ -187,8 +190,7 @@ func (s *Side) unmatched(layers []*Layer, rootOf func(*Layer) *ir.Node) []Node {
 	}
 	nodes := []Node{}
 	for n := range s.Nodes() {
-		inSubgraph := n.Graph() != s.Graph
-		if !roots[n] && (s.IsWeighted(n) || inSubgraph && IsProduct(n)) {
+		if !roots[n] && (s.IsWeighted(n) || !s.sees(n.Graph()) && IsProduct(n)) {
 			nodes = append(nodes, Node{n.Root().Name, n.Op})
 		}
 	}
@@ -248,7 +250,7 @@ func (m *Matcher) HasConstants(l *Layer) bool {
 
 // InnerQuantizers lists the candidate's quantizers that are not on the result of a layer which answers for them.
 func (m *Matcher) InnerQuantizers() (inner []*Quantizer) {
-	for n := range m.Cand.Graph.Nodes() {
+	for n := range m.Cand.nodes() {
 		q := m.Cand.Quantizers[n.Output(0)]
 		if q != nil && (m.ofCand[q.In] == nil || m.ofCand[q.In].Own != q) {
 			inner = append(inner, q)

@@ -19,6 +19,7 @@ func WithLoggers(ref, cand *ir.Model, rules Rules, layers []Selector) (loggedRef
 	if err != nil {
 		return nil, nil, err
 	}
+	rules.MainGraphOnly = true
 	m.Cut(rules, nil)
 	chosen, err := m.Chosen(layers)
 	if err != nil {

@@ -20,6 +20,8 @@ type Rules struct {
 	Related [][]string
 	// Ignore lists operator types that make no layer of their own, and may be in one graph only.
 	Ignore []string
+	// MainGraphOnly makes one layer of an If, a Loop or a Scan, for a runtime that cannot show what is inside.
+	MainGraphOnly bool
 }
 
 var relatedOps = [][]string{
@@ -67,6 +69,9 @@ func (m *Matcher) link(ref, cand *ir.Value, origin *ir.Origin) {
 	if ref == nil || cand == nil || m.ofRef[ref] != nil || m.ofCand[cand] != nil || m.ref.isStatic(ref) || m.Cand.isStatic(cand) {
 		return
 	}
+	if !m.ref.sees(ref.Graph()) || !m.Cand.sees(cand.Graph()) || !m.corresponds(ref.Graph(), cand.Graph()) {
+		return
+	}
 	p := &Pair{Ref: ref, Cand: cand, Origin: origin}
 	m.ofRef[ref], m.ofCand[cand] = p, p
 }
@@ -99,7 +104,7 @@ func (m *Matcher) pairValues(misfits map[string]bool) {
 
 // computing lists the candidate's nodes that work on activations, other than to quantize them.
 func (m *Matcher) computing() []*ir.Node {
-	return slices.DeleteFunc(slices.Collect(m.Cand.Graph.Nodes()), func(n *ir.Node) bool {
+	return slices.DeleteFunc(slices.Collect(m.Cand.nodes()), func(n *ir.Node) bool {
 		return m.Cand.isStatic(n.Output(0)) || qdq.MakesCodes(n) || m.Cand.QuantizerBefore(n.Output(0)) != nil
 	})
 }
@@ -108,9 +113,11 @@ func (m *Matcher) computing() []*ir.Node {
 const integerSuffix = "_quantized"
 
 func (m *Matcher) pairByName() {
-	named := map[string]*ir.Value{}
-	for v := range m.ref.Graph.Values() {
-		named[v.Name] = v
+	named := m.ref.ValuesByName()
+	for g := range m.Cand.holders {
+		for _, v := range g.Inputs() {
+			m.link(named[v.Name], v, nil)
+		}
 	}
 	for _, n := range m.computing() {
 		for _, head := range n.Outputs() {
@@ -161,7 +168,7 @@ func (m *Matcher) stillDoes(cand *ir.Value, ref *ir.Node) bool {
 // Pairs lists the pairs in the reference's order, those of inputs first.
 func (m *Matcher) Pairs() []*Pair {
 	var pairs []*Pair
-	for v := range m.ref.Graph.Values() {
+	for v := range m.ref.Values() {
 		if p := m.ofRef[v]; p != nil {
 			pairs = append(pairs, p)
 		}
@@ -180,19 +187,26 @@ func (m *Matcher) keepBoundaries(misfits map[string]bool) {
 			m.unlink(p)
 		}
 	}
+	for _, p := range m.Pairs() {
+		if m.onlyHandsOn(p) {
+			m.unlink(p)
+		}
+	}
 }
 
 // plumbing returns the values that say little unless they are quantized: those inside a normalisation or an
 // activation that is written out, and those that only rearrange another.
 func (m *Matcher) plumbing() map[*ir.Value]bool {
 	values := map[*ir.Value]bool{}
-	for _, group := range rewrite.Composites(m.ref.Graph) {
-		last := slices.MaxFunc(group, func(a, b *ir.Node) int { return m.ref.order[a] - m.ref.order[b] })
-		for _, n := range group {
-			values[n.Output(0)] = n != last
+	for g := range m.ref.Graphs() {
+		for _, group := range rewrite.Composites(g) {
+			last := slices.MaxFunc(group, func(a, b *ir.Node) int { return m.ref.order[a] - m.ref.order[b] })
+			for _, n := range group {
+				values[n.Output(0)] = n != last
+			}
 		}
 	}
-	for n := range m.ref.Graph.Nodes() {
+	for n := range m.ref.nodes() {
 		if out := n.Output(0); out != nil && m.functions[out.Name] == "" {
 			values[out] = true
 		}
@@ -232,7 +246,7 @@ func functionsOf(m *ir.Model) map[string]string {
 	_, _ = rewrite.FuseComposites(c), rewrite.FuseActivations(c)
 	c.Model.Graph.Prune()
 	functions := map[string]string{}
-	for n := range c.Model.Graph.Nodes() {
+	for n := range c.Model.Nodes() {
 		if n.Output(0) != nil {
 			functions[n.Output(0).Name] = n.Op
 		}

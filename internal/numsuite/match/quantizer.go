@@ -29,7 +29,7 @@ func (s *Side) readQuantizer(n *ir.Node) *Quantizer {
 			q.Plain = false
 			continue
 		}
-		q.Plain = q.Plain && s.read(use.Node).SameAs(codes) && use.Node.Graph() == s.Graph
+		q.Plain = q.Plain && s.read(use.Node).SameAs(codes) && use.Node.Graph() == n.Graph()
 		q.Outs = append(q.Outs, use.Node.Output(0))
 	}
 	q.Plain = q.Plain && q.Outs != nil

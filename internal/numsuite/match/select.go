@@ -13,7 +13,7 @@ import (
 // NewMatcher sets a copy of cand beside the reference. Only with lower can it then be cut into layers.
 func NewMatcher(ref *pass.Reference, cand *ir.Model, lower bool) (*Matcher, error) {
 	m := &Matcher{ref: newSide(ref.Model)}
-	for n := range cand.Graph.Nodes() {
+	for n := range cand.Nodes() {
 		m.hasHandles = m.hasHandles || len(n.Sources) > 0
 	}
 	cand, p, err := ref.Candidate(cand, lower)
@@ -27,6 +27,7 @@ func NewMatcher(ref *pass.Reference, cand *ir.Model, lower bool) (*Matcher, erro
 // Cut pairs the graphs and cuts them into layers. misfits names values of the reference that must stay unpaired.
 func (m *Matcher) Cut(rules Rules, misfits map[string]bool) {
 	m.Rules, m.ofRef, m.ofCand = rules, map[*ir.Value]*Pair{}, map[*ir.Value]*Pair{}
+	m.ref.mainOnly, m.Cand.mainOnly = rules.MainGraphOnly, rules.MainGraphOnly
 	m.functions = functionsOf(m.ref.Model)
 	m.pairValues(misfits)
 	m.Layers = m.cutLayers()

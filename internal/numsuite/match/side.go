@@ -17,15 +17,19 @@ type Side struct {
 	*ir.Model
 	// static holds the node outputs that do not depend on the model's inputs.
 	static map[*ir.Value]bool
-	// order holds each node's position in the main graph.
-	order map[*ir.Node]int
+	// order holds each node's position, with a subgraph's nodes after their holder.
+	order   map[*ir.Node]int
+	holders map[*ir.Graph]*ir.Node
+	// mainOnly is Rules.MainGraphOnly.
+	mainOnly bool
 	// Quantizers are those of activations, by the value of their integers.
 	Quantizers map[*ir.Value]*Quantizer
 }
 
 func newSide(m *ir.Model) *Side {
 	s := &Side{Model: m, static: map[*ir.Value]bool{}, order: map[*ir.Node]int{}, Quantizers: map[*ir.Value]*Quantizer{}}
-	for n := range m.Graph.Nodes() {
+	s.holders = m.Graph.Holders()
+	for n := range m.Nodes() {
 		s.order[n] = len(s.order)
 		if len(n.Subgraphs()) == 0 && len(s.activations(n)) == 0 {
 			for _, v := range n.Outputs() {

@@ -15,7 +15,7 @@ const alikeWeights = 0.6
 func (m *Matcher) pairByStructure() {
 	byHandle := map[ir.Source]*ir.Node{}
 	var weighted []*ir.Node
-	for n := range m.ref.Graph.Nodes() {
+	for n := range m.ref.nodes() {
 		byHandle[n.Root()] = n
 		if m.ref.IsWeighted(n) {
 			weighted = append(weighted, n)
@@ -96,16 +96,17 @@ func (m *Matcher) sameReaders(n *ir.Node) []*ir.Node {
 	return readers
 }
 
+// taken reports whether ref cannot be cand's partner, as it has another or lies in another branch.
 func (m *Matcher) taken(ref, cand *ir.Node) bool {
 	last := m.lastFolded(ref, cand.Output(0)).Output(0)
-	return last == nil || m.ofRef[last] != nil
+	return last == nil || m.ofRef[last] != nil || !m.corresponds(ref.Graph(), cand.Graph())
 }
 
 // readers returns the nodes that read a value of the reference, directly or through transparent ones.
 func (m *Matcher) readers(v *ir.Value) []*ir.Node {
 	var nodes []*ir.Node
 	for _, use := range v.Uses() {
-		if n := use.Node; n.Graph() == m.ref.Graph && n.Output(0) != nil {
+		if n := use.Node; m.ref.sees(n.Graph()) && n.Output(0) != nil {
 			if nodes = append(nodes, n); m.transparent(n) {
 				nodes = append(nodes, m.readers(n.Output(0))...)
 			}

@@ -13,8 +13,8 @@ import (
 	"qtool/internal/tensor"
 )
 
-// Unfold returns m with as many layers as can be in its main graph, where they can be paired and shadowed:
-// local functions are inlined, and so is each If whose branch is the same for all samples. data feeds ref, and may be nil.
+// Unfold returns m with its local functions inlined. Given data, which feeds ref, it also inlines each If whose
+// branch is the same for all samples: that leaves fewer layers hidden by Rules.MainGraphOnly.
 func Unfold(ctx context.Context, m, ref *ir.Model, data *dataset.Set, jobs int) (*ir.Model, error) {
 	if len(m.Functions) == 0 && (data == nil || branchings(m) == nil) {
 		return m, nil

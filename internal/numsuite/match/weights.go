@@ -162,7 +162,9 @@ func (s *Side) lookUpAll(lookup *ir.Node, rows int) (t *tensor.Tensor, granulari
 	if cut := last.Output(0).SoleReader(); lookup.Op == "GatherBlockQuantized" && cut.Is("Slice") && slices.Equal(cut.Sources, lookup.Sources) {
 		last = cut
 	}
-	plan, err := engine.Compile(s.Model, engine.Options{Inputs: []*ir.Value{lookup.Input(1)}, Outputs: last.Outputs()})
+	part := *s.Model
+	part.Graph = lookup.Graph()
+	plan, err := engine.Compile(&part, engine.Options{Inputs: []*ir.Value{lookup.Input(1)}, Outputs: last.Outputs()})
 	if err != nil {
 		return nil, "", err
 	}

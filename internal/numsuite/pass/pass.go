@@ -22,9 +22,33 @@ type Sample struct {
 	Ctx           context.Context
 	Index         int
 	Feed, Outputs []*tensor.Tensor
-	// Logged holds the reference's tensors, by the slots that Reference.Log gave out.
-	Logged  []*tensor.Tensor
+	// Logged holds the reference's tensors, by the slots that Reference.Log gave out. A slot has one for each time
+	// that its value was computed: none in a branch that was not taken, and many in a loop.
+	Logged  [][]*tensor.Tensor
 	Padding [2]*dataset.Padding
+}
+
+// Keep adds a copy of t to a slot, in the storage of earlier samples.
+func (s *Sample) Keep(slot int, t *tensor.Tensor) {
+	turn := len(s.Logged[slot])
+	log := slices.Grow(s.Logged[slot], 1)[:turn+1]
+	if log[turn] == nil {
+		log[turn] = &tensor.Tensor{}
+	}
+	CopyTensor(log[turn], t)
+	s.Logged[slot] = log
+}
+
+// Turns counts how often each of several readers has asked for a logged tensor during one run.
+type Turns []int
+
+// Next returns a reader's next tensor from log, or nil if the reference did not compute that many.
+func (t Turns) Next(reader int, log []*tensor.Tensor) *tensor.Tensor {
+	if t[reader] == len(log) {
+		return nil
+	}
+	t[reader]++
+	return log[t[reader]-1]
 }
 
 // Unpad takes the padded positions out of two tensors of one shape.
@@ -104,12 +128,11 @@ func (r *Reference) Run(ctx context.Context, data *dataset.Set, jobs int, progre
 		for i, v := range views {
 			meters[i] = v()
 		}
-		keep := func(slot int, t *tensor.Tensor) { CopyTensor(s.Logged[slot], t) }
 		return func(index int, feed []*tensor.Tensor) (record func(), err error) {
 			s.Start(ctx, index, feed)
 			row, _ := data.Rows(index)
 			if s.Outputs = r.memory.recall(row); s.Outputs == nil {
-				if s.Outputs, err = worker.RunContext(ctx, feed, keep); err != nil {
+				if s.Outputs, err = worker.RunContext(ctx, feed, s.Keep); err != nil {
 					return nil, fmt.Errorf("the reference: %w", err)
 				}
 				r.memory.keep(row, s.Outputs)
@@ -136,18 +159,17 @@ func (r *Reference) Close() {
 // Logged lists the values that Log was asked for, by slot.
 func (r *Reference) Logged() []*ir.Value { return r.taps }
 
-// NewSample returns an empty sample for one worker, with a tensor for each slot.
+// NewSample returns an empty sample for one worker.
 func (r *Reference) NewSample(data *dataset.Set) *Sample {
-	s := &Sample{Padding: [2]*dataset.Padding{data.NewPadding(), data.NewPadding()}}
-	for range r.taps {
-		s.Logged = append(s.Logged, &tensor.Tensor{})
-	}
-	return s
+	return &Sample{Logged: make([][]*tensor.Tensor, len(r.taps)), Padding: [2]*dataset.Padding{data.NewPadding(), data.NewPadding()}}
 }
 
 // Start makes s stand for another feed.
 func (s *Sample) Start(ctx context.Context, index int, feed []*tensor.Tensor) {
 	s.Ctx, s.Index, s.Feed = ctx, index, feed
+	for slot, log := range s.Logged {
+		s.Logged[slot] = log[:0]
+	}
 	s.Padding[0].Find(feed)
 	s.Padding[1].Find(feed)
 }

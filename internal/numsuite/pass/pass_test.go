@@ -17,7 +17,7 @@ func TestViewsSeeLoggedValuesAndRecordInOrder(t *testing.T) {
 	var got []float32
 	view := func() pass.Meter {
 		return func(s *pass.Sample) (func(), error) {
-			logged, output := s.Logged[slot].Floats()[0], s.Outputs[0].Floats()[0]
+			logged, output := s.Logged[slot][0].Floats()[0], s.Outputs[0].Floats()[0]
 			return func() { got = append(got, logged, output) }, nil
 		}
 	}
