@@ -7,6 +7,7 @@ import (
 	"qtool/internal/algo/equalize"
 	"qtool/internal/algo/smooth"
 	"qtool/internal/collect"
+	"qtool/internal/dataset"
 	"qtool/internal/infer"
 	"qtool/internal/ir"
 	"qtool/internal/observe"
@@ -18,11 +19,28 @@ import (
 // TracedSamples is how many samples prepare runs. It wants types and rough magnitudes, not ranges.
 const TracedSamples = 16
 
-func (p *preparer) trace(targets []observe.Target) (*observe.Stats, error) {
-	if len(targets) == 0 || p.Data == nil {
+func (p *preparer) trace(targets []observe.Target, data *dataset.Set) (*observe.Stats, error) {
+	if len(targets) == 0 {
 		return &observe.Stats{}, nil
 	}
-	return collect.Statistics(p.ctx, p.Model, targets, p.Data.Spread(TracedSamples), collect.Options{Jobs: p.Jobs, Runner: p.Runner})
+	return collect.Statistics(p.ctx, p.Model, targets, data, collect.Options{Jobs: p.Jobs, Runner: p.Runner})
+}
+
+// traceHalves observes every other sample apart from the rest, so that what is fitted to one half can be judged on the other.
+func (p *preparer) traceHalves(targets []observe.Target) (halves balance.Parts, err error) {
+	all := p.Data.Spread(TracedSamples)
+	first := all.Spread(max(all.Len()/2, 1))
+	for _, half := range []*dataset.Set{first, all.Without(first)} {
+		if half.Len() == 0 {
+			continue
+		}
+		stats, err := p.trace(targets, half)
+		if err != nil {
+			return nil, err
+		}
+		halves = append(halves, stats)
+	}
+	return halves, nil
 }
 
 // balance evens out channel ranges, by their extremes on a few samples or else by the weights alone.
@@ -42,7 +60,7 @@ func (p *preparer) balance() error {
 	if smooths {
 		targets = append(targets, smooth.Targets(p.Context, schemes)...)
 	}
-	stats, err := p.trace(firstOfEach(targets))
+	stats, err := p.traceHalves(firstOfEach(targets))
 	if err != nil {
 		return err
 	}
@@ -87,13 +105,16 @@ func (p *preparer) findTypes() error {
 	if typeByWeights(p.Model) {
 		infer.Types(p.Model)
 	}
+	if p.Data == nil {
+		return nil
+	}
 	var targets []observe.Target
 	for v := range p.Model.Values() {
 		if v.Type.Elem == tensor.Undefined && v.Type.Opaque == nil && !v.Unused() {
 			targets = append(targets, observe.Target{Name: v.Name})
 		}
 	}
-	stats, err := p.trace(targets)
+	stats, err := p.trace(targets, p.Data.Spread(TracedSamples))
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"testing"
 
+	"qtool/internal/algo/balance"
 	"qtool/internal/algo/equalize"
 	"qtool/internal/algo/smooth"
 	"qtool/internal/ir"
@@ -66,8 +67,8 @@ func equalizeByWeights(c *rewrite.Context) error {
 // balanceByData works the regions and the linear inputs through the algorithms that use them.
 func balanceByData(t *testing.T) pass {
 	return func(c *rewrite.Context) error {
-		equalize.Apply(c, nil, rewritetest.Observe(t, c.Model, equalize.Targets(c)...))
-		smooth.Apply(c, nil, rewritetest.Observe(t, c.Model, smooth.Targets(c, nil)...), func(*ir.Node) *float64 { return nil })
+		equalize.Apply(c, nil, balance.Parts{rewritetest.Observe(t, c.Model, equalize.Targets(c)...)})
+		smooth.Apply(c, nil, balance.Parts{rewritetest.Observe(t, c.Model, smooth.Targets(c, nil)...)}, func(*ir.Node) *float64 { return nil })
 		return nil
 	}
 }

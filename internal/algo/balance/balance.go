@@ -22,18 +22,24 @@ const (
 	activationSteps, weightSteps = 180, 100
 	// sampledWeights bounds how much of one node the estimate looks at, so that its time does not grow with the
 	// model. leastRows keeps one odd row from deciding for a very wide node.
-	sampledWeights, leastRows = 1 << 16, 16
+	sampledWeights, leastRows = 1 << 15, 16
 )
 
 // strengths are the ones that Choose tries. Lower ones mostly even out the weights, which have a scale for each row
 // and seldom need it.
-var strengths = []float64{0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1}
+var strengths = []float64{0.35, 0.5, 0.65, 0.8, 1}
+
+// floors are the least magnitudes that Choose tries in Quietest's place. Where channels fire for rare samples only,
+// a high one takes down the few that are always loud, and enlarges none.
+var floors = []float64{Quietest, 1.0 / 12, 1.0 / 5, 1.0 / 2}
 
 // Balancer chooses the number by which to divide each channel of an activation, while the columns of the
 // nodes that read it are multiplied by the same. The activation has one quantization step for all channels, and
 // each row of weights has one for all columns, so evening out the first can coarsen the second.
 type Balancer struct {
+	// magnitude is that of each channel on all the samples, and parts holds the same for each part of them.
 	magnitude []float64
+	parts     [][]float64
 	rows      []weightRow
 }
 
@@ -45,15 +51,24 @@ type weightRow struct {
 	share        float64 // of its node's rows
 }
 
-// New takes the largest magnitude of each channel. It returns nil if no channel is alive.
-func New(magnitude []float32) *Balancer {
-	loudest := slices.Max(magnitude)
+// New takes the largest magnitude of each channel, on all the samples or on each of two halves of them. It returns nil
+// if no channel is alive.
+func New(parts ...[]float32) *Balancer {
+	var loudest float32
+	for _, part := range parts {
+		loudest = max(loudest, slices.Max(part))
+	}
 	if !(loudest > 0) {
 		return nil
 	}
-	b := &Balancer{}
-	for _, a := range magnitude {
-		b.magnitude = append(b.magnitude, max(float64(a)/float64(loudest), Quietest))
+	b := &Balancer{magnitude: make([]float64, len(parts[0]))}
+	for _, part := range parts {
+		shares := make([]float64, len(part))
+		for i, a := range part {
+			shares[i] = max(float64(a)/float64(loudest), Quietest)
+			b.magnitude[i] = max(b.magnitude[i], shares[i])
+		}
+		b.parts = append(b.parts, shares)
 	}
 	return b
 }
@@ -96,10 +111,11 @@ func Brief(x float64) float32 {
 
 func square(x float64) float64 { return x * x }
 
-// noise estimates the readers' noise-to-signal ratio, up to a constant, with the channels divided as given.
-func (b *Balancer) noise(divisors []float64) float64 {
+// noise estimates the readers' noise-to-signal ratio, up to a constant, with the channels divided as given and the
+// activation's range set by the given magnitudes.
+func (b *Balancer) noise(divisors, magnitude []float64) float64 {
 	extreme := 0.0
-	for i, a := range b.magnitude {
+	for i, a := range magnitude {
 		extreme = max(extreme, a/divisors[i])
 	}
 	total, powers := 0.0, make([]float64, len(divisors))
@@ -132,13 +148,19 @@ func (b *Balancer) columnPeaks() []float64 {
 	return columns
 }
 
-// divisors follows SmoothQuant: strength 1 evens out the activation's channels, and 0 the weights' columns.
-// The loudest channel keeps its size.
-func (b *Balancer) divisors(columns []float64, strength float64) []float64 {
-	widest, extreme := slices.Max(columns), 0.0
+// rule makes divisors of magnitudes. It follows SmoothQuant: strength 1 evens out the activation's channels, and 0 the
+// weights' columns. No channel counts as quieter than floor times the loudest.
+type rule struct{ strength, floor float64 }
+
+// divisors leave the loudest channel its size. The zero rule divides by 1.
+func (r rule) divisors(magnitude, columns []float64) []float64 {
+	if r == (rule{}) {
+		return slices.Repeat([]float64{1}, len(columns))
+	}
+	least, widest, extreme := r.floor*slices.Max(magnitude), slices.Max(columns), 0.0
 	divisors := make([]float64, len(columns))
-	for i, a := range b.magnitude {
-		divisors[i] = math.Pow(a, strength) / math.Pow(max(columns[i]/widest, Quietest), 1-strength)
+	for i, a := range magnitude {
+		divisors[i] = math.Pow(max(a, least), r.strength) / math.Pow(max(columns[i]/widest, Quietest), 1-r.strength)
 		extreme = max(extreme, a/divisors[i])
 	}
 	for i := range divisors {
@@ -147,26 +169,47 @@ func (b *Balancer) divisors(columns []float64, strength float64) []float64 {
 	return divisors
 }
 
+// heldOutNoise fits a rule to each part of the samples, and judges it on the other. On its own samples a rule that
+// enlarges quiet channels always looks good, though others may find those channels loud.
+func (b *Balancer) heldOutNoise(r rule, columns []float64) (sum float64) {
+	for i, fitted := range b.parts {
+		sum += b.noise(r.divisors(fitted, columns), b.parts[len(b.parts)-1-i])
+	}
+	return sum
+}
+
+// rules lists those to try. Without a second part of the samples, nothing can speak for a higher floor.
+func (b *Balancer) rules(strength float64) (rules []rule) {
+	tried, least := strengths, floors
+	if strength > 0 {
+		tried = []float64{strength}
+	}
+	if len(b.parts) == 1 {
+		least = floors[:1]
+	}
+	for _, s := range tried {
+		for _, floor := range least {
+			rules = append(rules, rule{s, floor})
+		}
+	}
+	return rules
+}
+
 // Choose returns the factor for each channel, and the estimated gain in decibels.
 // Strength 0 picks the one with the least noise.
 func (b *Balancer) Choose(strength float64) (factors []float32, gain float64) {
 	if len(b.rows) == 0 {
 		return nil, 0
 	}
-	candidates := []float64{strength}
-	if strength == 0 {
-		candidates = strengths
-	}
-	var best []float64
+	var best rule
 	least, columns := math.Inf(1), b.columnPeaks()
-	for _, candidate := range candidates {
-		divisors := b.divisors(columns, candidate)
-		if noise := b.noise(divisors); noise < least {
-			least, best = noise, divisors
+	for _, r := range b.rules(strength) {
+		if noise := b.heldOutNoise(r, columns); noise < least {
+			least, best = noise, r
 		}
 	}
-	for _, s := range best {
+	for _, s := range best.divisors(b.magnitude, columns) {
 		factors = append(factors, Brief(1/s))
 	}
-	return factors, 10 * math.Log10(b.noise(slices.Repeat([]float64{1}, len(b.magnitude)))/least)
+	return factors, 10 * math.Log10(b.heldOutNoise(rule{}, columns)/least)
 }

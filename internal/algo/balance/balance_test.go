@@ -15,12 +15,12 @@ import (
 )
 
 // readBy returns a Balancer of four channels, whose one reader has weights of these sizes for them.
-func readBy(magnitudes, weights []float32) *balance.Balancer {
+func readBy(magnitudes, weights []float32, otherHalf ...[]float32) *balance.Balancer {
 	m := rewritetest.Build(17, []int{1, 4}, func(b *irtest.Builder, x *ir.Value) *ir.Value {
 		return b.Op("MatMul", b.Op("Neg", x), tensor.Of(weights, 4, 1))
 	})
 	in := rewrite.NewContext(m).LinearInputAt(m.NodesByName()["MatMul"].Input(0), rewrite.Eligible{})
-	b := balance.New(magnitudes)
+	b := balance.New(append(otherHalf, magnitudes)...)
 	b.AddReader(in.Readers[0], 0)
 	return b
 }
@@ -57,14 +57,24 @@ func TestTheGainIsThatOfTheNoise(t *testing.T) {
 func TestExtremesMustBeWhole(t *testing.T) {
 	m := rewritetest.Build(17, []int{5, 4}, func(b *irtest.Builder, x *ir.Value) *ir.Value { return b.Op("Neg", x) })
 	x, y := m.Graph.Inputs()[0], m.Graph.Outputs()[0]
-	stats := rewritetest.Observe(t, m, observe.Target{Name: y.Name, ChannelAxis: new(-1)})
-	if lo, hi, ok := balance.Extremes(stats, y, 4); !ok || lo[0] >= hi[0] {
-		t.Errorf("got %v to %v, %v", lo, hi, ok)
+	parts := balance.Parts{new(observe.Stats), rewritetest.Observe(t, m, observe.Target{Name: y.Name, ChannelAxis: new(-1)})}
+	if got := parts.Extremes(y, 4); len(got) != 1 || got[0].Lo[0] >= got[0].Hi[0] {
+		t.Errorf("got %v, want those of the one part that reached the value", got)
 	}
-	if _, _, ok := balance.Extremes(stats, y, 5); ok {
+	if parts.Extremes(y, 5) != nil {
 		t.Error("took four channels for five")
 	}
-	if _, _, ok := balance.Extremes(stats, x, 4); ok {
+	if parts.Extremes(x, 4) != nil {
 		t.Error("found extremes that were not observed")
+	}
+}
+
+func TestOnlyWhatHoldsOnOtherSamplesGains(t *testing.T) {
+	half, weights := []float32{16, 1, 1, 1}, []float32{1.0 / 16, 1, 1, 1}
+	if _, gain := readBy(half, weights, half).Choose(0); gain < 10 {
+		t.Errorf("a channel that is loud in both halves gains only %v dB", gain)
+	}
+	if _, gain := readBy(half, []float32{1, 1, 1, 1}, []float32{1, 16, 1, 1}).Choose(0); gain > 0 {
+		t.Errorf("channels that take turns to be loud gain %v dB", gain)
 	}
 }

@@ -1,11 +1,7 @@
 package balance
 
 import (
-	"math"
-	"slices"
-
 	"qtool/internal/ir"
-	"qtool/internal/observe"
 	"qtool/internal/quant"
 )
 
@@ -29,15 +25,4 @@ func (s Schemes) PerTensorWeights(n *ir.Node) bool {
 // input's channels is worth some cost to the weights.
 func (s Schemes) WantsEvenInput(n *ir.Node) bool {
 	return !s.PerTensorWeights(n) && s[n].Activation.Type.Bits() <= 8
-}
-
-// Extremes returns the least and greatest value of each of v's channels, if all were observed and are finite.
-func Extremes(stats *observe.Stats, v *ir.Value, channels int) (lo, hi []float32, ok bool) {
-	seen := stats.Tensor(v.Name)
-	if seen == nil {
-		return nil, nil, false
-	}
-	lo, hi = seen.ChannelExtremes()
-	unusable := func(x float32) bool { return !(max(x, -x) <= math.MaxFloat32) }
-	return lo, hi, len(lo) == channels && len(hi) == channels && !slices.ContainsFunc(slices.Concat(lo, hi), unusable)
 }

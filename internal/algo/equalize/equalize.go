@@ -37,9 +37,9 @@ func Targets(c *rewrite.Context) []observe.Target {
 	return targets
 }
 
-// Apply equalizes every region that gains. With nil stats it estimates each channel's size from the weights that
+// Apply equalizes every region that gains. Without stats it estimates each channel's size from the weights that
 // produce it. Between nodes with per-tensor weights, it evens out those instead of the activations.
-func Apply(c *rewrite.Context, schemes balance.Schemes, stats *observe.Stats) {
+func Apply(c *rewrite.Context, schemes balance.Schemes, stats balance.Parts) {
 	infer.Types(c.Model)
 	for _, r := range c.Regions() {
 		sources, readers := anyNode(r.Sources, schemes.PerTensorWeights), anyNode(r.Readers, schemes.PerTensorWeights)
@@ -59,8 +59,8 @@ func anyNode(linears []*rewrite.Linear, test func(*ir.Node) bool) bool {
 	return slices.ContainsFunc(linears, func(l *rewrite.Linear) bool { return test(l.Node()) })
 }
 
-func equalizeActivations(c *rewrite.Context, r *rewrite.Region, stats *observe.Stats) {
-	b := balance.New(magnitudes(r, stats))
+func equalizeActivations(c *rewrite.Context, r *rewrite.Region, stats balance.Parts) {
+	b := balance.New(magnitudes(r, stats)...)
 	if b == nil {
 		return
 	}
@@ -100,27 +100,32 @@ func equalPeaks(r *rewrite.Region) []float32 {
 	return factors
 }
 
-// magnitudes returns each channel's size, or zeros if a value was not measured, as in a branch that no sample took.
-func magnitudes(r *rewrite.Region, stats *observe.Stats) []float32 {
-	if stats == nil {
-		return estimate(r)
+// magnitudes returns each channel's size in each part of the samples, or nothing if a value was not measured, as in
+// a branch that no sample took.
+func magnitudes(r *rewrite.Region, stats balance.Parts) (parts [][]float32) {
+	if len(stats) == 0 {
+		return [][]float32{estimate(r)}
 	}
-	magnitude := make([]float32, r.Channels)
 	for _, v := range r.Values {
 		at := r.Spans[v]
-		lo, hi, ok := balance.Extremes(stats, v, at.Count)
-		if !ok {
-			return make([]float32, r.Channels)
+		seen := stats.Extremes(v, at.Count)
+		if seen == nil {
+			return nil
 		}
-		for i := range lo {
-			size := max(-lo[i], hi[i])
-			if r.Rectified(v) {
-				size = hi[i] + headroom*(hi[i]-lo[i])
+		for k, part := range seen {
+			if k == len(parts) {
+				parts = append(parts, make([]float32, r.Channels))
 			}
-			magnitude[at.First+i] = max(magnitude[at.First+i], size)
+			for i, hi := range part.Hi {
+				size := max(-part.Lo[i], hi)
+				if r.Rectified(v) {
+					size = hi + headroom*(hi-part.Lo[i])
+				}
+				parts[k][at.First+i] = max(parts[k][at.First+i], size)
+			}
 		}
 	}
-	return magnitude
+	return parts
 }
 
 // estimate supposes that the sources' inputs are independent and of unit size.

@@ -39,7 +39,7 @@ func byData(t *testing.T, scheme *balance.Scheme) rewritetest.Pass {
 				schemes[n] = *scheme
 			}
 		}
-		equalize.Apply(c, schemes, rewritetest.Observe(t, c.Model, equalize.Targets(c)...))
+		equalize.Apply(c, schemes, balance.Parts{rewritetest.Observe(t, c.Model, equalize.Targets(c)...)})
 		return nil
 	}
 }
@@ -108,7 +108,7 @@ func TestEqualize(t *testing.T) {
 
 func TestEqualizeLeavesKeptAndUnmeasuredRegions(t *testing.T) {
 	unmeasured := func(c *rewrite.Context) error {
-		equalize.Apply(c, nil, new(observe.Stats))
+		equalize.Apply(c, nil, balance.Parts{new(observe.Stats)})
 		return nil
 	}
 	keepRelu := func(c *rewrite.Context) error {

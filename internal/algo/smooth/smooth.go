@@ -46,7 +46,7 @@ func Targets(c *rewrite.Context, schemes balance.Schemes) []observe.Target {
 }
 
 // Apply smooths every input that was observed and that gains.
-func Apply(c *rewrite.Context, schemes balance.Schemes, stats *observe.Stats, strength Strength) {
+func Apply(c *rewrite.Context, schemes balance.Schemes, stats balance.Parts, strength Strength) {
 	eachInput(c, schemes, func(in *rewrite.LinearInput) {
 		switch chosen := strength.of(in); {
 		case chosen == nil:
@@ -68,12 +68,12 @@ func (s Strength) of(in *rewrite.LinearInput) *float64 {
 }
 
 // smooth takes a strength as balance.Balancer.Choose does.
-func smooth(in *rewrite.LinearInput, stats *observe.Stats, strength float64) {
-	lo, hi, ok := balance.Extremes(stats, in.Value, in.Channels())
-	if !ok {
+func smooth(in *rewrite.LinearInput, stats balance.Parts, strength float64) {
+	parts := stats.Extremes(in.Value, in.Channels())
+	if parts == nil {
 		return
 	}
-	b := balance.New(centre(in, lo, hi))
+	b := balance.New(centre(in, parts)...)
 	if b == nil {
 		return
 	}
@@ -90,18 +90,22 @@ func smooth(in *rewrite.LinearInput, stats *observe.Stats, strength float64) {
 	}
 }
 
-// centre moves the channels' ranges around zero if it can, and returns the magnitudes that they then have.
-func centre(in *rewrite.LinearInput, lo, hi []float32) []float32 {
-	centres := make([]float32, len(lo))
+// centre moves the channels' ranges around zero if it can, and returns the magnitudes that they then have in each part.
+func centre(in *rewrite.LinearInput, parts []balance.Extremes) (magnitudes [][]float32) {
+	first, last := parts[0], parts[len(parts)-1]
+	centres := make([]float32, in.Channels())
 	for i := range centres {
-		centres[i] = balance.Brief(float64(lo[i]/2 + hi[i]/2))
+		centres[i] = balance.Brief(float64(min(first.Lo[i], last.Lo[i])/2 + max(first.Hi[i], last.Hi[i])/2))
 	}
 	if !in.Centre(centres) {
 		clear(centres)
 	}
-	magnitudes := make([]float32, len(lo))
-	for i := range magnitudes {
-		magnitudes[i] = max(centres[i]-lo[i], hi[i]-centres[i])
+	for _, part := range parts {
+		magnitude := make([]float32, len(centres))
+		for i, centre := range centres {
+			magnitude[i] = max(centre-part.Lo[i], part.Hi[i]-centre)
+		}
+		magnitudes = append(magnitudes, magnitude)
 	}
 	return magnitudes
 }

@@ -29,7 +29,7 @@ func smoothing(t *testing.T, scheme *balance.Scheme, strength *float64) rewritet
 			schemes[c.Model.NodesByName()["reader"]] = *scheme
 		}
 		stats := rewritetest.Observe(t, c.Model, smooth.Targets(c, schemes)...)
-		smooth.Apply(c, schemes, stats, func(*ir.Node) *float64 { return strength })
+		smooth.Apply(c, schemes, balance.Parts{stats}, func(*ir.Node) *float64 { return strength })
 		return nil
 	}
 }
