@@ -141,15 +141,17 @@ costs:
     # Fitted to ONNX Runtime 1.24 on one thread of a Skylake Xeon, which has AVX-512 and no VNNI.
     # `make bench-costs` fits these rows again on any machine, and prints them. It fits the units that a row names.
     # The conversions of feature maps include the changes of layout around convolutions. Beside a conversion, MaxPool
-    # gets a slow integer kernel, and ReduceMean a slow float one.
+    # gets a slow integer kernel, and ReduceMean a slow float one. Around a Pad, float changes layout and integers do not.
     - name: plain
       processors: [plain]
       rows:
         - {op: QuantizeLinear, when: {spatial: true, channels: {max: 7}}, ns: {call: 4790, output: 1.34}}
+        - {op: QuantizeLinear, when: {after: Pad}, ns: {output: 0}}
         - {op: QuantizeLinear, when: {after: MaxPool}, ns: {input: 44.6}}
         - {op: QuantizeLinear, when: {before: MaxPool}, ns: {input: 16.2}}
         - {op: QuantizeLinear, when: {spatial: true}, ns: {call: 3220, output: 0.649}}
         - {op: QuantizeLinear, ns: {call: 341, output: 0}}
+        - {op: DequantizeLinear, when: {before: Pad}, ns: {output: 0}}
         - {op: DequantizeLinear, when: {spatial: true, before: ReduceMean}, ns: {call: 3120, output: 1.38}}
         - {op: DequantizeLinear, when: {spatial: true}, ns: {call: 2810, output: 0.895}}
         - {op: DequantizeLinear, ns: {call: 1770, output: 0.833}}

@@ -139,6 +139,12 @@ def _plain(net: Network, x: Tensor) -> Tensor:
     return net.pool(x, net.pick(("MaxPool", "MaxPool", "AveragePool"))) if net.chance(0.4) else x
 
 
+def _padded(net: Network, x: Tensor) -> Tensor:
+    side = x.shape[2] + 2
+    pads = net.constant([0, 0, 1, 1] * 2)
+    return _plain(net, net.op("Pad", x, pads, shape=(*x.shape[:2], side, side), mode="reflect"))
+
+
 def _pointwise(net: Network, x: Tensor) -> Tensor:
     return net.op("Relu", net.conv(net.op("Relu", net.conv(x, x.shape[1] * net.pick((1, 2, 4)))), x.shape[1]))
 
@@ -273,6 +279,7 @@ FAMILIES = (
     _encoder,
     _encoder,
     _perceptron,
+    _convolutional(_padded),
 )
 
 
