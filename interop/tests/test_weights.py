@@ -27,10 +27,10 @@ class Result:
         ort.check(self.path)
         self.size = self.path.stat().st_size / self.source.stat().st_size
 
-    def sqnr(self, feeds=None):
+    def sqnr(self, feeds=None, optimizing=(True, False)):
         feeds = feeds or self.feeds
         want = ort.run(self.source, feeds, optimize=False)
-        return np.min([arrays.worst_sqnr(want, ort.run(self.path, feeds, optimize=on)) for on in (True, False)])
+        return np.min([arrays.worst_sqnr(want, ort.run(self.path, feeds, optimize=on)) for on in optimizing])
 
 
 def all_nodes(graph):
@@ -64,7 +64,8 @@ def test_random_networks_shrink_and_track_float(qtool, tmp_path, first, seeds):
             result = Result(qtool, tmp_path / f"{seed}-{k}", network.model(), network.feeds(16), recipe)
             # Sixteen samples do not cover the ranges of others, so only the optional inputs are new.
             fresh = network.feeds(4, overriding=True)
-            sqnr = result.sqnr([new | old for new, old in zip(fresh, result.feeds, strict=False)])
+            feeds = [new | old for new, old in zip(fresh, result.feeds, strict=False)]
+            sqnr = result.sqnr(feeds, [False] if network.crashes_optimizer else [True, False])
             large = large_constants(onnx.load(result.path).graph, 2048)
             floats = [t.name for t in large if numpy_helper.to_array(t).dtype.kind == "f"]
             if floats or result.size >= 1 or not sqnr >= (12 if "int4" in recipe else 20):

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
 from harness import ort
@@ -66,6 +67,8 @@ class Case:
         self.outputs: list[str] = []
         self.steps = 0
         """How far integer results may differ: a value halfway between two steps can round either way."""
+        self.by_standard = False
+        """Set where ONNX Runtime departs from the standard, so that ONNX's reference evaluator judges instead."""
         RECIPES[op].add(self)
 
     def pick(self, *options: T) -> T:
@@ -198,6 +201,8 @@ class Case:
         quiet = runtime.RunOptions()
         quiet.log_severity_level = 4
         results = ort.session(join([self]), optimize=False, threads=1).run(self.outputs, self.feed, quiet)
+        if self.by_standard:
+            results = ReferenceEvaluator(join([self])).run(self.outputs, self.feed)
         return dict(zip(self.outputs, results, strict=True))
 
     def describe(self) -> str:

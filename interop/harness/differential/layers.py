@@ -105,10 +105,11 @@ def pool(g: Case) -> None:
     if "pads" in attrs:
         attrs["ceil_mode"] = g.maybe(1, since=18 if g.op == "LpPool" else 10)
     if g.op == "AveragePool":
-        # From opset 19 ONNX Runtime counts the padding of the wrong axis.
-        # Before that, it also counts what a rounded-up window has beyond the padding.
-        agreed = not attrs.get("ceil_mode") if g.opset < 19 else len(space) == 1
-        attrs["count_include_pad"] = g.flag() if agreed else 0
+        attrs["count_include_pad"] = g.flag()
+        # From opset 19 ONNX Runtime counts the padding of the wrong axis. Where pads are even it is the better judge:
+        # the reference evaluator shifts the windows when the last one hangs over by two.
+        uneven = len(set(attrs.get("pads") or [])) > 1 or "SAME" in (attrs.get("auto_pad") or "")
+        g.by_standard = bool(attrs["count_include_pad"]) and g.opset >= 19 and len(space) > 1 and uneven
     g.emit(g.floats(g.between(1, 2), g.size(), *space), outputs=1 + (g.op == "MaxPool" and g.flag(8)), **attrs)
 
 

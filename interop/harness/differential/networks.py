@@ -28,9 +28,8 @@ class Network:
         self.dtype = self.random.choice(
             [np.float32, np.float32, np.float16, *[np.float64] * (set(self.blocks) <= IN_DOUBLES)]
         )
-        if "optional_input" in self.blocks:
-            # ONNX Runtime 1.24 crashes on loading a float16 model with an optional input.
-            self.dtype = np.float32
+        self.crashes_optimizer = "optional_input" in self.blocks and self.dtype == np.float16
+        """ONNX Runtime 1.24 can load the float model itself only with its optimisations off."""
         self.elem = helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype))
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
