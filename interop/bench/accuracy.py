@@ -19,7 +19,13 @@ from harness.binary import Qtool
 from harness.contest import TRANSFORMERS, Contest, Peer, Result
 
 HARD_MODELS = ("mobilenetv3_small", "efficientnet_b0", "convnext_tiny")
-MODELS = (*HARD_MODELS, "ocr_rec", "ultraface", "resnet18", "resnet50", "minilm", "distilbert_sst2", "vit")
+UNSEEN_MODELS = ("mobilenetv2", "regnety_002", "deit_tiny")
+"""No rule or constant of the default was chosen with these in view."""
+MODELS = (
+    *HARD_MODELS,
+    *("ocr_rec", "ultraface", "resnet18", "resnet50", "minilm", "distilbert_sst2", "vit"),
+    *UNSEEN_MODELS,
+)
 METHODS = ("MinMax", "Percentile", "dynamic", "NNCF")
 
 

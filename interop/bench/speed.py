@@ -49,7 +49,7 @@ class Workload:
 RESNET18 = Workload("resnet18", 125, "calib")
 SENTENCES = Workload("minilm", 128, "calib")
 RESNET50 = Workload("resnet50", 250)
-MOBILENET = Workload("mobilenetv2_random", 250)
+MOBILENET = Workload("mobilenetv2", 250)
 PASSAGES = Workload("minilm", 128, samples=zoo.FULL_LENGTH_TEXT)
 
 
@@ -182,7 +182,7 @@ def main() -> None:
     sections = ["quantize", "engine", "compare", "samples", "nodes"]
     parser = argparse.ArgumentParser(prog="python -m bench.speed", description=__doc__)
     parser.add_argument("--sections", nargs="+", choices=sections, default=sections)
-    parser.add_argument("--models", nargs="+", choices=["resnet18", "resnet50", "mobilenetv2_random", "minilm"])
+    parser.add_argument("--models", nargs="+", choices=["resnet18", "resnet50", "mobilenetv2", "minilm"])
     parser.add_argument("--repeat", type=int, default=1, help="keep the quickest of this many runs")
     options = parser.parse_args()
 

@@ -10,7 +10,7 @@ from harness import ort, peers, scores, zoo
 from harness.arrays import Feed
 from harness.paths import cached
 
-TRANSFORMERS = ("minilm", "distilbert_sst2", "vit")
+TRANSFORMERS = ("minilm", "distilbert_sst2", "vit", "deit_tiny")
 _SAMPLE_LIMITS = {"vit": {"calib": 32, "eval": 200}}  # elsewhere, whole splits
 
 

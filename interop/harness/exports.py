@@ -57,20 +57,6 @@ def _pretrained(name: str) -> Callable[[], Any]:
     return lambda: timm.create_model(f"hf_hub:timm/{name}", pretrained=True)
 
 
-def _untrained(name: str) -> Callable[[], Any]:
-    """Random weights, with normalisation statistics taken from photographs so that activations stay alive."""
-
-    def make() -> Any:
-        torch.manual_seed(0)
-        model = timm.create_model(name, bn_momentum=1.0).train()
-        batch = np.concatenate([feed["input"] for feed in itertools.islice(samples.photos("calib", "input"), 8)])
-        with torch.no_grad():
-            model(torch.from_numpy(batch))
-        return model
-
-    return make
-
-
 def _vit() -> Any:
     model = transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
     return _Flat(model, lambda m, image: m(image).logits)
@@ -156,9 +142,9 @@ EXPORTS: dict[str, Callable[[Path], None]] = {
     "convnext_tiny": partial(_classifier, _pretrained("convnext_tiny.fb_in1k"), dynamo=False),
     "vit": partial(_classifier, _vit, dynamo=True),
     "detr": _detr,
-    "mobilenetv2_random": partial(_classifier, _untrained("mobilenetv2_100"), dynamo=False),
-    "mobilenetv3_random": partial(_classifier, _untrained("mobilenetv3_large_100"), dynamo=True),
-    "efficientnet_b0_random": partial(_classifier, _untrained("efficientnet_b0"), dynamo=False),
+    "mobilenetv2": partial(_classifier, _pretrained("mobilenetv2_100.ra_in1k"), dynamo=False),
+    "regnety_002": partial(_classifier, _pretrained("regnety_002.pycls_in1k"), dynamo=True),
+    "deit_tiny": partial(_classifier, _pretrained("deit_tiny_patch16_224.fb_in1k"), dynamo=False),
     "distilbert_sst2": _distilbert_sst2,
     "distilgpt2": partial(_causal, zoo.DISTILGPT2),
     "smollm2": partial(_causal, zoo.SMOLLM2),

@@ -124,9 +124,9 @@ MODELS = {
     "convnext_tiny": Model(_exported("convnext_tiny"), _IMAGENET, scores.AGREEMENT),
     "vit": Model(_exported("vit"), _VIT_PHOTOS, scores.AGREEMENT),
     "detr": Model(_exported("detr"), _IMAGENET),
-    "mobilenetv2_random": Model(_exported("mobilenetv2_random"), _IMAGENET),
-    "mobilenetv3_random": Model(_exported("mobilenetv3_random"), _IMAGENET),
-    "efficientnet_b0_random": Model(_exported("efficientnet_b0_random"), _IMAGENET),
+    "mobilenetv2": Model(_exported("mobilenetv2"), _IMAGENET, scores.AGREEMENT),
+    "regnety_002": Model(_exported("regnety_002"), _IMAGENET, scores.AGREEMENT),
+    "deit_tiny": Model(_exported("deit_tiny"), _IMAGENET, scores.AGREEMENT),
     "minilm": Model(
         partial(hub_file, MINILM, "onnx/model.onnx"),
         Samples("minilm", partial(_minilm_feeds, samples.sentences)),

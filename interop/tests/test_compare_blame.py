@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from harness import graphs
+from harness import graphs, zoo
 from harness.arrays import save_feeds
+from harness.paths import STATIC
 
 HARD_SWISH = "p = Add(a, three)  c = Clip(p, zero, six)  m = Mul(a, c)  h = Div(m, six)"
 LAYER_NORM = """mean = ReduceMean<axes=[-1]>(a)  d = Sub(a, mean)  sq = Pow(d, two)  var = ReduceMean<axes=[-1]>(sq)
@@ -42,3 +43,17 @@ def test_a_sound_model_has_no_poor_layer(qtool, tmp_path, rng, middle, ops, as_n
     layers = qtool.json("compare", source, tmp_path / "q.onnx", *data)["layers"]
     assert not [(layer["name"], layer["local_sqnr_db"]) for layer in layers if layer["local_sqnr_db"] < 25]
     assert ops is None or [layer["op"] for layer in layers] == ["Conv", *ops, "Conv"]
+
+
+@pytest.mark.full
+def test_both_forms_of_mobilenetv2_get_the_same_blame(qtool, tmp_path):
+    model, figures = zoo.MODELS["mobilenetv2"], {}
+    data = ("--data", model.data.folder("calib", 4))
+    for form in ("qdq", "qoperator"):
+        output = tmp_path / f"{form}.onnx"
+        qtool("quantize", model.path, *data, *STATIC, "--format", form, "-o", output)
+        layers = qtool.json("compare", model.path, output, *data)["layers"]
+        figures[form] = {layer["name"]: layer["local_sqnr_db"] for layer in layers if layer["op"] == "Conv"}
+    assert len(figures["qdq"]) == 52
+    assert min(figures["qdq"].values()) > 15
+    assert figures["qoperator"] == pytest.approx(figures["qdq"], abs=0.5)
