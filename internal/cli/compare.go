@@ -135,7 +135,7 @@ func (o *compareOptions) run(cmd *cobra.Command, paths []string) error {
 	if !export.IsFolder(paths[0]) {
 		return o.runModels(cmd, paths, goal, opts)
 	}
-	return eachPair(cmd, paths, o.data, o.files.json, func(step pairStep) error {
+	return eachPair(cmd, paths, o.data, opts.Runner, o.files.json, func(step pairStep) error {
 		each := *o
 		each.data, each.files.json = step.data, step.json
 		if !step.last {

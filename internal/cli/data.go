@@ -13,6 +13,7 @@ import (
 	"qtool/internal/audio"
 	"qtool/internal/dataset"
 	"qtool/internal/export"
+	"qtool/internal/ir"
 	"qtool/internal/onnxio"
 	"qtool/internal/recipe"
 )
@@ -34,8 +35,11 @@ type dataFlags struct {
 	states         []string
 	// recipePreprocess is what the image flags change, when the command has a recipe.
 	recipePreprocess *dataset.Preprocess
-	// folder is the export that the command was given, or nil.
+	// folder is nil unless the command was given an export, of which model is the one in hand.
 	folder *export.Folder
+	model  export.Model
+	// generation is nil unless that export generates text from the data.
+	generation *generation
 }
 
 func (d *dataFlags) add(cmd *cobra.Command) {
@@ -77,19 +81,31 @@ func (d *dataFlags) add(cmd *cobra.Command) {
 
 // open returns the samples as feeds for a model, or nil when --data was not given.
 func (d *dataFlags) open(cmd *cobra.Command, file *onnxio.File) (*dataset.Set, error) {
-	folder := d.folder
-	if folder == nil {
-		folder = export.Beside(file.Paths[0])
+	if d.folder == nil {
+		return d.openAlone(cmd, file.Paths[0], file.Model)
 	}
-	opts, err := d.optionsIn(cmd, folder)
+	return d.openInFolder(cmd, file.Model)
+}
+
+func (d *dataFlags) openInFolder(cmd *cobra.Command, m *ir.Model) (*dataset.Set, error) {
+	feeds, err := d.generation.feedsFor(cmd, d, d.model)
+	if feeds != nil || err != nil {
+		return feeds, err
+	}
+	return d.read(cmd, m)
+}
+
+// read returns the data itself as feeds for m.
+func (d *dataFlags) read(cmd *cobra.Command, m *ir.Model) (*dataset.Set, error) {
+	opts, err := d.completedOptions(cmd)
 	if err != nil || d.path == "" {
 		return nil, err
 	}
-	data, err := dataset.Open(d.path, file.Model.Graph.Feeds(), opts)
+	data, err := dataset.Open(d.path, m.Graph.Feeds(), opts)
 	if err != nil {
 		return nil, err
 	}
-	carried, err := data.CarriedBy(cmd.Context(), file.Model, nil)
+	carried, err := data.CarriedBy(cmd.Context(), m, nil)
 	if err == nil {
 		err = filesOf(cmd).reads(slices.AppendSeq(append(data.Files(), opts.Images.Preset, opts.Audio.Config), maps.Values(opts.Constants))...)
 	}
@@ -99,13 +115,13 @@ func (d *dataFlags) open(cmd *cobra.Command, file *onnxio.File) (*dataset.Set, e
 	return carried, nil
 }
 
-// optionsIn completes the flags with an export's files, and names each the first time that it is used.
-func (d *dataFlags) optionsIn(cmd *cobra.Command, folder *export.Folder) (dataset.Options, error) {
+// completedOptions adds the export's files to the flags, and names each the first time that it is used.
+func (d *dataFlags) completedOptions(cmd *cobra.Command) (dataset.Options, error) {
 	opts, err := d.options(cmd)
 	if err != nil {
 		return opts, err
 	}
-	opts, used := opts.WithExport(folder, d.path)
+	opts, used := opts.WithExport(d.folder, d.path)
 	if opts.Text.Tokenizer == "" && slices.ContainsFunc([]string{"max-length", "pad-to-max-length", "text-key"}, cmd.Flags().Changed) {
 		return opts, usageErrorf("--max-length, --pad-to-max-length and --text-key need --tokenizer")
 	}

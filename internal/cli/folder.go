@@ -1,19 +1,28 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
 
+	"qtool/internal/atomicfile"
 	"qtool/internal/export"
+	"qtool/internal/generate"
 	"qtool/internal/ir"
 	"qtool/internal/onnxio"
 	"qtool/internal/report"
+	"qtool/internal/runner"
 	"qtool/internal/text"
 )
+
+// Generating takes a run for each token, so few texts check a result, and not all of the data compares two unless
+// --samples asks for it. Sixteen texts are some hundreds of tokens.
+const checkedTexts, comparedTexts = 16, 64
 
 // jsonFlag is --json.
 type jsonFlag struct {
@@ -35,7 +44,9 @@ type folderRun struct {
 	*export.Folder
 	cmd *cobra.Command
 	// json is where the report on the whole folder goes.
-	json   jsonFlag
+	json jsonFlag
+	// data is set by useData.
+	data   dataFlags
 	files  []*onnxio.File
 	report report.Folder
 	misses []string
@@ -49,7 +60,7 @@ func inFolder(cmd *cobra.Command, dir string, json jsonFlag, work func(*folderRu
 		return err
 	}
 	r := &folderRun{Folder: folder, cmd: cmd, json: json}
-	defer func() { err = errors.Join(err, closeModels(r.files)) }()
+	defer func() { err = errors.Join(err, closeModels(r.files), r.data.generation.close()) }()
 	for _, m := range folder.Models {
 		file, err := loadModel(cmd, folder.Path(m))
 		if err != nil {
@@ -57,10 +68,8 @@ func inFolder(cmd *cobra.Command, dir string, json jsonFlag, work func(*folderRu
 		}
 		r.files = append(r.files, file)
 	}
-	for _, name := range folder.Files {
-		if err := filesOf(cmd).reads(filepath.Join(dir, name)); err != nil {
-			return err
-		}
+	if err := errors.Join(filesOf(cmd).reads(folder.Paths()...), checkDestinations(json.path)); err != nil {
+		return err
 	}
 	if err := work(r); err != nil {
 		return err
@@ -69,6 +78,20 @@ func inFolder(cmd *cobra.Command, dir string, json jsonFlag, work func(*folderRu
 		return err
 	}
 	return missed(r.misses)
+}
+
+// useData readies the flags for the export's models. Generated feeds are set aside in scratch.
+func (r *folderRun) useData(data dataFlags, on runner.Runner, scratch string) (err error) {
+	r.data = data
+	r.data.folder = r.Folder
+	r.data.generation, err = startGeneration(r.cmd, r.Folder, data, generate.Options{Runner: on, Spill: &onnxio.Spill{Folder: scratch}})
+	return err
+}
+
+func (r *folderRun) dataFor(m export.Model) dataFlags {
+	data := r.data
+	data.model = m
+	return data
 }
 
 // visit does a command's work on one model, and hands it the --json to use. A missed threshold stops nothing.
@@ -108,22 +131,27 @@ type pairStep struct {
 }
 
 // eachPair sets each model of the export at paths[0] beside its counterpart in paths[1].
-func eachPair(cmd *cobra.Command, paths []string, data dataFlags, json jsonFlag, work func(pairStep) error) error {
+func eachPair(cmd *cobra.Command, paths []string, data dataFlags, on runner.Runner, json jsonFlag, work func(pairStep) error) error {
 	return inFolder(cmd, paths[0], json, func(r *folderRun) error {
 		pairs, err := r.Pairs(paths[1])
 		if err != nil {
 			return err
 		}
-		data.folder = r.Folder
+		if err := r.useData(data, on, os.TempDir()); err != nil {
+			return err
+		}
 		for i, pair := range pairs {
 			err := r.visit(pair.Model, func(json jsonFlag) error {
-				return work(pairStep{pair.Model, []string{r.Path(pair.Model), pair.Candidate}, data, json, i == len(pairs)-1})
+				return work(pairStep{pair.Model, []string{r.Path(pair.Model), pair.Candidate}, r.dataFor(pair.Model), json, i == len(pairs)-1})
 			})
 			if err != nil {
 				return err
 			}
 		}
-		return nil
+		if !export.IsFolder(paths[1]) {
+			return nil
+		}
+		return r.judgeText(paths[1], cmp.Or(data.samples, comparedTexts))
 	})
 }
 
@@ -142,7 +170,7 @@ type rewriteStep struct {
 }
 
 // rewriteFolder writes a copy of an export, in which work has replaced each model.
-func (f *jobFlags) rewriteFolder(cmd *cobra.Command, dir string, json jsonFlag, work func(rewriteStep) error) error {
+func (f *jobFlags) rewriteFolder(cmd *cobra.Command, dir string, on runner.Runner, json jsonFlag, work func(rewriteStep) error) error {
 	files := filesOf(cmd)
 	if err := files.writesFolder(f.save.output); err != nil {
 		return err
@@ -153,6 +181,9 @@ func (f *jobFlags) rewriteFolder(cmd *cobra.Command, dir string, json jsonFlag, 
 			return err
 		}
 		defer func() { err = errors.Join(err, draft.Discard()) }()
+		if err := r.useData(f.data, on, atomicfile.ScratchFolder(draft.Root())); err != nil {
+			return err
+		}
 		for i, m := range r.Models {
 			flags, err := f.forModel(r, draft, m)
 			if err != nil {
@@ -172,13 +203,16 @@ func (f *jobFlags) rewriteFolder(cmd *cobra.Command, dir string, json jsonFlag, 
 			return err
 		}
 		r.printWritten(f.save.output, copied)
+		if err := r.judgeText(f.save.output, checkedTexts); err != nil {
+			return fmt.Errorf("the folder was written, but checking it failed: %w", err)
+		}
 		return nil
 	})
 }
 
 func (f *jobFlags) forModel(r *folderRun, draft *export.Draft, m export.Model) (jobFlags, error) {
 	flags := *f
-	flags.data.folder = r.Folder
+	flags.data = r.dataFor(m)
 	flags.save.output, flags.save.draft, flags.save.model = filepath.Join(f.save.output, m.Path), draft, m
 	flags.plan.siblings = r.graphs()
 	if export.IsFolder(f.plan.recipe) {

@@ -52,7 +52,7 @@ func (o *quantizeOptions) run(cmd *cobra.Command, path string) error {
 	if !o.save.writesFolder(path) {
 		return o.runModel(cmd, path)
 	}
-	return o.rewriteFolder(cmd, path, jsonFlag{}, func(step rewriteStep) error {
+	return o.rewriteFolder(cmd, path, o.runtime.runner(), jsonFlag{}, func(step rewriteStep) error {
 		each := *o
 		each.jobFlags = step.jobFlags
 		return each.runModel(cmd, step.path)

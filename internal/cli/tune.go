@@ -102,7 +102,7 @@ func (o *tuneOptions) run(cmd *cobra.Command, path string) error {
 // runFolder gives each model an equal share of the time that is left, and puts its recipe beside it.
 func (o *tuneOptions) runFolder(cmd *cobra.Command, dir string, goal metrics.Goal) error {
 	end := time.Now().Add(o.budget)
-	return o.rewriteFolder(cmd, dir, o.json, func(step rewriteStep) error {
+	return o.rewriteFolder(cmd, dir, nil, o.json, func(step rewriteStep) error {
 		if o.recipe != "" && step.left > 1 {
 			return usageErrorf("--save-recipe is for one model; in a folder of several, each recipe goes beside its model")
 		}

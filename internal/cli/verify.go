@@ -43,7 +43,7 @@ func newVerifyCommand() *cobra.Command {
 	return cmd
 }
 
-func (o *verifyOptions) run(cmd *cobra.Command, paths []string) error {
+func (o *verifyOptions) run(cmd *cobra.Command, paths []string) (err error) {
 	goal, err := o.goal.goal(cmd)
 	switch {
 	case err != nil:
@@ -52,10 +52,15 @@ func (o *verifyOptions) run(cmd *cobra.Command, paths []string) error {
 		return usageErrorf("--data is required")
 	case !(o.minSpeedup >= 0):
 		return usageErrorf("--min-speedup must not be negative")
-	case !export.IsFolder(paths[0]):
+	}
+	defer func() { err = errors.Join(err, o.runtime.started.Close()) }()
+	if !export.IsFolder(paths[0]) {
 		return o.runModels(cmd, paths, goal)
 	}
-	return eachPair(cmd, paths, o.data, o.json, func(step pairStep) error {
+	if err := o.runtime.start(cmd); err != nil {
+		return err
+	}
+	return eachPair(cmd, paths, o.data, o.runtime.started, o.json, func(step pairStep) error {
 		each := *o
 		each.data, each.json = step.data, step.json
 		return each.runModels(cmd, step.paths, goal)
@@ -93,7 +98,7 @@ func (o *verifyOptions) verify(cmd *cobra.Command, ref, cand *onnxio.File, goal 
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, data.Close(), o.runtime.started.Close()) }()
+	defer func() { err = errors.Join(err, data.Close()) }()
 	labels, err := o.goal.readLabels(data)
 	if err != nil {
 		return nil, err

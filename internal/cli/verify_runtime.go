@@ -67,7 +67,11 @@ func (f *runtimeFlags) startIfAsked(cmd *cobra.Command, checks bool) error {
 	return f.start(cmd)
 }
 
+// start does nothing the second time.
 func (f *runtimeFlags) start(cmd *cobra.Command) (err error) {
+	if f.started != nil {
+		return nil
+	}
 	config := ort.Config{Provider: ort.ProviderName(f.provider), ProviderOptions: map[string]string{}, Timeout: f.timeout}
 	for _, pair := range f.providerOptions {
 		key, value, found := strings.Cut(pair, "=")

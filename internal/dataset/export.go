@@ -9,10 +9,7 @@ import (
 // WithExport takes from an export's files whatever the data at path needs and the options leave open.
 // It returns the files that it took.
 func (o Options) WithExport(f *export.Folder, path string) (_ Options, used []string) {
-	files := []string{path}
-	if isDir(path) {
-		files, _ = listFiles(path) // Open reports any failure
-	}
+	files := filesAt(path)
 	take := func(setting *string, file string) {
 		if *setting == "" && file != "" {
 			*setting, used = file, append(used, file)
@@ -27,6 +24,20 @@ func (o Options) WithExport(f *export.Folder, path string) (_ Options, used []st
 		take(&o.Images.Preset, f.PreprocessorConfig)
 	}
 	return o, used
+}
+
+// HoldsArrays reports whether the data at path is feeds already, and not text, recordings or images.
+func HoldsArrays(path string) bool {
+	files := filesAt(path)
+	return !mayBeText(path) && !mostlyRecordings(files) && !mostlyImages(files)
+}
+
+func filesAt(path string) []string {
+	if !isDir(path) {
+		return []string{path}
+	}
+	files, _ := listFiles(path) // Open reports any failure
+	return files
 }
 
 func mayBeText(path string) bool {

@@ -4,6 +4,7 @@ package export
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -38,12 +39,24 @@ func Open(dir string) (*Folder, error) {
 	return f, nil
 }
 
-// Beside returns a folder of one model, with the tokenizer and the settings that lie beside it.
-func Beside(model string) *Folder {
-	name := filepath.Base(model)
-	f := &Folder{Root: filepath.Dir(model), Models: []Model{{Path: name, Role: Lone}}, Files: []string{name}}
+// Beside returns the model at path with what lies beside it: the tokenizer, the settings and, for the decoder of an
+// encoder, the other models.
+func Beside(path string) (*Folder, Model) {
+	f := &Folder{Root: filepath.Dir(path)}
+	// A folder that cannot be listed, or that holds no clear set of models, offers no other.
+	names, _ := fs.Glob(os.DirFS(f.Root), "*"+extension)
+	f.Models, _, _ = findModels(names)
+	name := filepath.Base(path)
+	m := Model{name, decoderRole(name)}
+	if _, encodes := f.Find(Encoder); !encodes || !m.Role.IsDecoder() || !slices.Contains(f.Models, m) {
+		m.Role = Lone
+		f.Models = []Model{m}
+	}
+	for _, model := range f.Models {
+		f.Files = append(f.Files, model.Path)
+	}
 	f.findSettings()
-	return f
+	return f, m
 }
 
 // IsFolder reports whether path is to be opened as an export.
@@ -54,6 +67,15 @@ func IsFolder(path string) bool {
 
 // Path returns the path by which m is opened.
 func (f *Folder) Path(m Model) string { return filepath.Join(f.Root, m.Path) }
+
+// Paths lists the files and the settings, by the paths that open them.
+func (f *Folder) Paths() []string {
+	paths := f.Settings()
+	for _, name := range f.Files {
+		paths = append(paths, filepath.Join(f.Root, name))
+	}
+	return paths
+}
 
 // Find returns the first model with the role.
 func (f *Folder) Find(role Role) (m Model, found bool) {

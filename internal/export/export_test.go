@@ -81,12 +81,24 @@ func TestSettingsAreFoundAboveTheModels(t *testing.T) {
 	must(t, err)
 	inner, err := Open(filepath.Join(dir, "onnx"))
 	must(t, err)
-	for _, f := range []*Folder{whole, inner, Beside(filepath.Join(dir, "onnx", "model.onnx"))} {
+	alone, _ := Beside(filepath.Join(dir, "onnx", "model.onnx"))
+	for _, f := range []*Folder{whole, inner, alone} {
 		wantEqual(t, filepath.Join(dir, "tokenizer.json"), f.Tokenizer)
 		wantEqual(t, filepath.Join(dir, "config.json"), f.Config)
 		wantEqual(t, "", f.PreprocessorConfig)
 	}
-	wantEqual(t, "", Beside(filepath.Join(dir, "other", "model.ort")).Tokenizer)
+	alone, _ = Beside(filepath.Join(dir, "other", "model.ort"))
+	wantEqual(t, "", alone.Tokenizer)
+}
+
+func TestOnlyADecoderBringsTheModelsBesideIt(t *testing.T) {
+	dir := folderOf(t, "encoder_model.onnx decoder_model.onnx decoder_model_q4.onnx")
+	f, m := Beside(filepath.Join(dir, "decoder_model.onnx"))
+	wantEqual(t, []Model{{"encoder_model.onnx", Encoder}, m}, f.Models)
+	for _, name := range []string{"encoder_model.onnx", "decoder_model_q4.onnx"} {
+		f, _ = Beside(filepath.Join(dir, name))
+		wantEqual(t, []Model{{name, Lone}}, f.Models)
+	}
 }
 
 func TestLinksAreFollowed(t *testing.T) {

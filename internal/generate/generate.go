@@ -107,6 +107,9 @@ func (g *Generator) Close() (err error) {
 // Prompted returns the model whose feeds the prompts are: the encoder, or else the decoder of the first step.
 func (g *Generator) Prompted() export.Model { return g.prompted().Model }
 
+// PromptedGraph returns that model's graph, which lasts until Close.
+func (g *Generator) PromptedGraph() *ir.Model { return g.prompted().model }
+
 // PromptInputs returns the inputs for which prompts are to be opened.
 func (g *Generator) PromptInputs() []*ir.Value { return g.prompted().inputs() }
 

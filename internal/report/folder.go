@@ -4,11 +4,14 @@ import (
 	"bytes"
 
 	"qtool/internal/export"
+	"qtool/internal/numsuite/metrics"
 )
 
 // Folder holds a command's reports on the models of an export.
 type Folder struct {
 	Models []Model `json:"models"`
+	// Generation is nil unless the export generates text.
+	Generation *metrics.Language `json:"generation"`
 }
 
 // Model is the report on one of them.

@@ -62,11 +62,26 @@ func tableRows(indices *ir.Value) (rows int) {
 		switch n := use.Node; {
 		case use.Index == 0 && n.Is("Reshape", "Cast", "Identity") && n.Output(0) != nil:
 			rows = max(rows, tableRows(n.Output(0)))
-		case use.Index == 1 && n.Is("Gather") && n.Input(0).IsConst() && n.Input(0).Const.Rank() == 2:
-			rows = max(rows, n.Input(0).Const.Shape[0])
+		case use.Index == 1 && n.Is("Gather") && n.Input(0) != nil:
+			rows = max(rows, tableShape(n.Input(0))[0])
 		}
 	}
 	return rows
+}
+
+// tableShape returns the shape of a constant matrix, or zeros. One that is tied to the output layer may be stored
+// turned, and one in half precision is cast.
+func tableShape(v *ir.Value) (shape [2]int) {
+	switch n := v.Producer(); {
+	case v.IsConst() && v.Const.Rank() == 2:
+		return [2]int(v.Const.Shape)
+	case n.Is("Transpose", "Cast", "Identity", "DequantizeLinear") && n.Input(0) != nil:
+		shape = tableShape(n.Input(0))
+		if n.Is("Transpose") && !slices.Equal(n.Ints("perm"), []int{0, 1}) {
+			slices.Reverse(shape[:])
+		}
+	}
+	return shape
 }
 
 func (sc *languageScorer) measure(s *pass.Sample, outputs []*tensor.Tensor) func() {

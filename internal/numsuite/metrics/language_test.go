@@ -19,6 +19,18 @@ func bigrams(other float64) *ir.Model {
 	return b.Model(b.Op("Gather", tensor.Of([]float32{stay, change, change, stay}, 2, 2), b.Input("ids", tensor.Int64, -1, -1)))
 }
 
+func TestATiedTableBehindATransposeMakesALanguageModel(t *testing.T) {
+	b := irtest.New(13)
+	// Each token's row scores the other two above itself, once negated.
+	table := b.Const(tensor.Of([]float32{1, 0, -1, 0, 1, -1}, 2, 3))
+	rows := b.Op("Gather", b.Op("Transpose", table), b.Input("ids", tensor.Int64, -1, -1))
+	m := b.Model(b.Op("MatMul", b.Op("Neg", rows), table))
+	data := dataset.FromTensors([][]*tensor.Tensor{{tensor.Of([]int64{0, 2, 1}, 1, 3)}})
+	if l := score(t, m, m, data, metrics.Scoring{}).Language; l == nil || l.Tokens != 3 {
+		t.Errorf("got %+v", l)
+	}
+}
+
 func TestLanguageModelsAreScoredOnTheNextToken(t *testing.T) {
 	// Three of the four tokens that follow another are a change. The rows' ends are followed by nothing.
 	data := dataset.FromTensors([][]*tensor.Tensor{{tensor.Of([]int64{0, 1, 0, 0, 1, 1}, 2, 3)}})
