@@ -1,16 +1,24 @@
 """How long models take in ONNX Runtime."""
 
 import statistics
+import time
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
+from typing import Any
 
-from bench.measure import seconds
 from harness import ort
+from harness.arrays import Feed
 from harness.contest import Contest
 
 ROUNDS = 15
 ROUND_SECONDS = 0.5
+
+
+def _seconds(session: Any, feed: Feed) -> float:
+    """The thread's own clock leaves out the time that other programs take."""
+    start = time.thread_time()
+    session.run(None, feed)
+    return time.thread_time() - start
 
 
 def latencies(contest: Contest, models: Sequence[Path]) -> list[float]:
@@ -21,9 +29,9 @@ def latencies(contest: Contest, models: Sequence[Path]) -> list[float]:
     sessions = [ort.session(model, exact=contest.exact, threads=1) for model in models]
     count, spent = 0, 0.0
     while count < len(contest.feeds) and (count < 2 or spent < ROUND_SECONDS):
-        spent, count = spent + seconds(partial(sessions[0].run, None, contest.feeds[count])), count + 1
+        spent, count = spent + _seconds(sessions[0], contest.feeds[count]), count + 1
     rounds = [
-        [[seconds(partial(session.run, None, feed)) for feed in contest.feeds[:count]] for session in sessions]
+        [[_seconds(session, feed) for feed in contest.feeds[:count]] for session in sessions]
         for _ in range(ROUNDS)
     ]
     return [statistics.fmean(map(min, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)]
