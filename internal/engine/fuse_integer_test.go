@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/cpu"
+
 	"qtool/internal/ir"
 	"qtool/internal/ir/irtest"
 	"qtool/internal/kernels"
@@ -49,7 +51,7 @@ func TestIntegerProductsKeepTheResult(t *testing.T) {
 			restore()
 			kerneltest.EachTier(t, func(t *testing.T) {
 				plan := compile(t, m, Options{})
-				if got := operators(plan); strings.Contains(got, "Integer") != (test.integer && kernels.Active() >= kernels.AVX2) {
+				if got := operators(plan); strings.Contains(got, "Integer") != (test.integer && (kernels.Active() >= kernels.AVX2 || kernels.Active() == kernels.NEON && cpu.ARM64.HasASIMDDP)) {
 					t.Errorf("the plan runs %q", got)
 				}
 				expect(t, results(t, plan, sampleFeed(m)...), want...)

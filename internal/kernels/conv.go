@@ -41,8 +41,7 @@ func (c *Conv) multiply(threads int, scratch Scratch) {
 	channels, filters := c.Channels/c.Groups, c.Filters/c.Groups
 	inputs, outputs, depth := c.Window.Inputs(), c.Window.Outputs(), channels*c.Window.Taps()
 	p := Product{B: Dense(nil, depth, outputs), Epilogue: Epilogue{Clamp: c.Clamp, Lo: c.Lo, Hi: c.Hi}, integerSums: c.integerSums}
-	// Only AVX-512 has vectors wide enough to waste much on a few columns.
-	p.dots = active == AVX512 && c.encoding == plainFloats
+	p.dots = c.encoding == plainFloats
 	l := newLayout(&c.Window, false)
 	if !c.Window.pointwise() {
 		w := acquireWorkspace()

@@ -17,7 +17,33 @@ func ColumnStats(x, lo, hi, sum []float32) {
 }
 
 // NextOutside returns the index of the first element that is NaN or outside [lo, hi], or else len(x). lo <= hi.
-func NextOutside(x []float32, lo, hi float32) int { return nextOutside(x, lo, hi) }
+func NextOutside(x []float32, lo, hi float32) int {
+	i := skipInside(x, lo, hi)
+	return i + nextOutsideGo(x[i:], lo, hi)
+}
+
+func columnStats(x, lo, hi, sum []float32) {
+	// Few rows at a time keep the strided reads in streams that the prefetcher follows.
+	const blockRows = 8
+	width, done := len(lo), 0
+	for start := 0; start < len(x); start += blockRows * width {
+		done = columnStatsVector(x[start:], min(blockRows, (len(x)-start)/width), lo, hi, sum)
+	}
+	if done < width {
+		columnStatsGo(x[done:], width, lo[done:], hi[done:], sum[done:])
+	}
+}
+
+// rowTails holds 16 lanes of zeros and 16 of ones; a window on it selects the last lanes of a vector.
+var rowTails = func() (lanes [32]uint32) {
+	for i := range 16 {
+		lanes[16+i] = 1<<32 - 1
+	}
+	return lanes
+}()
+
+// rowTail selects, in the last vector of a row of n, the lanes that the whole vectors before it do not cover.
+func rowTail(n, lanes int) *uint32 { return &rowTails[16-lanes+(n-1)%lanes+1] }
 
 func rowStatsGo(x []float32, n int, lo, hi, sum []float32) {
 	for r := range lo {

@@ -1,9 +1,9 @@
-//go:build !amd64
+//go:build !amd64 && !arm64
 
 package kernels
 
 func rowStats(x []float32, n int, lo, hi, sum []float32) { rowStatsGo(x, n, lo, hi, sum) }
 
-func columnStats(x, lo, hi, sum []float32) { columnStatsGo(x, len(lo), lo, hi, sum) }
+func columnStatsVector(_ []float32, _ int, _, _, _ []float32) int { return 0 }
 
-func nextOutside(x []float32, lo, hi float32) int { return nextOutsideGo(x, lo, hi) }
+func skipInside(_ []float32, _, _ float32) int { return 0 }

@@ -170,8 +170,9 @@ func (p *Product) multiplyBlock(w *workspace, at block, b panelSet, rowLo, rowHi
 // strayColumns returns the number of columns that a dot tile should take from the end of a block, and a copy of
 // them. A map of 7x7 has one, for which an ordinary tile would spend a quarter of its time.
 func (p *Product) strayColumns(w *workspace, at block, b panelSet) (int, []float32) {
-	width, stray := tilings[active].width, at.cols%lineWords
-	if !p.dots || stray == 0 || stray > dotColumns || at.depth < 2*lineWords*min(stray, 2) {
+	width := tilings[active].width
+	stray := at.cols % (width / 3)
+	if !p.dots || stray == 0 || stray > tilings[active].strays || at.depth < 2*lineWords*min(stray, 2) {
 		return 0, nil
 	}
 	columns, first := aligned(sized(&w.columns, dotColumns*maxDepth+lineWords), dotColumns*maxDepth), at.cols-stray

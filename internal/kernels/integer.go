@@ -27,14 +27,18 @@ func (n *Integers) plan(w *workspace, quads uint8) (*IntegerWeights, wordForm, i
 	case !n.X.oneZero():
 		return nil, centredPairs, sums
 	}
+	form := unsignedQuads
 	_, zero := n.X.unsigned(0)
+	if hasDotProduct() {
+		quads, form, zero = signedBytes, signedQuads, zero-128
+	}
 	sums.encoding, sums.vnni, sums.offsets = quads, hasVNNI(), sized(&w.corrections, n.Weights.Lines)
 	for i, sum := range n.Packed.sums {
 		if sums.offsets[i] = -zero * sum; len(n.Offsets) > 0 {
 			sums.offsets[i] += n.Offsets[i]
 		}
 	}
-	return n.Packed, unsignedQuads, sums
+	return n.Packed, form, sums
 }
 
 // Multiply writes the dense matrix with a row for each line of X and a column for each line of Weights.
@@ -64,8 +68,8 @@ func (n *Integers) Convolve(c Conv, threads int, scratch Scratch) {
 		x.Data = n.X.Data[i*x.Depth*x.Lines:]
 		x.words(c.X[i*channels*x.Lines:], form)
 	}
-	if _, zero := x.unsigned(0); form == unsignedQuads {
-		c.padding = math.Float32frombits(uint32(zero) * 0x01010101)
+	if _, zero := x.unsigned(0); form != centredPairs {
+		c.padding = math.Float32frombits(uint32(zero)*0x01010101 ^ form.signBits())
 	}
 	if weights == nil {
 		c.Weights = n.Weights.words(scratch(c.Filters*n.Weights.wordDepth(form)), form).Data

@@ -35,7 +35,11 @@ func dotWords(encoding uint8, a, b uint32) int32 {
 	}
 	var sum int32
 	for shift := 0; shift < 32; shift += 8 {
-		sum += int32(int8(a>>shift)) * int32(uint8(b>>shift))
+		if encoding == signedBytes {
+			sum += int32(int8(a>>shift)) * int32(int8(b>>shift))
+		} else {
+			sum += int32(int8(a>>shift)) * int32(uint8(b>>shift))
+		}
 	}
 	return sum
 }
@@ -60,3 +64,6 @@ func (t *tile) finishInteger(r, col int, sum int32) {
 
 // hasVNNI reports whether the tier in use can sum four products of bytes in one instruction.
 func hasVNNI() bool { return active == AVX512 && cpu.X86.HasAVX512VNNI }
+
+// hasDotProduct is hasVNNI for arm64, whose instruction wants both operands signed.
+func hasDotProduct() bool { return active == NEON && cpu.ARM64.HasASIMDDP }

@@ -3,7 +3,7 @@ package kernels
 // takesQuads reports whether weights can be multiplied as bytes, four to a word, with exact sums.
 func (b *Bytes) takesQuads() bool {
 	_, zero := b.unsigned(0)
-	return active == AVX512 && zero == 128 && b.oneZero() && (hasVNNI() || !b.canSaturate())
+	return zero == 128 && b.oneZero() && (hasDotProduct() || hasVNNI() || active == AVX512 && !b.canSaturate())
 }
 
 // canSaturate reports whether any unsigned bytes can take the sum for two neighbouring channels outside int16.

@@ -1,7 +1,8 @@
-//go:build !amd64
+//go:build !amd64 && !arm64
 
 package kernels
 
+func runTile(t *tile)              { tileGo(t, tilings[active].width) }
 func interleave(*interleaving) int { return 0 }
 func packRows(p *rowPacking)       { packRowsGo(p, tilings[active].width) }
 func copyBox(b *box)               { copyBoxGo(b) }

@@ -27,6 +27,8 @@ const (
 	// signedRows is four bytes in each word, signed in A and unsigned in B; signedColumns is the reverse.
 	signedRows
 	signedColumns
+	// signedBytes is four signed bytes in each word of both, as Arm's dot product takes them.
+	signedBytes
 )
 
 // integerSums is the part of an epilogue that only integer products have. Their sums are int32, and so is

@@ -12,13 +12,13 @@ func TestByteTilesMatchTheirTwin(t *testing.T) {
 		t.Skip("only AVX-512 multiplies bytes")
 	}
 	defer Use(AVX512)()
-	if !byteTilesAgree(false, 0x3f3f3f3f) {
+	if !byteTilesAgree(false, 0x3f3f3f3f, signedRows, signedColumns) {
 		t.Error("the tiles differ from their twin on narrow bytes")
 	}
-	if byteTilesAgree(false, 0xffffffff) {
+	if byteTilesAgree(false, 0xffffffff, signedRows, signedColumns) {
 		t.Error("the comparison misses sums that saturate")
 	}
-	if hasVNNI() && !byteTilesAgree(true, 0xffffffff) {
+	if hasVNNI() && !byteTilesAgree(true, 0xffffffff, signedRows, signedColumns) {
 		t.Error("the VNNI tiles differ from their twin")
 	}
 }
@@ -29,7 +29,7 @@ func TestDotTileMatchesItsTwin(t *testing.T) {
 		words[i] = float32(i*i%13 - 6)
 	}
 	for depth := 1; depth <= 50; depth++ {
-		cols := 1 + depth%dotColumns
+		cols := 1 + depth%max(1, tilings[active].strays)
 		got, want := make([]float32, rows*cols), make([]float32, rows*cols)
 		dots := tile{a: words, b: words, c: got, aStride: depth + 1, cStride: cols, rows: rows, cols: cols, depth: depth, rowBias: words}
 		dotTile(&dots)
@@ -41,7 +41,7 @@ func TestDotTileMatchesItsTwin(t *testing.T) {
 }
 
 // byteTilesAgree compares every size of tile with its twin, on bytes that keep only the bits in mask.
-func byteTilesAgree(vnni bool, mask uint32) bool {
+func byteTilesAgree(vnni bool, mask uint32, encodings ...uint8) bool {
 	const depth = lineWords + 3
 	shape := tilings[active]
 	words := make([]float32, depth*shape.width)
@@ -49,7 +49,7 @@ func byteTilesAgree(vnni bool, mask uint32) bool {
 		words[i] = math.Float32frombits(uint32(i+1) * 0x9e3779b1 & mask)
 	}
 	sameBits := func(a, b float32) bool { return math.Float32bits(a) == math.Float32bits(b) }
-	for _, e := range []uint8{signedRows, signedColumns} {
+	for _, e := range encodings {
 		for rows := shape.rows; rows > 0; rows /= 2 {
 			for cols := shape.width; cols > 0; cols -= shape.width / 3 {
 				got, want := make([]float32, rows*cols), make([]float32, rows*cols)

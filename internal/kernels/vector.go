@@ -30,8 +30,10 @@ type vectorRoutines struct {
 	widenHalves  func(dst []float32, src []uint16)
 	narrowHalves func(dst []uint16, src []float32)
 
-	transpose func(dst []float32, dstStride int, src []float32, srcStride, rows, cols int)
+	transpose transposeRoutine
 }
+
+type transposeRoutine func(dst []float32, dstStride int, src []float32, srcStride, rows, cols int)
 
 // quantizeRoutine, like fakeQuantize, takes bounds that are relative to the zero point.
 type quantizeRoutine func(dst []byte, src []float32, scale, lo, hi float32, zero int32)

@@ -10,7 +10,7 @@ func init() {
 		squaredDistance: squaredDistanceAVX2, expSum: expSumAVX2, normalize: normalizeAVX2,
 		quantize: withQuantizeTail(8, quantizeAVX2), dequantize: withDequantizeTail(8, dequantizeAVX2),
 		widenHalves: withTail(widenHalvesAVX2, widenHalvesTwin), narrowHalves: withTail(narrowHalvesAVX2, narrowHalvesTwin),
-		transpose: transposeAVX2,
+		transpose: byStrips(transposeStripAVX2),
 	}
 	vectorTiers[AVX512] = &vectorRoutines{
 		add: addAVX512, sub: subAVX512, mul: mulAVX512, div: divAVX512, prelu: preluAVX512,
@@ -21,49 +21,6 @@ func init() {
 		squaredDistance: squaredDistanceAVX512, expSum: expSumAVX512, normalize: normalizeAVX512,
 		quantize: withQuantizeTail(16, quantizeAVX512), dequantize: withDequantizeTail(16, dequantizeAVX512),
 		widenHalves: withTail(widenHalvesAVX2, widenHalvesTwin), narrowHalves: withTail(narrowHalvesAVX2, narrowHalvesTwin),
-		transpose: transposeAVX2,
-	}
-}
-
-// withTail completes an AVX2 routine that handles whole vectors only. The two after it do so for any width.
-func withTail[To, From any](whole, twin func(dst []To, src []From)) func(dst []To, src []From) {
-	return func(dst []To, src []From) {
-		n := len(src) &^ 7
-		whole(dst, src)
-		twin(dst[n:], src[n:])
-	}
-}
-
-func withQuantizeTail(lanes int, whole quantizeRoutine) quantizeRoutine {
-	return func(dst []byte, src []float32, scale, lo, hi float32, zero int32) {
-		n := len(src) &^ (lanes - 1)
-		whole(dst, src, scale, lo, hi, zero)
-		quantizeTwin(dst[n:], src[n:], scale, lo, hi, zero)
-	}
-}
-
-func withDequantizeTail(lanes int, whole dequantizeRoutine) dequantizeRoutine {
-	return func(dst []float32, src []byte, scale float32, zero, flip int32) {
-		n := len(src) &^ (lanes - 1)
-		whole(dst, src, scale, zero, flip)
-		dequantizeTwin(dst[n:], src[n:], scale, zero, flip)
-	}
-}
-
-// transposeAVX2 goes by tiles that stay in cache. At an edge the last block overlaps the one before it.
-func transposeAVX2(dst []float32, dstStride int, src []float32, srcStride, rows, cols int) {
-	const block, tile = 8, 32
-	if rows < block || cols < block {
-		transposeTwin(dst, dstStride, src, srcStride, rows, cols)
-		return
-	}
-	for left := 0; left < cols; {
-		left = min(left, cols-block)
-		blocks := min(tile, cols-left) / block
-		for top := 0; top < rows; top += block {
-			top = min(top, rows-block)
-			transposeStripAVX2(&dst[left*dstStride+top], dstStride, &src[top*srcStride+left], srcStride, blocks)
-		}
-		left += blocks * block
+		transpose: byStrips(transposeStripAVX2),
 	}
 }

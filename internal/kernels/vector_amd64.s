@@ -2730,12 +2730,12 @@ eachRestTest:
 // func quantizeAVX2(dst []byte, src []float32, scale float32, lo float32, hi float32, zero int32)
 // Requires: AVX, AVX2
 TEXT ·quantizeAVX2(SB), NOSPLIT, $0-64
-	MOVQ         dst_base+0(FP), AX
-	MOVQ         src_base+24(FP), CX
 	VBROADCASTSS scale+48(FP), Y0
 	VBROADCASTSS lo+52(FP), Y1
 	VBROADCASTSS hi+56(FP), Y2
 	VBROADCASTSS zero+60(FP), Y3
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         src_base+24(FP), CX
 	XORQ         DX, DX
 	MOVQ         src_len+32(FP), BX
 	LEAQ         -8(BX), BX
@@ -2768,11 +2768,11 @@ GLOBL bits000000ff<>(SB), RODATA|NOPTR, $4
 // func dequantizeAVX2(dst []float32, src []byte, scale float32, zero int32, flip int32)
 // Requires: AVX, AVX2
 TEXT ·dequantizeAVX2(SB), NOSPLIT, $0-60
-	MOVQ         dst_base+0(FP), AX
-	MOVQ         src_base+24(FP), CX
 	VBROADCASTSS scale+48(FP), Y0
 	VBROADCASTSS zero+52(FP), Y1
 	VBROADCASTSS flip+56(FP), Y2
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         src_base+24(FP), CX
 	XORQ         DX, DX
 	MOVQ         src_len+32(FP), BX
 	LEAQ         -8(BX), BX
@@ -6126,12 +6126,12 @@ eachRestTest:
 // func quantizeAVX512(dst []byte, src []float32, scale float32, lo float32, hi float32, zero int32)
 // Requires: AVX, AVX512F
 TEXT ·quantizeAVX512(SB), NOSPLIT, $0-64
-	MOVQ         dst_base+0(FP), AX
-	MOVQ         src_base+24(FP), CX
 	VBROADCASTSS scale+48(FP), Z0
 	VBROADCASTSS lo+52(FP), Z1
 	VBROADCASTSS hi+56(FP), Z2
 	VBROADCASTSS zero+60(FP), Z3
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         src_base+24(FP), CX
 	XORQ         DX, DX
 	MOVQ         src_len+32(FP), BX
 	LEAQ         -16(BX), BX
@@ -6156,11 +6156,11 @@ eachTest:
 // func dequantizeAVX512(dst []float32, src []byte, scale float32, zero int32, flip int32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·dequantizeAVX512(SB), NOSPLIT, $0-60
-	MOVQ         dst_base+0(FP), AX
-	MOVQ         src_base+24(FP), CX
 	VBROADCASTSS scale+48(FP), Z0
 	VBROADCASTSS zero+52(FP), Z1
 	VBROADCASTSS flip+56(FP), Z2
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         src_base+24(FP), CX
 	XORQ         DX, DX
 	MOVQ         src_len+32(FP), BX
 	LEAQ         -16(BX), BX

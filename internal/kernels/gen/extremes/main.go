@@ -8,7 +8,14 @@ import (
 	op "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 
+	"qtool/internal/kernels/gen/neon"
 	"qtool/internal/kernels/gen/simd"
+)
+
+const (
+	rowStatsSignature    = "func(x *float32, rows, n int, tail *uint32, lo, hi, sum *float32)"
+	columnStatsSignature = "func(x *float32, rows, stride, vectors int, lo, hi, sum *float32)"
+	nextOutsideSignature = "func(x *float32, n int, lo, hi float32) int"
 )
 
 func main() {
@@ -18,6 +25,11 @@ func main() {
 		nextOutside(isa)
 	}
 	b.Generate()
+
+	rowStatsNEON()
+	columnStatsNEON()
+	nextOutsideNEON()
+	neon.Generate("extremes")
 }
 
 // folds are the instructions that accumulate the minimum, the maximum and the sum.
@@ -37,7 +49,7 @@ func pointer(name string) reg.Register { return b.Load(b.Param(name), b.GP64()) 
 func results() [3]reg.Register { return [3]reg.Register{pointer("lo"), pointer("hi"), pointer("sum")} }
 
 func rowStats(isa simd.ISA) {
-	b.TEXT("rowStats"+isa.Name, b.NOSPLIT, "func(x *float32, rows, n int, tail *uint32, lo, hi, sum *float32)")
+	b.TEXT("rowStats"+isa.Name, b.NOSPLIT, rowStatsSignature)
 	b.Pragma("noescape")
 	x, rows, n, out := pointer("x"), pointer("rows"), pointer("n"), results()
 	tail := isa.Vector()
@@ -70,7 +82,7 @@ func rowStats(isa simd.ISA) {
 	b.Label("reduce")
 	for i, fold := range folds {
 		fold(odd[i], even[i], even[i])
-		b.VMOVSS(reduce(isa, even[i], fold), op.Mem{Base: out[i]})
+		b.VMOVSS(isa.AcrossLanes(even[i], fold), op.Mem{Base: out[i]})
 		b.ADDQ(op.U8(4), out[i])
 	}
 	b.LEAQ(op.Mem{Base: last, Disp: isa.Bytes}, x)
@@ -80,24 +92,8 @@ func rowStats(isa simd.ISA) {
 	b.RET()
 }
 
-// reduce folds the lanes of v into its first.
-func reduce(isa simd.ISA, v reg.VecVirtual, fold func(...op.Op)) reg.Register {
-	half := isa.Vector()
-	if isa == simd.AVX512 {
-		b.VEXTRACTF32X8(op.U8(1), v, half.AsY())
-		fold(half.AsY(), v.AsY(), v.AsY())
-	}
-	b.VEXTRACTF128(op.U8(1), v.AsY(), half.AsX())
-	fold(half.AsX(), v.AsX(), v.AsX())
-	for _, order := range []op.U8{0b01001110, 0b10110001} {
-		b.VPERMILPS(order, v.AsX(), half.AsX())
-		fold(half.AsX(), v.AsX(), v.AsX())
-	}
-	return v.AsX()
-}
-
 func columnStats(isa simd.ISA) {
-	b.TEXT("columnStats"+isa.Name, b.NOSPLIT, "func(x *float32, rows, stride, vectors int, lo, hi, sum *float32)")
+	b.TEXT("columnStats"+isa.Name, b.NOSPLIT, columnStatsSignature)
 	b.Pragma("noescape")
 	x, rows, stride, count, out := pointer("x"), pointer("rows"), pointer("stride"), pointer("vectors"), results()
 	at, left, acc, v := b.GP64(), b.GP64(), vectors(isa), isa.Vector()
@@ -129,7 +125,7 @@ func columnStats(isa simd.ISA) {
 
 func nextOutside(isa simd.ISA) {
 	const notEqualOrUnordered = op.U8(4)
-	b.TEXT("nextOutside"+isa.Name, b.NOSPLIT, "func(x *float32, n int, lo, hi float32) int")
+	b.TEXT("nextOutside"+isa.Name, b.NOSPLIT, nextOutsideSignature)
 	b.Pragma("noescape")
 	x, n, i, lanes := pointer("x"), pointer("n"), b.GP64(), b.GP64()
 	lo, hi, v, clamped := isa.Vector(), isa.Vector(), isa.Vector(), isa.Vector()

@@ -7,6 +7,7 @@ import (
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 
+	"qtool/internal/kernels/gen/neon"
 	"qtool/internal/kernels/gen/simd"
 )
 
@@ -32,6 +33,13 @@ func main() {
 	dotTiles()
 	interleave()
 	Generate()
+
+	tilesNEON("floatTile", false)
+	tilesNEON("integerTile", true)
+	dotTileNEON()
+	packNEON()
+	interleaveNEON()
+	neon.Generate("gemm")
 }
 
 func pack(isa simd.ISA) {

@@ -8,6 +8,7 @@ import (
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 
+	"qtool/internal/kernels/gen/neon"
 	"qtool/internal/kernels/gen/simd"
 )
 
@@ -18,6 +19,10 @@ func main() {
 		pack(newRoutine(isa, "packGrid", "gridPacking"))
 	}
 	build.Generate()
+
+	tryNEON()
+	packNEON()
+	neon.Generate("grid")
 }
 
 // routine works on one vector of columns at a time.

@@ -8,7 +8,13 @@ import (
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 
+	"qtool/internal/kernels/gen/neon"
 	"qtool/internal/kernels/gen/simd"
+)
+
+const (
+	differencesSignature = "func(want, got []float32, lanes *[5][16]float32)"
+	roundTripSignature   = "func(bounded, rounded, src []float32, grid *[5]float32, lanes *[5][16]float32)"
 )
 
 func main() {
@@ -17,10 +23,14 @@ func main() {
 		roundTrip(isa)
 	}
 	build.Generate()
+
+	differencesNEON()
+	roundTripNEON()
+	neon.Generate("noise")
 }
 
 func differences(isa simd.ISA) {
-	build.TEXT("differences"+isa.Name, build.NOSPLIT, "func(want, got []float32, lanes *[5][16]float32)")
+	build.TEXT("differences"+isa.Name, build.NOSPLIT, differencesSignature)
 	build.Pragma("noescape")
 	want, got := base("want"), base("got")
 	signal, noise, dot, above, below := zero(isa), zero(isa), zero(isa), zero(isa), zero(isa)
@@ -38,7 +48,7 @@ func differences(isa simd.ISA) {
 }
 
 func roundTrip(isa simd.ISA) {
-	build.TEXT("roundTrip"+isa.Name, build.NOSPLIT, "func(bounded, rounded, src []float32, grid *[5]float32, lanes *[5][16]float32)")
+	build.TEXT("roundTrip"+isa.Name, build.NOSPLIT, roundTripSignature)
 	build.Pragma("noescape")
 	bounded, rounded, src := base("bounded"), base("rounded"), base("src")
 	grid := build.Load(build.Param("grid"), build.GP64())

@@ -30,6 +30,9 @@ type Lanes struct {
 // Whole chooses every lane.
 func (s ISA) Whole() Lanes { return Lanes{isa: s} }
 
+// Masked chooses the lanes of a mask, or all if it is nil.
+func (s ISA) Masked(mask reg.Register) Lanes { return Lanes{s, mask} }
+
 // First chooses the first count-skip lanes: none if that is negative, and all if it is more than there are.
 func (s ISA) First(count operand.Op, skip int) Lanes {
 	n, low, counts := Copy(count), build.XMM(), s.Vector()
@@ -88,4 +91,20 @@ func (s ISA) Below(a reg.Register, b operand.Op) Lanes {
 	}
 	build.VCMPPS(operand.Imm(lessThan), b, a, mask)
 	return Lanes{s, mask}
+}
+
+// AcrossLanes folds the lanes of v into its first.
+func (s ISA) AcrossLanes(v reg.VecVirtual, fold func(...operand.Op)) reg.Register {
+	half := s.Vector()
+	if s == AVX512 {
+		build.VEXTRACTF32X8(operand.U8(1), v, half.AsY())
+		fold(half.AsY(), v.AsY(), v.AsY())
+	}
+	build.VEXTRACTF128(operand.U8(1), v.AsY(), half.AsX())
+	fold(half.AsX(), v.AsX(), v.AsX())
+	for _, order := range []operand.U8{0b01001110, 0b10110001} {
+		build.VPERMILPS(order, v.AsX(), half.AsX())
+		fold(half.AsX(), v.AsX(), v.AsX())
+	}
+	return v.AsX()
 }

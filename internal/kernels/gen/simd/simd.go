@@ -1,5 +1,5 @@
-// Package simd holds what the assembly generators share. Each sibling directory is one program that writes
-// one family's assembly and declarations into the kernels package.
+// Package simd holds what the generators share for x86, as package neon does for arm64. Each other sibling
+// directory is one program that writes one family's assembly and declarations into the kernels package.
 package simd
 
 import (

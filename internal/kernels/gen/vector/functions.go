@@ -1,10 +1,6 @@
 package main
 
-import (
-	"math"
-
-	b "github.com/mmcloughlin/avo/build"
-)
+import "math"
 
 // These match the constants of the Go twins.
 const (
@@ -27,7 +23,7 @@ func (m machine) splitExp(x value) (n, rest value) {
 
 // powerOfTwo needs n within [-126, 127].
 func (m machine) powerOfTwo(n value) value {
-	return m.binary(b.VPADDD, m.shift(b.VPSLLD, n, 23), m.constant(1))
+	return m.binary(addIntegers, m.unary(shiftLeft(23), n), m.constant(1))
 }
 
 // boundedExp needs x within [smallestExponent, 88].
@@ -47,9 +43,9 @@ func (m machine) expMinusOne(x value) value {
 // exp scales in two steps, so that the largest results are reached and those beyond overflow to infinity.
 func (m machine) exp(x value) value {
 	n, rest := m.splitExp(m.clamp(x, m.constant(smallestExponent), m.constant(89)))
-	half := m.shift(b.VPSRAD, n, 1)
+	half := m.unary(shiftRight(1), n)
 	result := m.mul(m.add(rest, m.constant(1)), m.powerOfTwo(half))
-	result = m.mul(result, m.powerOfTwo(m.binary(b.VPSUBD, n, half)))
+	result = m.mul(result, m.powerOfTwo(m.binary(subIntegers, n, half)))
 	return m.ifBelow(x, m.constant(smallestExponent), m.constant(0), result)
 }
 
@@ -80,14 +76,14 @@ func (m machine) logErfc(a value) value {
 
 func (m machine) erf(x value) value {
 	size := m.abs(m.expMinusOne(m.logErfc(m.abs(x))))
-	return m.binary(b.VORPS, size, m.binary(b.VANDPS, x, m.bits(signBit)))
+	return m.binary(or, size, m.binary(and, x, m.bits(signBit)))
 }
 
 // gelu is x/2 + |x/2| * erf(|x| / sqrt 2).
 func (m machine) gelu(x value) value {
 	negated := m.expMinusOne(m.logErfc(m.mul(m.abs(x), m.constant(1/math.Sqrt2))))
 	half := m.mul(x, m.constant(0.5))
-	return m.mulAdd(negated, m.binary(b.VORPS, half, m.bits(signBit)), half)
+	return m.mulAdd(negated, m.binary(or, half, m.bits(signBit)), half)
 }
 
 // geluTanh uses (1 + tanh u) / 2 = sigmoid 2u.
@@ -108,5 +104,5 @@ func (m machine) prelu(x, slope value) value { return m.ifBelow(x, m.constant(0)
 
 // steps returns, as integers, x / scale within [lo, hi]. The conversion rounds ties to even, and NaN gives lo.
 func (m machine) steps(x, scale, lo, hi value) value {
-	return m.unary(b.VCVTPS2DQ, m.min(m.max(m.div(x, scale), lo), hi))
+	return m.unary(toIntegers, m.min(m.binary(maxNumber, m.div(x, scale), lo), hi))
 }

@@ -8,24 +8,32 @@ import (
 	"strings"
 
 	b "github.com/mmcloughlin/avo/build"
-	op "github.com/mmcloughlin/avo/operand"
-	"github.com/mmcloughlin/avo/reg"
 
+	"qtool/internal/kernels/gen/neon"
 	"qtool/internal/kernels/gen/simd"
 )
 
 func main() {
-	declareLaneNumbers()
+	simd.LaneNumbers()
 	for _, isa := range simd.All {
-		m := machine{isa}
-		m.elementwise()
-		m.rows()
-		m.quantize()
-		m.dequantize()
+		machine{x86{isa}}.routines()
 	}
-	machine{simd.AVX2}.transposeStrip()
-	machine{simd.AVX2}.halves()
+	x86{simd.AVX2}.transposeStrip()
+	x86{simd.AVX2}.halves()
 	b.Generate()
+
+	t := &arm{}
+	machine{t}.routines()
+	t.transposeStrip()
+	t.halves()
+	neon.Generate("vector")
+}
+
+func (m machine) routines() {
+	m.elementwise()
+	m.rows()
+	m.quantize()
+	m.dequantize()
 }
 
 func (m machine) elementwise() {
@@ -34,7 +42,7 @@ func (m machine) elementwise() {
 	m.pairs("mul", m.mul)
 	m.pairs("div", m.div)
 	m.pairs("prelu", m.prelu)
-	m.each("sqrt", func(x value) value { return m.unary(b.VSQRTPS, x) })
+	m.each("sqrt", func(x value) value { return m.unary(squareRoot, x) })
 	m.each("exp", m.exp)
 	m.each("erf", m.erf)
 	m.each("tanh", m.tanh)
@@ -50,28 +58,27 @@ func (m machine) elementwise() {
 	m.eachWith("hardSigmoid", "alpha beta", func(x value, p []value) value { return m.hardSigmoid(x, p[0], p[1]) })
 	m.eachWith("swish", "alpha", func(x value, p []value) value { return m.mul(x, m.sigmoid(m.mul(x, p[0]))) })
 	m.eachWith("fakeQuantize", "scale lo hi", func(x value, p []value) value {
-		return m.mul(m.unary(b.VCVTDQ2PS, m.steps(x, p[0], p[1], p[2])), p[0])
+		return m.mul(m.unary(toFloats, m.steps(x, p[0], p[1], p[2])), p[0])
 	})
 }
 
 // pairs emits a routine with three loops: for two full operands, and for either being a single value.
 func (m machine) pairs(name string, f func(x, y value) value) {
 	m.begin(name, "func(dst, x, y []float32)")
-	dst, x, y, n := base("dst"), base("x"), base("y"), length("dst")
-	b.CMPQ(length("x"), n)
-	b.JNE(op.LabelRef("oneX"))
-	b.CMPQ(length("y"), n)
-	b.JNE(op.LabelRef("oneY"))
-	m.loop("both", n, func(s span) { s.store(dst, f(s.load(x), s.load(y))) })
-	end()
-	b.Label("oneX")
-	left := m.broadcast(op.Mem{Base: x})
-	m.loop("oneX", n, func(s span) { s.store(dst, f(left, s.load(y))) })
-	end()
-	b.Label("oneY")
-	right := m.broadcast(op.Mem{Base: y})
-	m.loop("oneY", n, func(s span) { s.store(dst, f(s.load(x), right)) })
-	end()
+	dst, x, y, n := m.base("dst"), m.base("x"), m.base("y"), m.length("dst")
+	loop := func(label string, body func(span) value) {
+		m.loop(label, n, func(s span) { s.store(dst, body(s)) })
+		m.end()
+	}
+	m.byLengths(n, func() {
+		loop("both", func(s span) value { return f(s.load(x), s.load(y)) })
+	}, func() {
+		left := m.firstOf(x)
+		loop("oneX", func(s span) value { return f(left, s.load(y)) })
+	}, func() {
+		right := m.firstOf(y)
+		loop("oneY", func(s span) value { return f(s.load(x), right) })
+	})
 }
 
 func (m machine) each(name string, f func(x value) value) {
@@ -89,31 +96,31 @@ func (m machine) eachWith(name, parameters string, f func(x value, parameters []
 	for p := range strings.FieldsSeq(parameters) {
 		values = append(values, m.scalar(p))
 	}
-	dst, src := base("dst"), base("src")
-	m.loop("each", length("src"), func(s span) { s.store(dst, f(s.load(src), values)) })
-	end()
+	dst, src := m.base("dst"), m.base("src")
+	m.loop("each", m.length("src"), func(s span) { s.store(dst, f(s.load(src), values)) })
+	m.end()
 }
 
 func (m machine) rows() {
-	m.reduction("sum", 0, b.VADDPS)
-	m.reduction("least", math.Inf(1), b.VMINPS)
-	m.reduction("greatest", math.Inf(-1), b.VMAXPS)
+	m.reduction("sum", 0, addFloats)
+	m.reduction("least", math.Inf(1), minNumber)
+	m.reduction("greatest", math.Inf(-1), maxNumber)
 	m.squaredDistance()
 	m.dot()
 	m.expSum()
 	m.normalize()
 }
 
-func (m machine) reduction(name string, identity float64, combine func(...op.Op)) {
+func (m machine) reduction(name string, identity float64, combine instruction) {
 	m.begin(name, "func(src []float32) float32")
-	src := base("src")
-	endWith(m.fold(length("src"), identity, combine, func(s span) value { return s.load(src) }))
+	src := m.base("src")
+	m.endWith(m.fold(m.length("src"), identity, combine, func(s span) value { return s.load(src) }))
 }
 
 func (m machine) squaredDistance() {
 	m.begin("squaredDistance", "func(src []float32, centre float32) float32")
-	src, centre := base("src"), m.scalar("centre")
-	endWith(m.fold(length("src"), 0, b.VADDPS, func(s span) value {
+	src, centre := m.base("src"), m.scalar("centre")
+	m.endWith(m.fold(m.length("src"), 0, addFloats, func(s span) value {
 		d := m.sub(s.load(src), centre)
 		return m.mul(d, d)
 	}))
@@ -121,14 +128,14 @@ func (m machine) squaredDistance() {
 
 func (m machine) dot() {
 	m.begin("dot", "func(x, y []float32) float32")
-	x, y := base("x"), base("y")
-	endWith(m.fold(length("x"), 0, b.VADDPS, func(s span) value { return m.mul(s.load(x), s.load(y)) }))
+	x, y := m.base("x"), m.base("y")
+	m.endWith(m.fold(m.length("x"), 0, addFloats, func(s span) value { return m.mul(s.load(x), s.load(y)) }))
 }
 
 func (m machine) expSum() {
 	m.begin("expSum", "func(dst, src []float32, peak float32) float32")
-	dst, src, peak := base("dst"), base("src"), m.scalar("peak")
-	endWith(m.fold(length("src"), 0, b.VADDPS, func(s span) value {
+	dst, src, peak := m.base("dst"), m.base("src"), m.scalar("peak")
+	m.endWith(m.fold(m.length("src"), 0, addFloats, func(s span) value {
 		term := m.softmaxTerm(m.sub(s.load(src), peak))
 		s.store(dst, term)
 		return term
@@ -137,67 +144,35 @@ func (m machine) expSum() {
 
 func (m machine) normalize() {
 	m.begin("normalize", "func(dst, src, gamma, beta []float32, centre, factor float32)")
-	dst, src, gamma, beta := base("dst"), base("src"), base("gamma"), base("beta")
+	dst, src, gamma, beta := m.base("dst"), m.base("src"), m.base("gamma"), m.base("beta")
 	centre, factor := m.scalar("centre"), m.scalar("factor")
-	m.loop("each", length("src"), func(s span) {
+	m.loop("each", m.length("src"), func(s span) {
 		s.store(dst, m.mulAdd(m.mul(m.sub(s.load(src), centre), factor), s.load(gamma), s.load(beta)))
 	})
-	end()
+	m.end()
 }
 
-// quantize and dequantize handle whole vectors only, since AVX2 cannot mask bytes.
-func (m machine) quantize() {
+// quantizer begins the routine that quantizes whole vectors, and returns its arithmetic. Each target has its own
+// way to store the bytes.
+func (m machine) quantizer() func(x value) value {
 	m.begin("quantize", "func(dst []byte, src []float32, scale, lo, hi float32, zero int32)")
-	dst, src := base("dst"), base("src")
 	scale, lo, hi, offset := m.scalar("scale"), m.scalar("lo"), m.scalar("hi"), m.scalar("zero")
-	m.whole("each", zero(), length("src"), 1, func(s span) {
-		q := m.binary(b.VPADDD, m.steps(s.load(src), scale, lo, hi), offset)
-		m.storeLowBytes(op.Mem{Base: dst, Index: s.index, Scale: 1}, q)
-	})
-	end()
+	return func(x value) value { return m.binary(addIntegers, m.steps(x, scale, lo, hi), offset) }
 }
 
-func (m machine) storeLowBytes(to op.Mem, q value) {
-	if m.wide() {
-		b.VPMOVDB(q[0], to)
-		return
-	}
-	v, high := m.binary(b.VANDPS, q, m.bits(0xff))[0].(reg.VecVirtual), b.XMM()
-	b.VEXTRACTI128(op.U8(1), v, high)
-	b.VPACKUSDW(high, v.AsX(), high)
-	b.VPACKUSWB(high, high, high)
-	b.VMOVQ(high, to)
-}
-
-func (m machine) dequantize() {
+// dequantizer is the reverse of quantizer.
+func (m machine) dequantizer() func(q value) value {
 	m.begin("dequantize", "func(dst []float32, src []byte, scale float32, zero, flip int32)")
-	dst, src := base("dst"), base("src")
 	scale, offset, flip := m.scalar("scale"), m.scalar("zero"), m.scalar("flip")
-	m.whole("each", zero(), length("src"), 1, func(s span) {
-		q := m.fresh()
-		b.VPMOVZXBD(op.Mem{Base: src, Index: s.index, Scale: 1}, q[0])
-		steps := m.binary(b.VPSUBD, m.binary(b.VXORPS, q, flip), offset)
-		s.store(dst, m.mul(m.unary(b.VCVTDQ2PS, steps), scale))
-	})
-	end()
+	return func(q value) value {
+		return m.mul(m.unary(toFloats, m.binary(subIntegers, m.binary(xor, q, flip), offset)), scale)
+	}
 }
 
-// halves converts whole vectors to and from float16 with F16C, which every CPU with AVX2 has.
-func (m machine) halves() {
-	m.begin("widenHalves", "func(dst []float32, src []uint16)")
-	dst, src := base("dst"), base("src")
-	m.whole("each", zero(), length("src"), 1, func(s span) {
-		wide := m.fresh()
-		b.VCVTPH2PS(op.Mem{Base: src, Index: s.index, Scale: 2}, wide[0])
-		s.store(dst, wide)
-	})
-	end()
-
-	const nearestEven = 0
-	m.begin("narrowHalves", "func(dst []uint16, src []float32)")
-	dst, src = base("dst"), base("src")
-	m.whole("each", zero(), length("src"), 1, func(s span) {
-		b.VCVTPS2PH(op.U8(nearestEven), s.load(src)[0], op.Mem{Base: dst, Index: s.index, Scale: 2})
-	})
-	end()
-}
+// The routines that only move bits have nothing but their signatures in common.
+const (
+	widenSignature  = "func(dst []float32, src []uint16)"
+	narrowSignature = "func(dst []uint16, src []float32)"
+	// transposeStrip turns blocks of 8 by 8 that lie side by side in the source.
+	transposeSignature = "func(dst *float32, dstStride int, src *float32, srcStride, blocks int)"
+)

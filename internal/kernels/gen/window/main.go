@@ -10,6 +10,7 @@ import (
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 
+	"qtool/internal/kernels/gen/neon"
 	"qtool/internal/kernels/gen/simd"
 )
 
@@ -26,6 +27,12 @@ func main() {
 		stencil(isa, "maxTaps", false)
 	}
 	Generate()
+
+	copyBoxNEON("copyBox", 1)
+	copyBoxNEON("copyBoxEvens", 2)
+	stencilNEON("weighTaps", true)
+	stencilNEON("maxTaps", false)
+	neon.Generate("window")
 }
 
 // copyBox copies every step-th element of each row of each channel.

@@ -6,11 +6,13 @@ package main
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 
+	"qtool/internal/kernels/gen/neon"
 	"qtool/internal/kernels/gen/simd"
 )
 
@@ -29,6 +31,11 @@ func main() {
 		mix(isa, "mixOutputs", outputs)
 	}
 	Generate()
+
+	mixNEON("mixInputs", inputs)
+	mixNEON("mixFilters", filters)
+	mixNEON("mixOutputs", outputs)
+	neon.Generate("winograd")
 }
 
 func mix(isa simd.ISA, name string, matrix [][]float32) {
@@ -60,19 +67,23 @@ func mix(isa simd.ISA, name string, matrix [][]float32) {
 
 var constants = map[float32]Mem{}
 
-// splatFactors gives each factor other than 0, 1 and -1 a register.
+// distinctFactors returns the factors that need a register: all but 0, 1 and -1.
+func distinctFactors(matrix [][]float32) (factors []float32) {
+	for _, f := range slices.Concat(matrix...) {
+		if f != 0 && f*f != 1 && !slices.Contains(factors, f) {
+			factors = append(factors, f)
+		}
+	}
+	return factors
+}
+
 func splatFactors(isa simd.ISA, matrix [][]float32) map[float32]reg.VecVirtual {
 	factors := map[float32]reg.VecVirtual{}
-	for _, row := range matrix {
-		for _, f := range row {
-			if f == 0 || f*f == 1 || factors[f] != nil {
-				continue
-			}
-			if _, declared := constants[f]; !declared {
-				constants[f] = ConstData(fmt.Sprintf("factor%08x", math.Float32bits(f)), U32(math.Float32bits(f)))
-			}
-			factors[f] = isa.Splat(constants[f])
+	for _, f := range distinctFactors(matrix) {
+		if _, declared := constants[f]; !declared {
+			constants[f] = ConstData(fmt.Sprintf("factor%08x", math.Float32bits(f)), U32(math.Float32bits(f)))
 		}
+		factors[f] = isa.Splat(constants[f])
 	}
 	return factors
 }

@@ -1,0 +1,40 @@
+package kernels
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// named returns the first group of every match in the package's files, other than the generated declarations.
+func named(t *testing.T, files, pattern string) map[string]bool {
+	t.Helper()
+	paths, _ := filepath.Glob(files)
+	names := map[string]bool{}
+	for _, path := range paths {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(string(text), -1) {
+			names[match[1]] = names[match[1]] || !strings.Contains(path, "_stubs_")
+		}
+	}
+	if len(names) == 0 {
+		t.Fatalf("nothing in %s matches %s", files, pattern)
+	}
+	return names
+}
+
+func TestEveryX86RoutineHasANEONForm(t *testing.T) {
+	written, called := named(t, "*_arm64.s", `TEXT ·(\w+)NEON\(`), named(t, "*_arm64.go", `(\w+)NEON\b`)
+	for routine := range named(t, "*_amd64.s", `TEXT ·(\w+?)(?:AVX2|AVX512)?\(`) {
+		if !written[routine] {
+			t.Errorf("%s has no NEON form", routine)
+		} else if !called[routine] {
+			t.Errorf("the NEON form of %s is never called", routine)
+		}
+	}
+}
