@@ -33,10 +33,13 @@ test-tiers:
 	QTOOL_KERNELS=avx2 go test -count=1 ./...
 	QTOOL_KERNELS=go go test -count=1 ./...
 
-# Needs qemu-aarch64, from Debian's qemu-user.
-# An emulated test cannot start itself as another process.
+# Needs qemu-aarch64, from Debian's qemu-user. An emulated test cannot start itself as another process.
+# The second CPU lacks the dot-product extension, and leaves out the slow tests that take no other path on it.
+test-arm64: PACKAGES ?= ./internal/kernels ./internal/ops ./internal/engine
+test-arm64: EMULATED = GOARCH=arm64 go test -count=1 -vet=off -exec qemu-aarch64 $(PACKAGES)
 test-arm64:
-	GOARCH=arm64 go test -exec qemu-aarch64 -skip ^TestProcess ./...
+	QEMU_CPU=neoverse-n1 $(EMULATED) -skip '^TestProcess'
+	QEMU_CPU=cortex-a72 $(EMULATED) -skip '^TestProcess|FiniteDifferences|LinearInNodes|Winograd'
 
 # The assembly generators are a module of their own.
 generate:
