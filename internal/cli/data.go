@@ -55,7 +55,8 @@ func (d *dataFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&d.text.Tokenizer, "tokenizer", "", "text: the tokenizer.json `FILE` (default: the one beside the model)")
 	flags.IntVar(&d.text.MaxLength, "max-length", 0, "text: cut lines to `N` tokens (default: the model's length, the tokenizer's, or 512)")
 	flags.BoolVar(&d.text.Pad, "pad-to-max-length", false, "text: pad every line to the maximum length")
-	flags.StringSliceVar(&d.text.Keys, "text-key", nil, "text: the `KEY` of a JSON line to read, or two for a pair (default text)")
+	flags.StringSliceVar(&d.text.Keys, "text-key", nil, "text: the `KEY` of a JSON line to read, or two for a pair (default text, or messages)")
+	flags.StringVar(&d.text.ChatTemplate, "chat-template", "", "text: the Jinja `FILE` that renders JSON lines of messages (default: the tokenizer's)")
 
 	flags.IntVar(&d.audio.Rate, "sample-rate", 0, "audio: resample to `HERTZ` (default: that of --preprocess, or 16000)")
 	flags.IntVar(&d.audio.Chunk, "chunk", 0, "audio: feed `N` samples at a time (default: the model's length, else 36 ms with --state, or up to 30 s)")
@@ -122,8 +123,8 @@ func (d *dataFlags) completedOptions(cmd *cobra.Command) (dataset.Options, error
 		return opts, err
 	}
 	opts, used := opts.WithExport(d.folder, d.path)
-	if opts.Text.Tokenizer == "" && slices.ContainsFunc([]string{"max-length", "pad-to-max-length", "text-key"}, cmd.Flags().Changed) {
-		return opts, usageErrorf("--max-length, --pad-to-max-length and --text-key need --tokenizer")
+	if opts.Text.Tokenizer == "" && slices.ContainsFunc([]string{"max-length", "pad-to-max-length", "text-key", "chat-template"}, cmd.Flags().Changed) {
+		return opts, usageErrorf("--max-length, --pad-to-max-length, --text-key and --chat-template need --tokenizer")
 	}
 	files := filesOf(cmd)
 	for _, path := range used {

@@ -22,7 +22,7 @@ import (
 // The flags by which any command names a file to write, a file to read, or a config that may extend others.
 var (
 	outputFlags = []string{"output", "json", "html", "csv", "save-recipe", "save-tensors", "logged-reference", "logged-candidate"}
-	inputFlags  = []string{"stats", "labels", "tokenizer", "preprocess"}
+	inputFlags  = []string{"stats", "labels", "tokenizer", "chat-template", "preprocess"}
 	configFlags = map[string]config.Kind{"backend": backend.Backends, "recipe": recipe.Recipes, "try": recipe.Recipes, "preprocess": recipe.Recipes}
 )
 

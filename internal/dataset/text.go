@@ -9,8 +9,10 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
+	"qtool/internal/chat"
 	"qtool/internal/ir"
 	"qtool/internal/tensor"
 	"qtool/internal/text"
@@ -26,8 +28,12 @@ type Text struct {
 	MaxLength int
 	// Pad fills every line up to MaxLength, as is done anyway for a model of fixed length.
 	Pad bool
-	// Keys names the field of a JSON line that holds the text, or the two that hold a pair. The default is "text".
+	// Keys names the field of a JSON line that holds the text, or the two that hold a pair. The default is "text",
+	// or else "messages".
 	Keys []string
+	// ChatTemplate is the path of the Jinja template that renders lists of messages, or of a JSON file with the key
+	// chat_template. By default it is chat_template.jinja or else tokenizer_config.json, beside the tokenizer.
+	ChatTemplate string
 }
 
 const defaultMaxLength = 512
@@ -36,8 +42,10 @@ type textReader struct {
 	Text
 	*textInputs
 	tokenizer *tokenize.Tokenizer
-	file      *lineFile
-	json      bool
+	// template is read when the first conversation needs it.
+	template func() (*chat.Template, error)
+	file     *lineFile
+	json     bool
 }
 
 func openText(path string, inputs []*ir.Value, settings Text) (_ *source, err error) {
@@ -67,7 +75,7 @@ func openText(path string, inputs []*ir.Value, settings Text) (_ *source, err er
 }
 
 func newTextReader(inputs []*ir.Value, settings Text) (*textReader, error) {
-	r := &textReader{Text: settings}
+	r := &textReader{Text: settings, template: sync.OnceValues(settings.chatTemplate)}
 	content, err := readTextFile(r.Tokenizer)
 	if err == nil {
 		r.tokenizer, err = tokenize.Parse(content)
@@ -111,41 +119,55 @@ func (r *textReader) encode(number int32) (e tokenize.Encoding, err error) {
 	if !utf8.ValidString(line) {
 		return e, errors.New("not UTF-8 text; save the file as UTF-8")
 	}
-	texts := []string{line}
 	if r.json {
-		if texts, err = r.fields(line); err != nil {
-			return e, err
-		}
+		e, err = r.encodeJSON([]byte(line))
+	} else {
+		e, err = r.tokenizer.Encode(r.MaxLength, line)
 	}
-	if e, err = r.tokenizer.Encode(r.MaxLength, texts...); err == nil && len(e.IDs) == 0 {
+	if err == nil && len(e.IDs) == 0 {
 		err = errors.New("has no tokens")
 	}
 	return e, err
 }
 
-// fields returns the text of a JSON line, which is a string or an object.
-func (r *textReader) fields(line string) (texts []string, err error) {
-	var value any
-	if err := json.Unmarshal([]byte(line), &value); err != nil {
-		return nil, fmt.Errorf("not one JSON value a line: %w", err)
+// encodeJSON takes a string, a list of messages, or an object that holds either.
+func (r *textReader) encodeJSON(line []byte) (e tokenize.Encoding, err error) {
+	var value json.RawMessage
+	if err := json.Unmarshal(line, &value); err != nil {
+		return e, fmt.Errorf("not one JSON value a line: %w", err)
 	}
-	if s, isString := value.(string); isString {
-		return []string{s}, nil
+	values, object := []json.RawMessage{value}, map[string]json.RawMessage{}
+	if json.Unmarshal(value, &object) == nil {
+		if values, err = r.fields(object); err != nil {
+			return e, err
+		}
 	}
-	object, isObject := value.(map[string]any)
-	if !isObject {
-		return nil, errors.New("a JSON line must be a string or an object")
+	if len(values) == 1 && values[0][0] == '[' {
+		return r.encodeChat(values[0], object["tools"])
 	}
+	texts := make([]string, len(values))
+	for i, v := range values {
+		if json.Unmarshal(v, &texts[i]) != nil {
+			return e, errors.New("a JSON line must give a string, a pair of strings or a list of messages")
+		}
+	}
+	return r.tokenizer.Encode(r.MaxLength, texts...)
+}
+
+// fields returns the strings or lists that an object has at the keys.
+func (r *textReader) fields(object map[string]json.RawMessage) (values []json.RawMessage, err error) {
 	keys := r.Keys
-	if keys == nil {
+	if keys == nil && object["text"] == nil && object["messages"] != nil {
+		keys = []string{"messages"}
+	} else if keys == nil {
 		keys = []string{"text"}
 	}
 	for _, key := range keys {
-		s, isString := object[key].(string)
-		if !isString {
+		value := object[key]
+		if value == nil || value[0] != '"' && value[0] != '[' {
 			return nil, fmt.Errorf("no string at key %q; choose with --text-key among %s", key, strings.Join(slices.Sorted(maps.Keys(object)), ", "))
 		}
-		texts = append(texts, s)
+		values = append(values, value)
 	}
-	return texts, nil
+	return values, nil
 }

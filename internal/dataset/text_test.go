@@ -3,6 +3,8 @@ package dataset
 import (
 	"bytes"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -32,6 +34,27 @@ func TestTextFilesAsPeopleSaveThem(t *testing.T) {
 	} {
 		expect(t, name, contents(t, save(t, name, []byte(c[0])), []*ir.Value{input("x", tensor.Int32, -1, -1)}, opts), c[1])
 	}
+}
+
+func TestConversationsAreRenderedByATemplate(t *testing.T) {
+	const messages = `[{"role": "user", "content": "b"}]`
+	path := save(t, "chat.jsonl", []byte(messages+"\n"+`{"id": 1, "messages": `+messages+"}"))
+	opts := Options{Text: Text{Tokenizer: save(t, "tokenizer.json", []byte(tinyTokenizer))}}
+	read := func() string { return contents(t, path, []*ir.Value{input("x", tensor.Int32, -1)}, opts) }
+	beside := func(name, content string) {
+		if err := os.WriteFile(filepath.Join(filepath.Dir(opts.Text.Tokenizer), name), []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	expect(t, "none", read(), "error: there is no chat template; give --chat-template")
+	beside("tokenizer_config.json", `{"bos_token": "a", "chat_template": "{{ bos_token }} {{ messages[0].content }}"}`)
+	expect(t, "in the config", read(), "int32[2] [1 2] | int32[2] [1 2]")
+	beside("chat_template.jinja", "{{ messages[0].content }} {{ bos_token }}")
+	expect(t, "in its own file", read(), "int32[2] [2 1] | int32[2] [2 1]")
+	opts.Text.ChatTemplate = save(t, "mine.jinja", []byte("{{ bos_token }}"))
+	expect(t, "named", read(), "int32[1] [1] | int32[1] [1]")
+	opts.Text.ChatTemplate += "x"
+	expect(t, "missing", read(), "error: mine.jinjax")
 }
 
 func TestTextFillsEveryInput(t *testing.T) {

@@ -140,6 +140,12 @@ func (t *Tokenizer) Encode(limit int, texts ...string) (Encoding, error) {
 	return layout.fill(ids), nil
 }
 
+// EncodeBare is Encode for a text that spells out its own special tokens, as a rendered conversation does.
+func (t *Tokenizer) EncodeBare(limit int, s string) (Encoding, error) {
+	ids, err := t.ids(s)
+	return template{{}}.fill([2][]int32{t.cut(ids, limit)}), err
+}
+
 func (t *Tokenizer) cut(ids []int32, length int) []int32 {
 	if t.keepEnd {
 		return ids[max(len(ids)-length, 0):]

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from tokenizers import AddedToken as Added
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
+from transformers import AutoTokenizer
 
 from harness import graphs, newest, samples, zoo
 
@@ -255,3 +256,46 @@ def test_other_components(encode, tmp_path, repo, change):
     texts = varied_lines(500, gaps=("", " ", "  ", "\n", " \r\n\n "))
     assert_same(encode(map(json.dumps, texts), "texts.jsonl", path, "--max-length", 400), path, texts, 400)
     assert_same_once_saved_by_newest(encode, path, tmp_path / "saved.json")
+
+
+# One relies on the trimming of blocks, and the other on Python's methods, a namespace, a macro and tojson.
+TEMPLATES = {
+    "published": None,
+    "lines": """{% for message in messages %}
+    {% if message['role'] == 'user' %}
+{{ '<|user|>\\n' + message['content'] + eos_token }}
+    {% else %}
+{# Others are named. #}
+{{ message.role | capitalize }}: {{ message.content | trim }}{%- endif %}
+{% if loop.last and add_generation_prompt %}
+<|assistant|>
+{% endif %}
+{% endfor %}
+""",
+    "tools": """{%- macro turn(role) %}<|im_start|>{{ role }} {% endmacro %}
+{%- set seen = namespace(last=-1) %}
+{%- for m in messages[::-1] if m.role == "user" %}{% set seen.last = loop.index0 %}{% endfor %}
+{{- bos_token ~ seen.last }}
+{%- if tools is not none %}{% for tool in tools %}{{ tool | tojson }}{% endfor %}{% endif %}
+{%- for m in messages %}{{ turn(m.role) }}{{ m.content.split("e")[-1].lstrip(" ") }}<|im_end|>{% endfor %}""",
+}
+TOOL = {"type": "function", "function": {"name": "météo", "parameters": {"z": 1, "a": [2.5, "<b>", None, True]}}}
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_conversations_equal_apply_chat_template(encode, tmp_path, template):
+    reference = AutoTokenizer.from_pretrained(zoo.SMOLLM2)
+    reference.chat_template = TEMPLATES[template] or reference.chat_template
+    # Templates are saved in a file of their own, or in tokenizer_config.json.
+    reference.save_pretrained(tmp_path / "folder", save_jinja_files=template != "published")
+    texts, roles = iter(varied_lines(300)), ["system", "user", "assistant", "user"]
+    lines = [
+        {"messages": [{"role": role, "content": next(texts)} for role in roles[i % 2 : 2 + i % 3]]}
+        | ({"tools": [TOOL]} if i % 5 == 0 else {})
+        for i in range(60)
+    ]
+    got = encode(map(json.dumps, lines), "chat.jsonl", tmp_path / "folder/tokenizer.json", "--max-length", 2000)
+    for line, (ids, _) in zip(lines, got, strict=True):
+        asked = line["messages"][-1]["role"] != "assistant"
+        want = reference.apply_chat_template(line["messages"], line.get("tools"), add_generation_prompt=asked)
+        assert ids == want, ascii(line)
