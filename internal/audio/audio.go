@@ -52,7 +52,8 @@ func Open(file *io.SectionReader) (r *Recording, err error) {
 
 var (
 	errUnknownFormat = errors.New("not a WAV, FLAC, MP3 or Ogg file")
-	ErrTooLong       = fmt.Errorf("over the limit of %d samples; cut the recording into parts", MaxLength)
+	// ErrTooLong is for a recording of over MaxLength samples.
+	ErrTooLong = fmt.Errorf("over the limit of %d samples; cut the recording into parts", MaxLength)
 )
 
 // CheckRate refuses a sample rate that no recording has.

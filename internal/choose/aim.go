@@ -10,6 +10,10 @@ import (
 // DefaultAim is the SQNR, in decibels, at which a classifier keeps about 97 of 100 decisions and an embedding a cosine of 0.995.
 const DefaultAim = 20.0
 
+// RecurrentAim is for a model that carries a state. It is firm because the harm comes in rare runs and then lasts,
+// which a few samples understate: a voice detector that measures 24 dB changes up to 2% of its decisions.
+var RecurrentAim = Aim{SQNR: 30, Firm: true}
+
 // The prices of a decibel, each as a share of the model's cost.
 const (
 	// anyPrice is more than a model can cost.

@@ -80,7 +80,7 @@ func (o *compareOptions) options(cmd *cobra.Command, goal metrics.Goal) (numsuit
 			return opts, usageErrorf("--views: there is no view %q%s", view, text.Suggest(view, allViews))
 		}
 	}
-	for _, flag := range []string{"labels", "min-sqnr", "min-cosine", "max-accuracy-drop", "inputs", "saturation", "save-tensors"} {
+	for _, flag := range []string{"labels", "min-sqnr", "min-cosine", "max-accuracy-drop", "max-spectral-distance", "inputs", "saturation", "save-tensors"} {
 		if o.data.path == "" && cmd.Flags().Changed(flag) {
 			return opts, usageErrorf("--%s needs --data", flag)
 		}

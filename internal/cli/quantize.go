@@ -102,7 +102,7 @@ func check(cmd *cobra.Command, float, quantized *ir.Model, job pipeline.Job) err
 	} else {
 		const shown = 8
 		for _, out := range r.Outputs[:min(len(r.Outputs), shown)] {
-			printLines(cmd.OutOrStdout(), fmt.Sprintf("Output %q: SQNR %.1f dB on %s", out.Name, out.SQNR, samples))
+			printLines(cmd.OutOrStdout(), fmt.Sprintf("Output %q: %s on %s", out.Name, out.Figure(), samples))
 			if out.Decisions != nil {
 				printLines(cmd.OutOrStdout(), "  "+out.Decisions.String())
 			}
@@ -123,7 +123,7 @@ func warnIfPoor(cmd *cobra.Command, r *metrics.Result) {
 		warn(r.Verdict())
 		return
 	}
-	for _, out := range r.Outputs {
+	for _, out := range metrics.Deciding(r.Outputs) {
 		v := out.Verdict()
 		warn(v)
 		for _, flag := range out.Flags {

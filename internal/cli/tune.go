@@ -163,6 +163,9 @@ func (o *tuneOptions) tune(cmd *cobra.Command, file *onnxio.File, opts tune.Opti
 	}
 	opts.Log = func(s tune.Step) {
 		line := fmt.Sprintf("%6.1f dB", s.SQNR)
+		if s.Sound != nil {
+			line = fmt.Sprintf("distance %5.2f dB", s.Sound.Distance)
+		}
 		if s.Drop != nil {
 			line += fmt.Sprintf(", drop %4.1f", *s.Drop)
 		}
@@ -204,7 +207,7 @@ func (o *tuneOptions) write(cmd *cobra.Command, file *onnxio.File, r *tune.Resul
 		cost += l.Cost
 	}
 	printLines(out, fmt.Sprintf("Wrote %s, which lifts %s (%.0f%% of the cost) out of 8 bits", shown, text.Count(len(r.Lifted), "layer"), 100*cost))
-	printLines(out, fmt.Sprintf("Output %q: SQNR %.1f dB on %s", worst.Name, worst.Quality(), text.Count(r.HeldOut, "held-out sample")))
+	printLines(out, fmt.Sprintf("Output %q: %s on %s", worst.Name, worst.Figure(), text.Count(r.HeldOut, "held-out sample")))
 	if a := r.Accuracy; a != nil {
 		printLines(out, fmt.Sprintf("Top-1 agreement %.1f%%; accuracy drop %.1f points (95%% interval %.1f to %.1f)", a.Agreement.Percent, a.Drop.Percent, a.Drop.Low, a.Drop.High))
 	}

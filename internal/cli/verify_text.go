@@ -20,7 +20,11 @@ func printVerified(w io.Writer, r *verify.Report) {
 	say := func(format string, args ...any) { printLines(w, fmt.Sprintf(format, args...)) }
 	say("In ONNX Runtime %s, provider %s, on %s:", r.Runtime.Version, r.Runtime.Provider, text.Count(r.Samples, "sample"))
 	for _, out := range r.Outputs[:min(len(r.Outputs), verifiedOutputs)] {
-		say("  Output %q: SQNR %.1f dB, cosine %.5f", out.Name, out.Quality(), out.Cosine)
+		if out.Sound != nil {
+			say("  Output %q: %s", out.Name, out.Figure())
+		} else {
+			say("  Output %q: %s, cosine %.5f", out.Name, out.Figure(), out.Cosine)
+		}
 	}
 	if r.Language != nil {
 		say("  %s", report.Language(r.Language))
@@ -28,6 +32,8 @@ func printVerified(w io.Writer, r *verify.Report) {
 	if a := r.Accuracy; a != nil {
 		say("  Top-1 agreement %.1f%%; accuracy drop %.1f points", a.Agreement.Percent, a.Drop.Percent)
 	}
+	verdict := r.Verdict()
+	say("  %s: %s", verdict.Grade, verdict.Reason)
 	say("  Speed: %.2f times the reference's (%.3g ms a sample, from %.3g, on %s)",
 		r.Speedup, r.CandidateMS, r.ReferenceMS, text.Count(r.Threads, "thread"))
 	if r.ReferenceBytes > 0 {

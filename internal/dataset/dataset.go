@@ -54,7 +54,7 @@ type Set struct {
 	picks []int
 	part  Part
 	// carrier, if set, replaces the first states in each feed.
-	carrier *carrier
+	carrier *Carrier
 }
 
 // Part places a shard in the list of samples that it was cut from.
@@ -137,10 +137,10 @@ func (s *Set) read(i int, b *buffers) (feed []*tensor.Tensor, err error) {
 		}
 	}()
 	b.used = 0
-	if feed, err = s.source.read(s.pick(i), b); err != nil || s.carrier == nil {
-		return feed, err
+	if feed, err = s.source.read(s.pick(i), b); err != nil {
+		return nil, err
 	}
-	return feed, s.carrier.carry(s.pick(i), feed)
+	return s.carrier.Carry(s, i, feed)
 }
 
 // Files lists the files that hold the data, whether or not their samples are in this subset.

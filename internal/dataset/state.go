@@ -33,49 +33,126 @@ func withFirstStates(constants map[string]string, states []State, inputs []strin
 // States lists what the set's samples carry from one to the next.
 func (s *Set) States() []State { return s.source.states }
 
-// CarriedBy returns the set with, in each feed, the state that m has reached by then: it runs m through the chunks
-// before, whether or not they are in the set. Data other than recordings is one sequence. r is nil for the engine.
-// A set without states is returned as it is.
+// CarriedBy returns the set with, in each feed, the state that m has reached by then. r is nil for the engine.
 func (s *Set) CarriedBy(ctx context.Context, m *ir.Model, r runner.Runner) (*Set, error) {
-	if s == nil || len(s.source.states) == 0 {
-		return s, nil
-	}
-	m = m.Clone()
-	c := &carrier{source: s.source, known: map[int][]*tensor.Tensor{}}
-	outputNames := inputNames(m.Graph.Outputs())
-	var outputs []int
-	for _, state := range s.source.states {
-		output := slices.Index(outputNames, state.Output)
-		if output < 0 {
-			return nil, fmt.Errorf("--state: the model has no output %q%s", state.Output, text.Suggest(state.Output, outputNames))
-		}
-		outputs, c.inputs = append(outputs, output), append(c.inputs, slices.Index(inputNames(s.source.inputs), state.Input))
-	}
-	// A set is often carried anew before it is read, so compiling waits.
-	start := sync.OnceValues(func() (runner.Worker, error) {
-		program, err := runner.Compile(ctx, r, m, engine.Options{})
-		if err != nil {
-			return nil, err
-		}
-		return program.NewWorker(), nil
-	})
-	c.step = func(feed []*tensor.Tensor) (state []*tensor.Tensor, err error) {
-		worker, err := start()
-		if err == nil {
-			feed, err = feedFor(m.Graph.Feeds(), s.source.inputs, feed)
-		}
-		if err != nil {
-			return nil, err
-		}
-		results, err := worker.RunContext(ctx, feed, nil)
-		if err != nil {
-			return nil, err
-		}
-		return readEach(c.stateInputs(), new(buffers), func(i int) (*tensor.Tensor, error) { return results[outputs[i]].Clone(), nil })
+	carrier, err := s.NewCarrier(ctx, m, r)
+	if carrier == nil {
+		return s, err
 	}
 	carried := *s
-	carried.carrier = c
+	carried.carrier = carrier
 	return &carried, nil
+}
+
+// knownStateBytes bounds the states that a Carrier keeps. Beyond it, going back means running chunks again.
+// Only tests change it.
+var knownStateBytes = 256 << 20
+
+// Carrier works out the states that one model passes through, by running it on the chunks before a sample, whether or
+// not they are in the set. Data other than recordings is one sequence. A nil Carrier changes no feed.
+type Carrier struct {
+	source *source
+	model  *ir.Graph
+	// inputs and outputs hold each state's position in a feed, and among the model's outputs.
+	inputs, outputs []int
+	run             func(feed []*tensor.Tensor) ([]*tensor.Tensor, error)
+
+	mu sync.Mutex
+	// known holds the states at the start of some samples. That of sample passing is there only until the next step.
+	known          map[int][]*tensor.Tensor
+	bytes, passing int
+	buffers        buffers
+}
+
+// NewCarrier returns nil if the data has no states. r is nil for the engine.
+func (s *Set) NewCarrier(ctx context.Context, m *ir.Model, r runner.Runner) (*Carrier, error) {
+	if len(s.source.states) == 0 {
+		return nil, nil
+	}
+	m = m.Clone()
+	c := &Carrier{source: s.source, model: m.Graph, known: map[int][]*tensor.Tensor{}}
+	outputs := inputNames(m.Graph.Outputs())
+	for _, state := range s.source.states {
+		if !slices.Contains(outputs, state.Output) {
+			return nil, fmt.Errorf("--state: the model has no output %q%s", state.Output, text.Suggest(state.Output, outputs))
+		}
+		c.inputs = append(c.inputs, slices.Index(inputNames(s.source.inputs), state.Input))
+		c.outputs = append(c.outputs, slices.Index(outputs, state.Output))
+	}
+	// A set is often carried anew before it is read, so compiling waits.
+	var worker runner.Worker
+	c.run = func(feed []*tensor.Tensor) ([]*tensor.Tensor, error) {
+		if worker == nil {
+			program, err := runner.Compile(ctx, r, m, engine.Options{})
+			if err != nil {
+				return nil, err
+			}
+			worker = program.NewWorker()
+		}
+		return worker.RunContext(ctx, feed, nil)
+	}
+	return c, nil
+}
+
+// Carry returns the feed of sample i of a set, with the model's states. It may be called from many goroutines.
+func (c *Carrier) Carry(s *Set, i int, feed []*tensor.Tensor) ([]*tensor.Tensor, error) {
+	if c == nil {
+		return feed, nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	sample, first := s.pick(i), 0
+	if c.source.preceding != nil {
+		first = sample - c.source.preceding(sample)
+	}
+	from := sample
+	for from > first && c.known[from] == nil {
+		from--
+	}
+	for ; from < sample; from++ {
+		if err := c.step(from); err != nil {
+			return nil, fmt.Errorf("carrying the state: %w", err)
+		}
+	}
+	return c.withStates(feed, sample), nil
+}
+
+// withStates leaves a first sample the states that the source gave it.
+func (c *Carrier) withStates(feed []*tensor.Tensor, sample int) []*tensor.Tensor {
+	feed = slices.Clone(feed)
+	for i, t := range c.known[sample] {
+		feed[c.inputs[i]] = t
+	}
+	return feed
+}
+
+// step runs the model on a sample whose states are known, to learn those of the next.
+func (c *Carrier) step(sample int) error {
+	c.buffers.used = 0
+	feed, err := c.source.read(sample, &c.buffers)
+	if err == nil {
+		feed, err = feedFor(c.model.Feeds(), c.source.inputs, c.withStates(feed, sample))
+	}
+	if err != nil {
+		return err
+	}
+	results, err := c.run(feed)
+	if err != nil {
+		return err
+	}
+	states := make([]*tensor.Tensor, len(c.outputs))
+	for i, output := range c.outputs {
+		if states[i], err = conform(results[output].Clone(), c.source.inputs[c.inputs[i]], new(buffers)); err != nil {
+			return fmt.Errorf("output %q: %w", c.source.states[i].Output, err)
+		}
+		c.bytes += len(states[i].Bytes)
+	}
+	if c.bytes > knownStateBytes {
+		delete(c.known, c.passing)
+		c.passing = sample + 1
+	}
+	c.known[sample+1] = states
+	return nil
 }
 
 // feedFor turns a feed for some inputs into one for others of the same names.
@@ -87,77 +164,4 @@ func feedFor(wanted, inputs []*ir.Value, feed []*tensor.Tensor) ([]*tensor.Tenso
 		}
 		return feed[from], nil
 	})
-}
-
-// knownStateBytes bounds the states that a carrier keeps. Beyond it, going back means running chunks again.
-const knownStateBytes = 256 << 20
-
-// carrier works out the states that one model passes through.
-type carrier struct {
-	source *source
-	// inputs holds each state's position in a feed.
-	inputs []int
-	// step runs the model, and returns the states for the next run.
-	step func(feed []*tensor.Tensor) ([]*tensor.Tensor, error)
-
-	mu sync.Mutex
-	// known holds the states at the start of some samples. That of sample passing is there only until the next step.
-	known          map[int][]*tensor.Tensor
-	bytes, passing int
-	buffers        buffers
-}
-
-func (c *carrier) stateInputs() []*ir.Value {
-	values := make([]*ir.Value, len(c.inputs))
-	for i, input := range c.inputs {
-		values[i] = c.source.inputs[input]
-	}
-	return values
-}
-
-// carry puts a sample's states in its feed, which the source has filled with the first states.
-func (c *carrier) carry(sample int, feed []*tensor.Tensor) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	first := 0
-	if c.source.preceding != nil {
-		first = sample - c.source.preceding(sample)
-	}
-	from := sample
-	for from > first && c.known[from] == nil {
-		from--
-	}
-	for ; from < sample; from++ {
-		c.buffers.used = 0
-		earlier, err := c.source.read(from, &c.buffers)
-		if err != nil {
-			return err
-		}
-		c.fill(earlier, from)
-		state, err := c.step(earlier)
-		if err != nil {
-			return fmt.Errorf("carrying the state: %w", err)
-		}
-		c.remember(from+1, state)
-	}
-	c.fill(feed, sample)
-	return nil
-}
-
-func (c *carrier) fill(feed []*tensor.Tensor, sample int) {
-	for i, t := range c.known[sample] {
-		feed[c.inputs[i]] = t
-	}
-}
-
-func (c *carrier) remember(sample int, state []*tensor.Tensor) {
-	c.known[sample] = state
-	if c.bytes > knownStateBytes {
-		delete(c.known, c.passing)
-		c.passing = sample
-		return
-	}
-	for _, t := range state {
-		c.bytes += len(t.Bytes)
-	}
 }

@@ -109,14 +109,29 @@ type propagator struct {
 	wide   tensor.Tensor
 }
 
+func differInOneAxis(a, b []int) bool {
+	differing := 0
+	for axis := range min(len(a), len(b)) {
+		if a[axis] != b[axis] {
+			differing++
+		}
+	}
+	return len(a) == len(b) && differing == 1
+}
+
 func (w *propagator) measure(s *pass.Sample) (func(), error) {
 	found, misfit := make([]kernels.Differences, len(w.loggers)), &misfitError{}
 	turns := make(pass.Turns, len(w.loggers))
 	var errSink error
-	got, err := w.worker.RunContext(s.Ctx, w.Ports.Feed(s.Feed), func(i int, t *tensor.Tensor) {
+	feed, err := w.Ports.OwnFeed(s)
+	if err != nil {
+		return nil, fmt.Errorf("the candidate: %w", err)
+	}
+	got, err := w.worker.RunContext(s.Ctx, feed, func(i int, t *tensor.Tensor) {
 		l := w.loggers[i]
 		want, integers := turns.Next(i, s.Logged[l.slot]), l.through != nil && l.tap() == l.through.Integers
-		if want == nil {
+		// A model that makes sound may choose its length, and then has layers that are longer in some samples.
+		if want == nil || w.outputs.HearsSound() && differInOneAxis(want.Shape, t.Shape) {
 			return
 		}
 		if want.Type != tensor.Float32 || !integers && !t.Type.IsFloat() || !slices.Equal(want.Shape, t.Shape) || l.back.Run(t.Shape) == 0 {

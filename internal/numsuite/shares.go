@@ -64,9 +64,9 @@ func (st *study) outputNoise(ctx context.Context, data *dataset.Set, jobs int) (
 		return nil, err
 	}
 	// The outputs count as the report measures them, even where logits lie behind them.
-	_, outputs := sensitivity.JudgedOutputs(st.reference.Model)
-	for _, v := range outputs {
-		b.options.Outputs = append(b.options.Outputs, sensitivity.Output{Value: v})
+	judged, outputs := sensitivity.JudgedOutputs(st.reference.Model)
+	for i, v := range outputs {
+		b.options.Outputs = append(b.options.Outputs, sensitivity.Output{Value: v, Waveform: judged[i].Waveform})
 	}
 	points := make([]sensitivity.Point, len(b.layers))
 	for i, sh := range b.layers {

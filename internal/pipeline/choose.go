@@ -96,6 +96,9 @@ func (j Job) choose(ctx context.Context, r *rewriting) (_ []choose.Lift, _ *plan
 		return nil, nil, err
 	}
 	aim := choose.AimOf(j.Recipe)
+	if !aim.Firm && len(j.Data.States()) > 0 {
+		aim = choose.RecurrentAim
+	}
 	points, settled, err := c.measure(ctx, measured, aim)
 	if err != nil {
 		return nil, nil, err

@@ -231,7 +231,12 @@ type calibration struct {
 func (j Job) observe(ctx context.Context, m *ir.Model, targets []observe.Target) (c *calibration, err error) {
 	c = &calibration{targets: targets}
 	warn := func(warning string) { c.warnings = append(c.warnings, warning) }
-	c.stats, err = collect.Statistics(ctx, m, targets, j.Data, collect.Options{Jobs: j.Jobs, Progress: j.Progress, Warn: warn, Runner: j.Runner})
+	// Rewrites change a state's last bits, and calibrate has only the rewritten model.
+	data, err := j.Data.CarriedBy(ctx, m, j.Runner)
+	if err != nil {
+		return nil, err
+	}
+	c.stats, err = collect.Statistics(ctx, m, targets, data, collect.Options{Jobs: j.Jobs, Progress: j.Progress, Warn: warn, Runner: j.Runner})
 	return c, err
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"qtool/internal/infer"
 	"qtool/internal/ir"
+	"qtool/internal/opinfo"
 	"qtool/internal/tensor"
 )
 
@@ -13,6 +14,8 @@ type Output struct {
 	Value *ir.Value
 	// Centred says that the mean along the last axis is no part of signal or noise.
 	Centred bool
+	// Waveform says that signal and noise are those of the sound's log-mel spectrum, where it is long enough for one.
+	Waveform bool
 }
 
 // Judged returns the values by which a model is judged, from its structure alone. They are its float outputs
@@ -32,9 +35,11 @@ func JudgedOutputs(m *ir.Model) (judged []Output, outputs []*ir.Value) {
 	types := inferredTypes(m)
 	for _, v := range outputs {
 		if n := behind(v, reshaping...).Producer(); n.Is("Softmax", "LogSoftmax") && overLastAxis(m, n, types) {
-			judged = append(judged, Output{n.Input(0), true})
+			judged = append(judged, Output{Value: n.Input(0), Centred: true})
+		} else if mayBeFloat(v) && opinfo.WaveformWriters(v) != nil {
+			judged = append(judged, Output{Value: v, Waveform: true})
 		} else {
-			judged = append(judged, Output{v, mayBeFloat(v) && isClassScores(v, types[v])})
+			judged = append(judged, Output{Value: v, Centred: mayBeFloat(v) && isClassScores(v, types[v])})
 		}
 	}
 	return judged, outputs

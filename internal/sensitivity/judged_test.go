@@ -28,7 +28,7 @@ func TestJudged(t *testing.T) {
 		// want has the first output for its value unless it names another.
 		want Output
 	}{
-		"probabilities":      {[]*ir.Value{b.Op("Identity", b.Op("Softmax", x, ir.Int("axis", 1)))}, Output{x, true}},
+		"probabilities":      {[]*ir.Value{b.Op("Identity", b.Op("Softmax", x, ir.Int("axis", 1)))}, Output{Value: x, Centred: true}},
 		"softmax by channel": {[]*ir.Value{b.Op("Softmax", image, ir.Int("axis", 1))}, Output{}},
 		"scores and a label": {[]*ir.Value{scores, label}, Output{Centred: true}},
 		"one score":          {[]*ir.Value{b.Op("Gemm", x, b.Weight(1, 4), ir.Int("transB", 1))}, Output{}},

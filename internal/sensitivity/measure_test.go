@@ -96,6 +96,17 @@ func TestPredictionAgreesWithTheYardstick(t *testing.T) {
 	}
 }
 
+func TestAWaveformsNoiseIsThatOfItsSpectrum(t *testing.T) {
+	b := irtest.New(17)
+	filter := b.Weight(1, 1, 9)
+	m, data := b.Model(b.Op("Conv", b.Input("x", tensor.Float32, 1, 1, 2000), filter)), randomSamples(2, 1, 1, 2000)
+	if inverted := noiseOf(t, m, withError(m, Term{filter, nil, scaling(-2)}), data); inverted.Total > 1e-12 {
+		t.Errorf("a change of sign, which is not heard, has a noise of %g", inverted.Total)
+	}
+	term := Term{filter, nil, rounding(0.01)}
+	expectNear(t, measure(t, m, data, Options{Draws: 200}, Source{term}), 0.2, noiseOf(t, m, withError(m, term), data).Total)
+}
+
 func TestTermsOfOneSourceCanCancel(t *testing.T) {
 	b := irtest.New(17)
 	x := b.Input("x", tensor.Float32, 1)

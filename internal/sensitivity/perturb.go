@@ -108,7 +108,7 @@ func (w *perturber) measure(ctx context.Context, sample int, feed []*tensor.Tens
 	w.reader.padding.Find(feed)
 	wanted := make([]reading, len(results))
 	for i, t := range results {
-		wanted[i] = w.reader.read(t, w.outputs[i].Centred)
+		wanted[i] = w.reader.read(t, w.outputs[i])
 		signals = append(signals, wanted[i].signal)
 	}
 	noises = make([][]float64, len(w.terms.pointsOf))

@@ -46,7 +46,7 @@ func NewProbe(ctx context.Context, m *ir.Model, data *dataset.Set, points []Poin
 				return err
 			}
 			for i, o := range p.outputs {
-				signals[sample] = append(signals[sample], w.reader.read(w.results[i], o.Centred).signal)
+				signals[sample] = append(signals[sample], w.reader.read(w.results[i], o).signal)
 			}
 			return nil
 		}
@@ -109,12 +109,16 @@ func (w *Worker) Forward(ctx context.Context, feed []*tensor.Tensor, tap func(in
 // blocked or have no effect are left out. Backward returns the sample's signal power.
 func (w *Worker) Backward(ctx context.Context, draw int, visit func(point int, x, g *tensor.Tensor)) (signal float64, err error) {
 	for i, result := range w.results {
-		weight, centred := w.probe.weights[i], w.probe.outputs[i].Centred
-		r := w.reader.read(result, centred)
+		weight := w.probe.weights[i]
+		r := w.reader.read(result, w.probe.outputs[i])
 		signal += weight * r.signal
 		seed := resized(w.seeds[i].Floats(), result.Len())
 		randomSigns(seed, float32(math.Sqrt(weight)), rand.NewPCG(uint64(draw), uint64(i)))
 		r.project(seed)
+		if r.levels != nil {
+			// There are fewer levels than samples, so the first signs serve for them.
+			seed = r.levels.Gradient(r.values, seed)
+		}
 		w.seeds[i] = tensor.Of(seed, result.Shape...)
 	}
 	return signal, w.engine.Backward(ctx, w.seeds, visit)

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"qtool/internal/audio"
 	"qtool/internal/dataset"
 	"qtool/internal/kernels"
 	"qtool/internal/tensor"
@@ -19,7 +20,9 @@ type reading struct {
 	row int
 	// discrete values, such as labels, are either right or wrong: each has a signal of 1.
 	discrete bool
-	signal   float64
+	// levels is set for sound. Each has a signal of 1, so an error of a tenth in every amplitude is 20 dB.
+	levels *audio.Levels
+	signal float64
 }
 
 // reader makes readings. Its padding must have seen the sample's feed.
@@ -43,9 +46,13 @@ func elements(t *tensor.Tensor) (values []float32) {
 }
 
 // read returns a reading that shares the storage of t.
-func (r *reader) read(t *tensor.Tensor, centred bool) reading {
+func (r *reader) read(t *tensor.Tensor, as Output) reading {
+	if as.Waveform && t.Len() >= audio.ShortestSound {
+		levels := audio.LevelsOf(t.Floats())
+		return reading{values: t.Floats(), levels: &levels, signal: float64(levels.Cells())}
+	}
 	out := reading{values: elements(t), ignored: r.paddedStretches(t), discrete: t.Type.IsInteger() || t.Type == tensor.Bool}
-	if centred && t.Rank() > 0 && t.Shape[t.Rank()-1] > 1 {
+	if as.Centred && t.Rank() > 0 && t.Shape[t.Rank()-1] > 1 {
 		out.row = t.Shape[t.Rank()-1]
 	}
 	for at := 0; at < len(out.values); at++ {
@@ -122,6 +129,12 @@ func (r *reading) power(values []float32) float64 {
 func (r *reader) noise(want *reading, got []float32) float64 {
 	if len(got) != len(want.values) {
 		return want.signal
+	}
+	if want.levels != nil && kernels.NextOutside(got, -math.MaxFloat32, math.MaxFloat32) == len(got) {
+		heard := want.levels.Beside(got)
+		differences := heard.Minus(*want.levels)
+		r.buffer = heard.Gradient(got, differences)
+		return Dot(differences, differences)
 	}
 	r.buffer = resized(r.buffer, len(got))
 	kernels.Sub(r.buffer, got, want.values)

@@ -60,7 +60,7 @@ func (r *Residuals) Of(ctx context.Context, sample int, feed, results []*tensor.
 		power := r.reader.noise(&want, got)
 		noise += r.weights[i] * power
 		if result.Type.IsFloat() && len(got) == len(want.values) && !math.IsInf(power, 0) {
-			// The reader's buffer still holds the part of the difference that counts.
+			// The reader's buffer still holds half the gradient: the part of the difference that counts.
 			kernels.Affine(gradients[i].Floats(), r.reader.buffer, float32(r.weights[i]), 0)
 		}
 	}

@@ -83,7 +83,7 @@ func (y *Yardstick) read(ctx context.Context, w *engine.Worker, r *reader, feed 
 	r.padding.Find(feed)
 	readings := make([]reading, len(results))
 	for i, t := range results {
-		readings[i] = r.read(t, y.judged[i].Centred)
+		readings[i] = r.read(t, y.judged[i])
 	}
 	return readings, err
 }
@@ -98,6 +98,10 @@ func (y *Yardstick) Noise(ctx context.Context, candidate *ir.Model) (Noise, erro
 	if err != nil {
 		return Noise{}, err
 	}
+	carrier, err := y.data.NewCarrier(ctx, candidate, nil)
+	if err != nil {
+		return Noise{}, err
+	}
 	noises, resized := make([][]float64, y.data.Len()), make([]bool, y.data.Len())
 	err = y.data.Each(ctx, y.jobs, nil, func() func(int, []*tensor.Tensor) error {
 		w, r := plan.NewWorker(), &reader{padding: y.data.NewPadding()}
@@ -106,7 +110,11 @@ func (y *Yardstick) Noise(ctx context.Context, candidate *ir.Model) (Noise, erro
 			float = y.plan.NewWorker()
 		}
 		return func(sample int, feed []*tensor.Tensor) error {
-			results, err := w.RunContext(ctx, feed, nil)
+			own, err := carrier.Carry(y.data, sample, feed)
+			if err != nil {
+				return err
+			}
+			results, err := w.RunContext(ctx, own, nil)
 			wanted := y.remembered[sample]
 			if err == nil && wanted == nil && float != nil {
 				wanted, err = y.read(ctx, float, r, feed)

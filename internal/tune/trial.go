@@ -63,7 +63,7 @@ func (t *tuner) meets(c *trial) bool {
 func (t *tuner) done() bool { return t.hasGoal() && t.meets(t.best) }
 
 func (t *tuner) log(change string, c *trial, kept bool) {
-	step := Step{Change: change, SQNR: c.sqnr(), Expected: c.expected, Kept: kept}
+	step := Step{Change: change, SQNR: c.sqnr(), Sound: metrics.Worst(c.Outputs).Sound, Expected: c.expected, Kept: kept}
 	if c.Accuracy != nil {
 		step.Drop = &c.Accuracy.Drop.Percent
 	}

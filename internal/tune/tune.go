@@ -34,6 +34,8 @@ type Options struct {
 type Step struct {
 	Change string  `json:"change"`
 	SQNR   float64 `json:"sqnr_db"`
+	// Sound is that of the worst waveform, if there is one. SQNR is then that of its spectrum.
+	Sound *metrics.Sound `json:"sound,omitempty"`
 	// Drop is that of top-1 accuracy, when the goal has one.
 	Drop *float64 `json:"accuracy_drop"`
 	// Expected is a steadier estimate of Drop, which is made when there are no labels.

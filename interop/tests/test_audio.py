@@ -7,9 +7,9 @@ import pytest
 import soundfile
 from scipy.signal import chirp
 
-from harness import graphs, ort, speech
+from harness import graphs, speech
 from harness.arrays import sqnr
-from harness.paths import corpus, hub_file
+from harness.paths import hub_file
 
 
 @pytest.fixture

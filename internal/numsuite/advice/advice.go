@@ -67,8 +67,8 @@ func (o Options) Wanted(r *metrics.Result) bool {
 		return false
 	}
 	poor := r.Verdict().Grade == metrics.Poor
-	// A language model's SQNR says little, and each trial of one is slow.
-	if poor || r.Language != nil {
+	// The SQNR of a language model or of a voice says little, and each trial of one is slow.
+	if poor || r.Language != nil || metrics.Worst(r.Outputs).Sound != nil {
 		return poor
 	}
 	return metrics.Worst(r.Outputs).Quality() < o.Below || countFlags(r) > 0

@@ -60,7 +60,11 @@ func (meter *Meter) View(program runner.Program) pass.View {
 	return func() pass.Meter {
 		worker := program.NewWorker()
 		return func(s *pass.Sample) (func(), error) {
-			got, err := worker.RunContext(s.Ctx, meter.ports.Feed(s.Feed), nil)
+			feed, err := meter.ports.OwnFeed(s)
+			if err != nil {
+				return nil, fmt.Errorf("the candidate: %w", err)
+			}
+			got, err := worker.RunContext(s.Ctx, feed, nil)
 			if err != nil {
 				return nil, fmt.Errorf("the candidate: %w", err)
 			}

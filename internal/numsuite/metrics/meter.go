@@ -39,12 +39,18 @@ func NewMeter(r *pass.Reference, p *pass.Ports, scoring Scoring) (meter *Meter, 
 	meter = &Meter{ports: p, totals: make([]outputTally, len(p.Outputs)), language: newLanguageScorer(p)}
 	judged, outputs := sensitivity.JudgedOutputs(r.Model)
 	for i, v := range outputs {
-		meter.totals[slices.Index(r.Graph.Outputs(), v)].classifies = judged[i].Centred
+		t := &meter.totals[slices.Index(r.Graph.Outputs(), v)]
+		t.classifies, t.waveform = judged[i].Centred, judged[i].Waveform
 	}
 	if scoring.Accuracy {
 		meter.accuracy, err = newScorer(p, scoring.Labels)
 	}
 	return meter, err
+}
+
+// HearsSound reports whether the reference has a waveform among its outputs.
+func (meter *Meter) HearsSound() bool {
+	return slices.ContainsFunc(meter.totals, func(t outputTally) bool { return t.waveform })
 }
 
 // Measure compares the candidate's outputs with the sample's, and returns the function that adds them to the totals.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"qtool/internal/audio"
 	"qtool/internal/dataset"
 	"qtool/internal/kernels"
 	"qtool/internal/numsuite/pass"
@@ -24,22 +25,53 @@ type Output struct {
 	Flags        []Flag   `json:"flags"`
 	// Decisions is nil unless the output holds class scores.
 	Decisions *Decisions `json:"decisions"`
+	// Sound is nil unless the output is a waveform.
+	Sound *Sound `json:"sound,omitempty"`
 
 	// margin is how far Quality may be from that of all samples like these.
 	margin float64
+	// carried says that the output is a state for the next run.
+	carried bool
 }
 
-// Quality is the SQNR by which the output is judged: that without padding, where there is any.
+// Quality is the SQNR by which the output is ranked: that of a waveform's spectrum, and else that of its values.
 func (o Output) Quality() float64 {
+	if o.Sound != nil {
+		return o.Sound.quality()
+	}
+	return o.valueSQNR()
+}
+
+// Figure names the output's chief figure, with its value.
+func (o Output) Figure() string {
+	if o.Sound != nil {
+		return o.Sound.String()
+	}
+	return fmt.Sprintf("SQNR %.1f dB", o.Quality())
+}
+
+// valueSQNR leaves out padding, where there is any.
+func (o Output) valueSQNR() float64 {
 	if o.UnpaddedSQNR != nil {
 		return *o.UnpaddedSQNR
 	}
 	return o.SQNR
 }
 
+// Deciding returns the outputs that a model is judged by. Beside a waveform the others are by-products, and a carried
+// state matters only by what it does to the others.
+func Deciding(outputs []Output) []Output {
+	for _, minor := range []func(Output) bool{func(o Output) bool { return o.Sound == nil }, func(o Output) bool { return o.carried }} {
+		if rest := slices.DeleteFunc(slices.Clone(outputs), minor); len(rest) > 0 {
+			return rest
+		}
+	}
+	return outputs
+}
+
 // Worst returns the output of the lowest quality.
 func Worst(outputs []Output) Output {
-	return slices.MinFunc(outputs, func(a, b Output) int { return cmp.Compare(a.Quality(), b.Quality()) })
+	return slices.MinFunc(Deciding(outputs), func(a, b Output) int { return cmp.Compare(a.Quality(), b.Quality()) })
 }
 
 // outputTally sums one output over samples.
@@ -51,6 +83,9 @@ type outputTally struct {
 	// classifies says that the output holds class scores along its last axis.
 	classifies bool
 	decisions  decisionTally
+	// waveform says that the output is heard as sound wherever it is long enough.
+	waveform bool
+	sound    soundTally
 	// misshapen counts the samples in which the output's shape differed, and example gives the first such shapes.
 	misshapen int
 	example   string
@@ -69,6 +104,10 @@ func (meter *Meter) measureOutputs(s *pass.Sample, got []*tensor.Tensor) func() 
 			continue
 		}
 		t, shape := &totals[i], want[i].Shape
+		if t.waveform && want[i].Len() >= audio.ShortestSound {
+			records = append(records, t.hear(sample, want[i].Floats(), got[j].Floats()))
+			continue
+		}
 		if !slices.Equal(shape, got[j].Shape) {
 			example := fmt.Sprintf("%v in the reference and %v in the candidate", shape, got[j].Shape)
 			records = append(records, func() {
@@ -122,7 +161,8 @@ func (meter *Meter) results(data *dataset.Set) (outputs []Output, notes []string
 		}
 		if m != nil {
 			flags := append(append([]Flag{}, NonFiniteFlags(m)...), t.parts.flags(m.SQNR)...)
-			o := Output{Name: v.Name, Metrics: *m, Flags: flags, Decisions: t.decisions.result(), margin: t.scatter.margin()}
+			o := Output{Name: v.Name, Metrics: *m, Flags: flags, Decisions: t.decisions.result(), Sound: t.sound.result(), margin: t.scatter.margin()}
+			o.carried = slices.ContainsFunc(data.States(), func(s dataset.State) bool { return s.Output == v.Name })
 			if t.unpadded.Count < t.Count {
 				o.UnpaddedSQNR = new(SQNR(t.unpadded))
 			}

@@ -52,7 +52,7 @@ func (r *Result) Verdict() Verdict {
 		return l.Verdict()
 	}
 	order := []Grade{Poor, Fair, Good}
-	return slices.MinFunc(r.Outputs, func(a, b Output) int {
+	return slices.MinFunc(Deciding(r.Outputs), func(a, b Output) int {
 		return cmp.Or(slices.Index(order, a.Verdict().Grade)-slices.Index(order, b.Verdict().Grade), cmp.Compare(a.Quality(), b.Quality()))
 	}).Verdict()
 }
@@ -79,13 +79,16 @@ func grade(poor, good bool) Grade {
 	return Fair
 }
 
-// Verdict goes by the output's SQNR and flags, and by its decisions if it makes any.
+// Verdict goes by the output's SQNR and flags, by its decisions if it makes any, and by its sound if it is a waveform.
 func (o Output) Verdict() Verdict {
 	sqnr := o.Quality()
 	v := Verdict{grade(sqnr < PoorSQNR, sqnr >= GoodSQNR), fmt.Sprintf("output %q has an SQNR of %.1f dB", o.Name, sqnr)}
 	if d := o.Decisions; d != nil {
 		v.Grade = grade(d.differ() || sqnr < PoorSQNR && !d.hold(), sqnr >= GoodSQNR && d.Agreement.High >= goodAgreement)
 		v.Reason += ", and " + d.String()
+	}
+	if o.Sound != nil {
+		v = Verdict{o.Sound.grade(), fmt.Sprintf("output %q is at %s", o.Name, o.Sound)}
 	}
 	for _, f := range o.Flags {
 		if f.Kind != SmallScale && v.Grade != Poor {
@@ -123,7 +126,7 @@ func (d *Decisions) String() string {
 // Settled reports whether more samples are unlikely to change whether the verdict is Poor.
 func (r *Result) Settled() bool {
 	// The divergence is a mean over many tokens in each sample.
-	return r.Language != nil || !slices.ContainsFunc(r.Outputs, Output.inDoubt)
+	return r.Language != nil || !slices.ContainsFunc(Deciding(r.Outputs), Output.inDoubt)
 }
 
 const (
@@ -137,6 +140,10 @@ const (
 )
 
 func (o Output) inDoubt() bool {
+	// The distance is a mean over many frames in each sample.
+	if o.Sound != nil {
+		return false
+	}
 	sqnr, d := o.Quality(), o.Decisions
 	distance := max(sqnr-PoorSQNR, PoorSQNR-sqnr)
 	if distance < max(o.margin, nearLine) || sqnr > PoorSQNR && sqnr < GoodSQNR && o.margin > widestMargin {

@@ -4,6 +4,7 @@ package pass
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -26,6 +27,10 @@ type Sample struct {
 	// that its value was computed: none in a branch that was not taken, and many in a loop.
 	Logged  [][]*tensor.Tensor
 	Padding [2]*dataset.Padding
+
+	// data holds the sample, at position. A view may be given another Index.
+	data     *dataset.Set
+	position int
 }
 
 // Keep adds a copy of t to a slot, in the storage of earlier samples.
@@ -100,7 +105,11 @@ func (r *Reference) Candidate(m *ir.Model, lower bool) (*ir.Model, *Ports, error
 	p.FloatPorts(m)
 	m.Identify()
 	infer.Types(m)
-	return m, p, nil
+	p.candidate, p.runner = m, r.Runner
+	if r.Runner != nil {
+		err = errors.Join(fixDraws(r.Model), fixDraws(m))
+	}
+	return m, p, err
 }
 
 // Remember makes later runs keep the outputs of these samples, and use them again. It is for a reference that logs nothing.
@@ -120,6 +129,11 @@ func (r *Reference) Run(ctx context.Context, data *dataset.Set, jobs int, progre
 	if r.plan == nil {
 		if r.plan, err = runner.Compile(ctx, r.Runner, r.Model, engine.Options{Taps: r.taps, Stream: r.Stream}); err != nil {
 			return fmt.Errorf("the reference: %w", err)
+		}
+	}
+	if r.Runner != nil {
+		if data, err = data.CarriedBy(ctx, r.Model, r.Runner); err != nil {
+			return err
 		}
 	}
 	return InOrder(ctx, data, jobs, progress, func() Measurer {
@@ -161,12 +175,12 @@ func (r *Reference) Logged() []*ir.Value { return r.taps }
 
 // NewSample returns an empty sample for one worker.
 func (r *Reference) NewSample(data *dataset.Set) *Sample {
-	return &Sample{Logged: make([][]*tensor.Tensor, len(r.taps)), Padding: [2]*dataset.Padding{data.NewPadding(), data.NewPadding()}}
+	return &Sample{data: data, Logged: make([][]*tensor.Tensor, len(r.taps)), Padding: [2]*dataset.Padding{data.NewPadding(), data.NewPadding()}}
 }
 
 // Start makes s stand for another feed.
 func (s *Sample) Start(ctx context.Context, index int, feed []*tensor.Tensor) {
-	s.Ctx, s.Index, s.Feed = ctx, index, feed
+	s.Ctx, s.Index, s.position, s.Feed = ctx, index, index, feed
 	for slot, log := range s.Logged {
 		s.Logged[slot] = log[:0]
 	}

@@ -4,9 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
+	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/qdq"
+	"qtool/internal/runner"
 	"qtool/internal/tensor"
 )
 
@@ -32,11 +35,18 @@ type Ports struct {
 	Feeds []int
 	// Outputs has the candidate's index for each of the reference's outputs, or -1.
 	Outputs []int
+
+	// The candidate's carrier is made for the first sample.
+	candidate *ir.Model
+	runner    runner.Runner
+	once      sync.Once
+	carrier   *dataset.Carrier
+	err       error
 }
 
 // MatchPorts pairs the inputs and outputs of two graphs.
 func MatchPorts(ref, cand *ir.Graph) (*Ports, error) {
-	p := &Ports{ref, cand, counterparts(cand.Feeds(), ref.Feeds()), counterparts(ref.Outputs(), cand.Outputs())}
+	p := &Ports{Ref: ref, cand: cand, Feeds: counterparts(cand.Feeds(), ref.Feeds()), Outputs: counterparts(ref.Outputs(), cand.Outputs())}
 	if i := slices.Index(p.Feeds, -1); i >= 0 {
 		return nil, fmt.Errorf("the candidate has an input %q and the reference has not", cand.Feeds()[i].Name)
 	}
@@ -56,6 +66,19 @@ func (p *Ports) Feed(refFeed []*tensor.Tensor) []*tensor.Tensor {
 		}
 	}
 	return feed
+}
+
+// OwnFeed is Feed for a run of the whole candidate, which has its own recurrent state in place of the reference's.
+func (p *Ports) OwnFeed(s *Sample) ([]*tensor.Tensor, error) {
+	p.once.Do(func() { p.carrier, p.err = s.data.NewCarrier(s.Ctx, p.candidate, p.runner) })
+	if p.err != nil {
+		return nil, p.err
+	}
+	feed, err := p.carrier.Carry(s.data, s.position, s.Feed)
+	if err != nil {
+		return nil, err
+	}
+	return p.Feed(feed), nil
 }
 
 // FloatPorts quantizes the inputs, and dequantizes the outputs, that are floats in the reference but

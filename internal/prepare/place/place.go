@@ -8,6 +8,7 @@ import (
 
 	"qtool/internal/backend"
 	"qtool/internal/ir"
+	"qtool/internal/opinfo"
 	"qtool/internal/plan"
 	"qtool/internal/qdq"
 	"qtool/internal/quant"
@@ -38,6 +39,8 @@ type placer struct {
 	backend   *backend.Backend
 	selector  *recipe.Selector
 	fragile   map[*ir.Node]string
+	// writesSound holds the last products before a waveform.
+	writesSound []*ir.Node
 	// spectral holds the nodes that compute a spectrum, and unreachable those that calibration cannot get to.
 	spectral    map[*ir.Node]bool
 	unreachable map[*ir.Node]*ir.Node
@@ -63,6 +66,9 @@ func PlanAround(unreachable map[*ir.Node]*ir.Node, m *ir.Model, b *backend.Backe
 	nodes := slices.Collect(m.Nodes())
 	if recipe.On(r.Steps.Fragile) {
 		p.fragile, p.spectral = findFragile(nodes), findSpectra(nodes)
+		for _, v := range m.Graph.Outputs() {
+			p.writesSound = append(p.writesSound, opinfo.WaveformWriters(v)...)
+		}
 	}
 	layers := p.divide(m, nodes)
 	for _, l := range layers {
@@ -203,6 +209,9 @@ func (p *placer) obstacle(l *layer, choice recipe.Choice) string {
 		return "it reads an optional input, whose range is unknown"
 	case p.spectral[l.Root] && !choice.Insisted:
 		return "it computes a spectrum, whose logarithm needs more range than 8 bits have"
+	case slices.Contains(p.writesSound, l.Root) && !choice.Insisted && cmp.Or(choice.Mode, plan.Static) == plan.Static:
+		p.store(l, choice)
+		return "it writes a waveform, which would hiss at 8 bits"
 	case !l.weighted() && !choice.Insisted && p.fragile[l.Root] != "":
 		return p.fragile[l.Root]
 	}
