@@ -149,3 +149,27 @@ func TestEncodeLeavesTheModelAndThePlanAlone(t *testing.T) {
 		t.Errorf("got %+v and %v", encoded, err)
 	}
 }
+
+func TestAddingOneNumberRoundsNothing(t *testing.T) {
+	// remainder returns by how many steps the sum misses a code, at worst.
+	remainder := func(op string, offset float32, observer string) (worst float64) {
+		b := irtest.New(17)
+		conv := func(x *ir.Value) *ir.Value { return b.Op("Conv", x, b.Weight(4, 4, 3, 3), ir.Ints("pads", 1, 1, 1, 1)) }
+		m := b.Model(conv(b.Op(op, b.Op("Relu", conv(b.Input("x", tensor.Float32, 1, 4, 8, 8))), tensor.Scalar(offset))))
+		j := job(m, "onnxruntime", 0, recipe.Settings{})
+		j.Observer, j.Recipe.Steps.FoldAffine = observer, new(false)
+		sum := must(j.Run(t.Context())).Model.NodesByName()[op]
+		in, out := qdq.Read(qdq.Dequantizer(sum.Input(0))).Params[0], qdq.Read(qdq.SoleQuantizer(sum.Output(0))).Params[0]
+		for code := range 256 {
+			worst = max(worst, math.Abs(math.Remainder((float64(code)*float64(in.Scale)+float64(offset))/float64(out.Scale), 1)))
+		}
+		return worst
+	}
+	for _, op := range []string{"Add", "Sub"} {
+		for _, offset := range []float32{0.031, -0.047, 0.11} {
+			if aligned, named := remainder(op, offset, ""), remainder(op, offset, "mse"); aligned > 1e-3 || named < 0.01 {
+				t.Errorf("%s of %g misses by %g steps, and by %g with an observer named", op, offset, aligned, named)
+			}
+		}
+	}
+}

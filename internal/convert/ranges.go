@@ -3,6 +3,7 @@ package convert
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"qtool/internal/observe"
@@ -21,18 +22,17 @@ func (e *encoder) chooseRanges() error {
 		}
 		members[leader] = append(members[leader], q)
 	}
-	return inParallel(e, leaders, func(leader *quantizer) error {
+	err := inParallel(e, leaders, func(leader *quantizer) error {
 		format, params := leader.wanted.Format, leader.Params
 		if !leader.fixed {
-			strongest := slices.MaxFunc(members[leader], func(a, b *quantizer) int { return a.wanted.Precedence - b.wanted.Precedence })
-			extent, err := e.cover(members[leader], strongest.wanted)
+			wanted := strongest(members[leader])
+			extent, err := e.cover(members[leader], wanted)
 			if err != nil {
 				return err
 			}
-			format = strongest.wanted.Format
+			format = wanted.Format
 			params = format.Fit(extent.Lo, extent.Hi)
-			isLeaders := func(r plan.LearnedRange) bool { return r.Name == leader.Name && r.Format == format }
-			if i := slices.IndexFunc(e.Plan.Learned, isLeaders); i >= 0 {
+			if i := e.learnedRange(leader, format); i >= 0 {
 				params = e.Plan.Learned[i].Params
 			}
 		}
@@ -44,6 +44,29 @@ func (e *encoder) chooseRanges() error {
 		}
 		return nil
 	})
+	if err != nil {
+		return err
+	}
+	maps.DeleteFunc(members, func(leader *quantizer, set []*quantizer) bool {
+		return leader.fixed || e.isNamed(strongest(set)) || e.learnedRange(leader, leader.Format) >= 0
+	})
+	e.alignOffsets(members)
+	return nil
+}
+
+// strongest returns what the rule of highest precedence wants of a set.
+func strongest(set []*quantizer) plan.Activation {
+	return slices.MaxFunc(set, func(a, b *quantizer) int { return a.wanted.Precedence - b.wanted.Precedence }).wanted
+}
+
+// learnedRange returns the index of a set's range among those that the plan has learned, or -1.
+func (e *encoder) learnedRange(leader *quantizer, format quant.Format) int {
+	return slices.IndexFunc(e.Plan.Learned, func(r plan.LearnedRange) bool { return r.Name == leader.Name && r.Format == format })
+}
+
+// isNamed reports whether the user has named the observer, whose range is then taken as it is.
+func (e *encoder) isNamed(a plan.Activation) bool {
+	return a.Observer != "" || a.Precedence == 0 && e.opts.Observer != ""
 }
 
 func (e *encoder) cover(members []*quantizer, a plan.Activation) (extent quant.Extent, err error) {
@@ -62,8 +85,7 @@ func (e *encoder) cover(members []*quantizer, a plan.Activation) (extent quant.E
 		if seen == nil {
 			return extent, fmt.Errorf("the statistics have nothing on %s", q)
 		}
-		// An observer that the user has named is taken as it is.
-		if a.Observer == "" && (a.Precedence > 0 || e.opts.Observer == "") {
+		if !e.isNamed(a) {
 			method.Clipping = e.Plan.Clipping[q.Name]
 		}
 		lo, hi := method.Range(seen, a.Format)
