@@ -176,7 +176,7 @@ const (
 )
 
 func (s *Space) problem() *search.Problem {
-	p := &search.Problem{}
+	p := &search.Problem{Needs: s.needs()}
 	for _, n := range s.nodes {
 		var l search.Layer
 		for _, o := range n.options {

@@ -179,3 +179,21 @@ func TestAnOutputWhoseLengthChangesIsNoRuin(t *testing.T) {
 		t.Errorf("the product is %s, after %+v", p.Layers[0].Mode, p.Choice)
 	}
 }
+
+func TestNoLayerGoesToFloatUnpriced(t *testing.T) {
+	b := irtest.New(17)
+	v := b.Op("HardSwish", b.Op("Conv", b.Input("x", tensor.Float32, 1, 16, 96, 96), b.Weight(32, 16, 1, 1)))
+	v = b.Op("HardSwish", b.Op("Conv", v, b.Weight(32, 1, 5, 5), ir.Int("group", 32), ir.Ints("pads", 2, 2, 2, 2)))
+	job := jobFor(t, b.Model(b.Op("Conv", v, b.Weight(32, 32, 1, 1))))
+	job.Backend.Costs.Use, job.Data = "plain", job.Data.Spread(2)
+	options := must(job.Options(t.Context(), 1))
+	for _, p := range options.Points {
+		lifted := job
+		lifted.Recipe = choose.Apply(job.Recipe, options.Lifts(p.Choice))
+		for _, l := range must(lifted.Run(t.Context())).Summary.Layers {
+			if l.Mode == plan.Float && !l.Excluded {
+				t.Fatalf("under %v, %s is float because %s", p.Choice, l.Name, l.Reason)
+			}
+		}
+	}
+}

@@ -66,6 +66,8 @@ type Layer struct {
 	Reason string `json:"reason"`
 	// Excluded marks a layer that the user asked to keep in float.
 	Excluded bool `json:"excluded,omitempty"`
+	// Between marks a layer that is static only for the sake of its neighbours. It matters only while layers are chosen.
+	Between bool `json:"-"`
 
 	Activation Activation `json:"activation,omitzero"`
 	// Operands start with the activations and constants, the root's first input leading. Weights follow, then the bias.

@@ -35,10 +35,14 @@ type Quantizer struct {
 	Quantize, Dequantize float64
 }
 
+// Need says that a layer can keep its first option only while another does.
+type Need struct{ Layer, Needed int }
+
 // Problem is a model as the search sees it. Noises add up, as those of independent errors do.
 type Problem struct {
 	Layers     []Layer
 	Quantizers []Quantizer
+	Needs      []Need
 }
 
 // Choice holds the index of each layer's option.
@@ -87,6 +91,9 @@ func (p *Problem) Cheapest(price float64) Choice {
 	}
 	for _, q := range p.Quantizers {
 		q.addTo(c, price)
+	}
+	for _, n := range p.Needs {
+		c.require(n.Layer, n.Needed)
 	}
 	for i, kept := range c.lightest()[:len(p.Layers)] {
 		if kept {

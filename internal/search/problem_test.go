@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"reflect"
+	"slices"
 	"testing"
 )
 
@@ -22,12 +23,20 @@ func randomProblem(random *rand.Rand) *Problem {
 			Noise: random.Float64(), Quantize: random.Float64(), Dequantize: random.Float64(),
 		})
 	}
+	for range 2 {
+		if need := (Need{random.IntN(6), random.IntN(6)}); len(p.Layers[need.Layer]) > 1 {
+			p.Needs = append(p.Needs, need)
+		}
+	}
 	return p
 }
 
 // leastOf tries every choice that starts with the given one.
 func leastOf(p *Problem, price float64, start Choice) float64 {
 	if len(start) == len(p.Layers) {
+		if slices.ContainsFunc(p.Needs, func(n Need) bool { return start[n.Layer] == 0 && start[n.Needed] != 0 }) {
+			return math.Inf(1)
+		}
 		total := p.Total(start)
 		return total.Cost() + price*total.Noise
 	}

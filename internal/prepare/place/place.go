@@ -166,7 +166,7 @@ func (p *placer) decide(l *layer) {
 		p.refuse(l, fmt.Sprintf("%s loads %s activations but computes them in float", p.backend.Name, types.Activation.Type))
 	}
 	describe(l, types, choice)
-	l.planned.Reason = cmp.Or(choice.Reason, l.planned.Reason)
+	l.planned.Reason, l.planned.Between = cmp.Or(choice.Reason, l.planned.Reason), l.optional
 	if types.Mode == plan.Storage && p.calibrates && p.barrier(l) == nil {
 		correctStoredBias(l, choice)
 	}
