@@ -26,9 +26,13 @@ type Eligible struct{ Reader, Source func(*ir.Node) bool }
 
 // LinearInputAt returns v as the input of linear nodes, or nil if it is none.
 func (c *Context) LinearInputAt(v *ir.Value, only Eligible) *LinearInput {
+	return c.linearInputAt(v, only, c.rescalable)
+}
+
+func (c *Context) linearInputAt(v *ir.Value, only Eligible, recognise func(*ir.Node) *Linear) *LinearInput {
 	s := &LinearInput{Value: v, context: c, only: only}
 	for _, use := range readers(v) {
-		if l := c.rescalable(use.Node); l != nil && s.suits(l, use) {
+		if l := recognise(use.Node); l != nil && s.suits(l, use) {
 			s.Readers = append(s.Readers, l)
 		} else {
 			s.others = append(s.others, use)

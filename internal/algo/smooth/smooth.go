@@ -2,7 +2,8 @@
 // their centres into its bias where that is exact.
 //
 // It needs the extremes of each channel on a few samples. It changes the constants of a rewrite.LinearInput's readers
-// and of the normalisation or linear node before them, or else adds a Mul. It keeps the float result.
+// and of the normalisation or linear node before them, or else adds a Mul. Inputs with tied weights get the same
+// factors. It keeps the float result.
 package smooth
 
 import (
@@ -23,71 +24,106 @@ const minFoldedGain, minMulGain = 0.5, 2
 // input gets the one with the least estimated noise.
 type Strength func(reader *ir.Node) *float64
 
-func eachInput(c *rewrite.Context, schemes balance.Schemes, visit func(*rewrite.LinearInput)) {
+// eachGroup visits the inputs that must get the same factors. Most are alone.
+func eachGroup(c *rewrite.Context, schemes balance.Schemes, visit func(*rewrite.TiedInputs)) {
 	infer.Types(c.Model)
 	only := rewrite.Eligible{
 		Reader: schemes.WantsEvenInput,
 		Source: func(n *ir.Node) bool { return !schemes.PerTensorWeights(n) },
 	}
-	for v := range c.Model.Values() {
-		if in := c.LinearInputAt(v, only); in != nil {
-			visit(in)
+	groups, tied := c.TiedInputs(only), map[*ir.Value]bool{}
+	for _, group := range groups {
+		for _, in := range group.Inputs {
+			tied[in.Value] = true
 		}
+	}
+	for v := range c.Model.Values() {
+		if in := c.LinearInputAt(v, only); in != nil && !tied[v] {
+			visit(&rewrite.TiedInputs{Inputs: []*rewrite.LinearInput{in}})
+		}
+	}
+	for _, group := range groups {
+		visit(group)
 	}
 }
 
 // Targets lists what Apply needs observed.
 func Targets(c *rewrite.Context, schemes balance.Schemes) []observe.Target {
 	var targets []observe.Target
-	eachInput(c, schemes, func(in *rewrite.LinearInput) {
-		targets = append(targets, observe.Target{Name: in.Value.Name, ChannelAxis: new(-1)})
+	eachGroup(c, schemes, func(group *rewrite.TiedInputs) {
+		for _, in := range group.Inputs {
+			targets = append(targets, observe.Target{Name: in.Value.Name, ChannelAxis: new(-1)})
+		}
 	})
 	return targets
 }
 
 // Apply smooths every input that was observed and that gains.
 func Apply(c *rewrite.Context, schemes balance.Schemes, stats balance.Parts, strength Strength) {
-	eachInput(c, schemes, func(in *rewrite.LinearInput) {
-		switch chosen := strength.of(in); {
+	eachGroup(c, schemes, func(group *rewrite.TiedInputs) {
+		switch chosen := strength.of(group); {
 		case chosen == nil:
-			smooth(in, stats, 0)
+			smooth(group, stats, 0)
 		case *chosen > 0:
-			smooth(in, stats, *chosen)
+			smooth(group, stats, *chosen)
 		}
 	})
 }
 
 // of returns the strength of the first reader that has one.
-func (s Strength) of(in *rewrite.LinearInput) *float64 {
-	for _, l := range in.Readers {
-		if chosen := s(l.Node()); chosen != nil {
-			return chosen
+func (s Strength) of(group *rewrite.TiedInputs) *float64 {
+	for _, in := range group.Inputs {
+		for _, l := range in.Readers {
+			if chosen := s(l.Node()); chosen != nil {
+				return chosen
+			}
 		}
 	}
 	return nil
 }
 
 // smooth takes a strength as balance.Balancer.Choose does.
-func smooth(in *rewrite.LinearInput, stats balance.Parts, strength float64) {
-	parts := stats.Extremes(in.Value, in.Channels())
-	if parts == nil {
-		return
-	}
-	b := balance.New(centre(in, parts)...)
+func smooth(group *rewrite.TiedInputs, stats balance.Parts, strength float64) {
+	b := balance.New(pooledMagnitudes(group, stats)...)
 	if b == nil {
 		return
 	}
-	for _, l := range in.Readers {
+	for _, l := range group.Inputs[0].Readers {
 		b.AddReader(l, 0)
 	}
 	factors, gain := b.Choose(strength)
-	switch {
-	case !slices.ContainsFunc(factors, func(f float32) bool { return f != 1 }):
-	case in.Source() != nil && (gain >= minFoldedGain || strength > 0):
-		in.Scale(factors)
-	case gain >= minMulGain:
-		in.InsertMul(factors)
+	folds := !slices.ContainsFunc(group.Inputs, func(in *rewrite.LinearInput) bool { return in.Source() == nil })
+	pays := gain >= minMulGain || folds && (gain >= minFoldedGain || strength > 0)
+	if !pays || !slices.ContainsFunc(factors, func(f float32) bool { return f != 1 }) {
+		return
 	}
+	for _, in := range group.Inputs {
+		if in.Source() != nil {
+			in.Scale(factors)
+		} else {
+			in.InsertMul(factors)
+		}
+	}
+	group.ScaleLookups(factors)
+}
+
+// pooledMagnitudes centres each input, and returns the greatest magnitude of each channel in any, by part of the samples.
+func pooledMagnitudes(group *rewrite.TiedInputs, stats balance.Parts) (pooled [][]float32) {
+	for _, in := range group.Inputs {
+		parts := stats.Extremes(in.Value, in.Channels())
+		if parts == nil {
+			continue
+		}
+		for k, magnitudes := range centre(in, parts) {
+			if k == len(pooled) {
+				pooled = append(pooled, magnitudes)
+			}
+			for i, magnitude := range magnitudes {
+				pooled[k][i] = max(pooled[k][i], magnitude)
+			}
+		}
+	}
+	return pooled
 }
 
 // centre moves the channels' ranges around zero if it can, and returns the magnitudes that they then have in each part.

@@ -105,6 +105,44 @@ func TestSmoothKeepsWidelySharedWeightsShared(t *testing.T) {
 	}
 }
 
+func TestSmoothKeepsTiedWeightsTwins(t *testing.T) {
+	decoder := func(b *builder, x *value) *value {
+		table := b.Weight(32, 8)
+		branch := func(b *builder) []*value {
+			rows := b.Op("Gather", table, b.Op("ArgMax", x, ir.Int("axis", 2), ir.Int("keepdims", 0)))
+			return []*value{b.Op("MatMul", unevenNorm(b, b.Op("Add", x, rows)), b.Op("Transpose", table))}
+		}
+		always := b.Op("Greater", b.Op("ReduceL1", x), tensor.Scalar[float32](0))
+		return b.Op("If", always, b.Subgraph("then_branch", branch), b.Subgraph("else_branch", branch))
+	}
+	for want, body := range map[int]func(*builder, *value) *value{
+		4: decoder,
+		// Another reader of the table would keep its old values in the file.
+		0: func(b *builder, x *value) *value {
+			y := decoder(b, x)
+			return b.Op("Mul", y, b.Op("ReduceL1", b.Op("Mul", b.Graph.Initializers()[0], b.Op("ReduceL1", x))))
+		},
+	} {
+		m := rewritetest.Apply(t, rewritetest.Build(17, tokens, body), rewrite.FoldConstants, smoothing(t, nil, new(0.5)))
+		twins, originals, scaled := rewrite.FindTwins(m), map[*value]bool{}, 0
+		for n := range m.Nodes() {
+			weight, activation := n.Input(1), n.Input(0)
+			if n.Is("Gather") {
+				weight, activation = n.Input(0), n.Output(0)
+			}
+			if n.Is("Gather", "MatMul") {
+				originals[twins.First(weight)] = true
+				if activation.Origin != nil {
+					scaled++
+				}
+			}
+		}
+		if scaled != want || len(originals) != 1 {
+			t.Errorf("%d readers are smoothed, want %d; they have %d different tables", scaled, want, len(originals))
+		}
+	}
+}
+
 func TestSmoothFollowsStrengthAndScheme(t *testing.T) {
 	for name, c := range map[string]struct {
 		scheme      *balance.Scheme

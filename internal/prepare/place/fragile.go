@@ -97,7 +97,10 @@ func findSpectra(nodes []*ir.Node) map[*ir.Node]bool {
 	for _, n := range nodes {
 		at := signal
 		for _, v := range n.Inputs() {
-			at = max(at, stages[v.Producer()])
+			// A tensor's sizes hold nothing of its values.
+			if !n.Is("Shape", "Size") {
+				at = max(at, stages[v.Producer()])
+			}
 		}
 		squares := n.Is("Pow", "Abs", "ReduceSumSquare", "ReduceL2") || n.Is("Mul") && n.Input(0) == n.Input(1)
 		switch {

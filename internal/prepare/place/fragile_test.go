@@ -1,6 +1,7 @@
 package place
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -67,5 +68,14 @@ func TestFragilePlacesStayFloatUnlessTheStepIsOff(t *testing.T) {
 func TestAnAddInsideTheNetworkIsNotFragile(t *testing.T) {
 	if add := plannedAdd(t, addBetween(productAfter("Sigmoid")), true); add.Mode != plan.Static {
 		t.Errorf("the Add is %s: %s", add.Mode, add.Reason)
+	}
+}
+
+func TestTheLogarithmOfALengthIsNoSpectrum(t *testing.T) {
+	for through, spectral := range map[string]bool{"Neg": true, "Shape": false} {
+		m := addBetween(func(b *irtest.Builder, v *ir.Value) *ir.Value { return b.Op("Log", b.Op("Abs", b.Op(through, v))) })
+		if found := findSpectra(slices.Collect(m.Nodes())); found[m.NodesByName()["MatMul"]] != spectral {
+			t.Errorf("through %s, the spectrum is %v", through, found)
+		}
 	}
 }
