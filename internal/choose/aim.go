@@ -45,12 +45,26 @@ type Aim struct {
 	Firm bool
 }
 
-// AimOf returns the recipe's aim.
-func AimOf(r *recipe.Recipe) Aim {
+// Task is a model's part in generating text, if it has one.
+type Task int
+
+// The tasks.
+const (
+	Alone Task = iota
+	Encodes
+	Decodes
+)
+
+// defaultAims are higher for generation, since a text goes its own way from the first token that differs. A decoder's
+// aim is about the most that 8-bit weights reach. It averages over its encoder's outputs, which may so be noisier.
+var defaultAims = map[Task]float64{Alone: DefaultAim, Encodes: 28, Decodes: 38}
+
+// AimOf returns the recipe's aim, or else that of the task.
+func AimOf(r *recipe.Recipe, task Task) Aim {
 	if r.AimSQNR != nil {
 		return Aim{*r.AimSQNR, true}
 	}
-	return Aim{SQNR: DefaultAim}
+	return Aim{SQNR: defaultAims[task]}
 }
 
 // Decibels returns the SQNR of a ratio of noise to signal.

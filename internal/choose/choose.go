@@ -14,8 +14,10 @@ import (
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/observe"
+	"qtool/internal/opinfo"
 	"qtool/internal/plan"
 	"qtool/internal/recipe"
+	"qtool/internal/rewrite"
 	"qtool/internal/search"
 	"qtool/internal/text"
 )
@@ -30,6 +32,7 @@ type Subject struct {
 
 	Backend *backend.Backend
 	Recipe  *recipe.Recipe
+	Task    Task
 	// Fixed leaves every layer as it is planned, for a caller that wants only ClippingWeights.
 	Fixed bool
 	// Data gives the shapes that costs depend on.
@@ -57,9 +60,11 @@ type Space struct {
 	sourceOf map[*emit.Quantizer]*source
 }
 
-// node is the quantized layers that stand for one of the user's nodes. A rule names them together.
+// node is the quantized layers that are lifted together: those that stand for one of the user's nodes, since a rule
+// names them together, and those that are tied to them.
 type node struct {
-	name   string
+	// names are those of the user's nodes.
+	names  []string
 	layers []*emit.Layer
 	// options start with the layers as planned.
 	options []*option
@@ -67,9 +72,10 @@ type node struct {
 	share float64
 }
 
-// weighted returns the node's first layer with a weight, or else its first.
-func (n *node) weighted() *emit.Layer {
-	return n.layers[max(slices.IndexFunc(n.layers, func(l *emit.Layer) bool { return len(l.Weights) > 0 }), 0)]
+// op returns the operator of the first layer with the name that has a weight, or else that of the first.
+func (n *node) op(name string) string {
+	named := slices.DeleteFunc(slices.Clone(n.layers), func(l *emit.Layer) bool { return l.Name != name })
+	return named[max(slices.IndexFunc(named, func(l *emit.Layer) bool { return len(l.Weights) > 0 }), 0)].Op
 }
 
 // quantizer is one of the search's, with the source of its noise.
@@ -101,21 +107,45 @@ func NewSpace(ctx context.Context, subject Subject) (*Space, error) {
 
 // groupLayers returns the index of each layer's node.
 func (s *Space) groupLayers() map[*emit.Layer]int {
-	byName, nodeOf := map[string]int{}, map[*emit.Layer]int{}
+	byName, nodeOf, tiedTo := map[string]int{}, map[*emit.Layer]int{}, s.tiedLayers()
 	for _, l := range s.encoded.Layers {
 		if l.Mode == plan.Float {
 			continue
 		}
 		i, seen := byName[l.Name]
 		if !seen {
-			i = len(s.nodes)
+			if first := tiedTo[l]; first != nil {
+				i = nodeOf[first]
+			} else {
+				i = len(s.nodes)
+				s.nodes = append(s.nodes, &node{})
+			}
 			byName[l.Name] = i
-			s.nodes = append(s.nodes, &node{name: l.Name})
+			s.nodes[i].names = append(s.nodes[i].names, l.Name)
 		}
 		s.nodes[i].layers = append(s.nodes[i].layers, l)
 		nodeOf[l] = i
 	}
 	return nodeOf
+}
+
+// tiedLayers returns the first layer with the same weight, for each that is its copy in another branch or that shares
+// a table of embeddings with it. The file holds one form of that weight, so none of them can have blocks alone.
+func (s *Space) tiedLayers() map[*emit.Layer]*emit.Layer {
+	twins, firsts, tiedTo := rewrite.FindTwins(s.Model), map[*ir.Value]*emit.Layer{}, map[*emit.Layer]*emit.Layer{}
+	for _, l := range s.encoded.Layers {
+		if l.Mode == plan.Float || len(l.Weights) != 1 {
+			continue
+		}
+		weight := twins.First(l.Weights[0].Use.Value())
+		switch first := firsts[weight]; {
+		case first == nil:
+			firsts[weight] = l
+		case first.RootNode.Graph() != l.RootNode.Graph() || opinfo.Is(first.RootNode, opinfo.Lookup):
+			tiedTo[l] = first
+		}
+	}
+	return tiedTo
 }
 
 // linkQuantizers finds the nodes on both sides of each quantizer. Those of the model's own and of its ports stay whatever is chosen.
@@ -198,15 +228,18 @@ type Lift struct {
 	settings recipe.Settings
 }
 
-// Lifts returns what a choice changes, in graph order.
+// Lifts returns what a choice changes, in graph order but for tied layers.
 func (s *Space) Lifts(c search.Choice) []Lift {
 	fastest, shares := s.problem().Cheapest(0), s.outputShares()
 	lifts := []Lift{}
 	for i, n := range s.nodes {
-		if c[i] > 0 {
-			to := n.options[c[i]].lift
+		if c[i] == 0 {
+			continue
+		}
+		to, parts := n.options[c[i]].lift, float64(len(n.names))
+		for _, name := range n.names {
 			lifts = append(lifts, Lift{plan.Lift{
-				Name: n.name, Op: n.weighted().Op, To: to.name, Cost: n.share, ForSpeed: c[i] == fastest[i], OutputShare: shares[i],
+				Name: name, Op: n.op(name), To: to.name, Cost: n.share / parts, ForSpeed: c[i] == fastest[i], OutputShare: shares[i] / parts,
 			}, to.settings})
 		}
 	}
@@ -222,7 +255,7 @@ func (s *Space) Total(lifts []Lift) search.Option {
 	p := s.problem()
 	c := make(search.Choice, len(p.Layers))
 	for i, n := range s.nodes {
-		c[i] = max(slices.IndexFunc(n.options, func(o *option) bool { return o.lift.name == to[n.name] }), 0)
+		c[i] = max(slices.IndexFunc(n.options, func(o *option) bool { return o.lift.name == to[n.names[0]] }), 0)
 	}
 	return p.Total(c)
 }

@@ -29,6 +29,10 @@ var lifts = []lift{
 	{"float", recipe.Settings{Float: new(true)}},
 }
 
+// leanBlocks take 8.5 bits a weight where a backend's own take 9.25. A decoder may want them in every layer, and its
+// file is then still near a quarter of its size.
+var leanBlocks = recipe.WeightChoice{IntegerChoice: recipe.IntegerChoice{Bits: 8, Symmetric: new(true)}, BlockSize: 64}
+
 // option is one way of running a node.
 type option struct {
 	lift lift
@@ -73,6 +77,9 @@ func (s *Space) listOptions() {
 		return
 	}
 	for _, lift := range lifts {
+		if s.Task != Alone && lift.settings.Mode == plan.WeightOnly {
+			lift.settings.Weights = leanBlocks
+		}
 		byRoot := s.planWith(lift)
 		for _, n := range free {
 			if o := n.optionOf(lift, byRoot); o != nil {

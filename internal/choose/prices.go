@@ -76,8 +76,7 @@ func (p *prices) priceOptions() {
 				}
 			}
 			if o.isIn(plan.Dynamic) && n.options[0].isIn(plan.Static) && !p.nominal {
-				quantize, _ := p.conversions(n.weighted().RootNode.Input(0))
-				if static := dynamicDoubt * (n.options[0].time + quantize); static < inFloat {
+				if static := dynamicDoubt * (n.options[0].time + p.quantizeInputs(n)); static < inFloat {
 					o.time = static
 				}
 			}
@@ -86,6 +85,17 @@ func (p *prices) priceOptions() {
 		n.dropSlowOptions(inFloat)
 	}
 	p.shareOut()
+}
+
+// quantizeInputs returns the time to make integers of what a node multiplies by its weights.
+func (p *prices) quantizeInputs(n *node) (time float64) {
+	for _, l := range n.layers {
+		if len(l.Weights) > 0 && len(l.Inputs) > 0 {
+			quantize, _ := p.conversions(l.RootNode.Input(0))
+			time += quantize
+		}
+	}
+	return time
 }
 
 // dropSlowOptions spares the measuring of lifts that compute on integers and are slower than float all the same.
@@ -108,7 +118,9 @@ func (p *prices) floatNodes() [][]string {
 		}
 	}
 	for i, n := range p.nodes {
-		owner[n.name] = i
+		for _, name := range n.names {
+			owner[name] = i
+		}
 	}
 	// A node that is float in the plan, too, is no part of another's time.
 	inFloat := map[string]bool{}

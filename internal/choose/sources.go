@@ -85,9 +85,8 @@ func (s *Space) listSources() error {
 			n.options[0].errors = append(n.options[0].errors, s.staticErrors(l)...)
 			for _, o := range n.options {
 				planned := o.layers[i]
-				// Each further bit halves the steps. Other differences between modes are small beside that of the activations.
 				if weights != nil && planned.Mode != plan.Float {
-					o.errors = append(o.errors, weighted{weights, math.Pow(4, float64(weightBits(l.Layer)-weightBits(planned)))})
+					o.errors = append(o.errors, weighted{weights, weightNoiseFactor(l.Layer, planned)})
 				}
 				if input := s.inputSource(l, planned); input != nil {
 					o.errors = append(o.errors, weighted{input, neverClips})
@@ -96,6 +95,20 @@ func (s *Space) listSources() error {
 		}
 	}
 	return nil
+}
+
+// inBlocks is the part of a weight's noise that blocks leave: a few dozen weights span about half as much as a row does
+// once that has made room for pairs.
+const inBlocks = 0.25
+
+// weightNoiseFactor compares the noise of a lifted layer's weights with that of the measured one's. Each further bit
+// halves the steps. Other differences between modes are small beside that of the activations.
+func weightNoiseFactor(measured, lifted *plan.Layer) float64 {
+	factor := math.Pow(4, float64(weightBits(measured)-weightBits(lifted)))
+	if w := lifted.Weight(); w != nil && w.InBlocks() && !measured.Weight().InBlocks() {
+		factor *= inBlocks
+	}
+	return factor
 }
 
 // staticErrors are those of a static layer's constants. One that only moves integers also takes back the noise of its

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"qtool/internal/audio"
+	"qtool/internal/choose"
 	"qtool/internal/dataset"
 	"qtool/internal/export"
 	"qtool/internal/ir"
@@ -40,6 +41,8 @@ type dataFlags struct {
 	model  export.Model
 	// generation is nil unless that export generates text from the data.
 	generation *generation
+	// task is the model's part in that, once the data is open.
+	task choose.Task
 }
 
 func (d *dataFlags) add(cmd *cobra.Command) {
@@ -83,12 +86,16 @@ func (d *dataFlags) add(cmd *cobra.Command) {
 // open returns the samples as feeds for a model, or nil when --data was not given.
 func (d *dataFlags) open(cmd *cobra.Command, file *onnxio.File) (*dataset.Set, error) {
 	if d.folder == nil {
-		return d.openAlone(cmd, file.Paths[0], file.Model)
+		alone := *d
+		data, err := alone.openAlone(cmd, file.Paths[0], file.Model)
+		d.task = alone.task
+		return data, err
 	}
 	return d.openInFolder(cmd, file.Model)
 }
 
 func (d *dataFlags) openInFolder(cmd *cobra.Command, m *ir.Model) (*dataset.Set, error) {
+	d.task = d.generation.taskOf(d.model)
 	feeds, err := d.generation.feedsFor(cmd, d, d.model)
 	if feeds != nil || err != nil {
 		return feeds, err

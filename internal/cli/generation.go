@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"qtool/internal/choose"
 	"qtool/internal/dataset"
 	"qtool/internal/export"
 	"qtool/internal/generate"
@@ -55,6 +56,16 @@ func (g *generation) withPrompts(cmd *cobra.Command, data *dataFlags, use func(*
 	return errors.Join(use(prompts), prompts.Close())
 }
 
+func (g *generation) taskOf(m export.Model) choose.Task {
+	switch {
+	case g == nil || !g.Runs(m):
+		return choose.Alone
+	case m.Role == export.Encoder:
+		return choose.Encodes
+	}
+	return choose.Decodes
+}
+
 // feedsFor returns nil for a model that takes the data itself.
 func (g *generation) feedsFor(cmd *cobra.Command, data *dataFlags, m export.Model) (*dataset.Set, error) {
 	if g == nil || m.Role == export.Encoder {
@@ -71,10 +82,10 @@ func (g *generation) feedsFor(cmd *cobra.Command, data *dataFlags, m export.Mode
 }
 
 // openAlone serves a model that was named by its file. A decoder gets its feeds from the encoder beside it.
-func (d dataFlags) openAlone(cmd *cobra.Command, path string, graph *ir.Model) (_ *dataset.Set, err error) {
+func (d *dataFlags) openAlone(cmd *cobra.Command, path string, graph *ir.Model) (_ *dataset.Set, err error) {
 	d.folder, d.model = export.Beside(path)
 	if d.model.Role.IsDecoder() && !dataset.HoldsArrays(d.path) {
-		if d.generation, err = startGeneration(cmd, d.folder, d, generate.Options{}); err != nil {
+		if d.generation, err = startGeneration(cmd, d.folder, *d, generate.Options{}); err != nil {
 			return nil, err
 		}
 		defer func() { err = errors.Join(err, d.generation.close()) }()

@@ -134,6 +134,7 @@ func (f *jobFlags) run(cmd *cobra.Command, path string, work func(*onnxio.File, 
 		defer func() { err = errors.Join(err, data.Close()) }()
 	}
 	job.Model, job.Data, job.Jobs = file.Model, data, f.data.jobs
+	job.Task = f.data.task
 	job.Spill = f.save.newSpill()
 	defer func() { err = errors.Join(err, job.Spill.Close()) }()
 	return work(file, reporting(cmd, job))

@@ -113,6 +113,11 @@ func (g *Generator) PromptedGraph() *ir.Model { return g.prompted().model }
 // PromptInputs returns the inputs for which prompts are to be opened.
 func (g *Generator) PromptInputs() []*ir.Value { return g.prompted().inputs() }
 
+// Runs reports whether a model of the folder takes part in generation.
+func (g *Generator) Runs(m export.Model) bool {
+	return g.prompted().Model == m || slices.ContainsFunc(g.decoders, func(p *part) bool { return p.Model == m })
+}
+
 func (g *Generator) prompted() *part { return cmp.Or(g.encoder, g.first) }
 
 func (p *part) inputs() []*ir.Value { return p.model.Graph.Feeds() }

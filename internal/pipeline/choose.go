@@ -95,7 +95,7 @@ func (j Job) choose(ctx context.Context, r *rewriting) (_ []choose.Lift, _ *plan
 	if err := c.findSpace(ctx); err != nil {
 		return nil, nil, err
 	}
-	aim := choose.AimOf(j.Recipe)
+	aim := choose.AimOf(j.Recipe, j.Task)
 	if !aim.Firm && len(j.Data.States()) > 0 {
 		aim = choose.RecurrentAim
 	}
@@ -156,7 +156,7 @@ func (c *chooser) findSpace(ctx context.Context) error {
 	}
 	c.space, err = choose.NewSpace(ctx, choose.Subject{
 		Float: c.rewriting.model, Model: prepared.Model, Plan: prepared.Plan, Stats: stats,
-		Backend: c.Backend, Recipe: c.Recipe, Fixed: c.fixed, Data: c.Data, Jobs: c.Jobs, Progress: c.Progress,
+		Backend: c.Backend, Recipe: c.Recipe, Task: c.Task, Fixed: c.fixed, Data: c.Data, Jobs: c.Jobs, Progress: c.Progress,
 	})
 	return err
 }

@@ -31,8 +31,10 @@ type Job struct {
 	Model *ir.Model
 	// Siblings are the models of its export, if it has one. A rule of the recipe need select a node in only one of them.
 	Siblings []*ir.Model
-	Backend  *backend.Backend
-	Recipe   *recipe.Recipe
+	// Task sets the default aim.
+	Task    choose.Task
+	Backend *backend.Backend
+	Recipe  *recipe.Recipe
 	// Data is nil when there are no samples.
 	Data *dataset.Set
 	// Form and Observer are as in convert.Options.

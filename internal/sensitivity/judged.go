@@ -2,6 +2,7 @@ package sensitivity
 
 import (
 	"slices"
+	"strings"
 
 	"qtool/internal/infer"
 	"qtool/internal/ir"
@@ -156,6 +157,10 @@ func isPlaceholder(result *ir.Value) bool {
 
 // isCache reports whether v is a feed of keys or values with the new positions appended.
 func isCache(m *ir.Model, v *ir.Value) bool {
+	// A decoder that takes only the first step has nothing to append to. Its loader goes by the name too.
+	if v.IsOutput() && strings.HasPrefix(v.Name, "present") && v.Type.Rank() >= 4 {
+		return true
+	}
 	v = behind(v, "Identity", "Cast")
 	n := v.Producer()
 	switch {

@@ -21,6 +21,8 @@ func TestJudged(t *testing.T) {
 	pooled := func(side int) *ir.Value {
 		return b.Op("Flatten", b.Op("GlobalAveragePool", b.Op("Conv", image, b.Weight(3, 4, side, side))))
 	}
+	present := b.Op("Relu", image)
+	present.Name, present.Type = "present.0.key", image.Type
 	label := b.Op("ArgMax", x)
 	label.Type.Elem = tensor.Int64
 	for name, c := range map[string]struct {
@@ -35,6 +37,7 @@ func TestJudged(t *testing.T) {
 		"pooled scores":      {[]*ir.Value{pooled(1)}, Output{Centred: true}},
 		"pooled features":    {[]*ir.Value{pooled(2)}, Output{}},
 		"a cache":            {[]*ir.Value{scores, b.Op("Concat", past, image, ir.Int("axis", 2))}, Output{Centred: true}},
+		"a first cache":      {[]*ir.Value{scores, present}, Output{Centred: true}},
 		"a label alone":      {[]*ir.Value{label}, Output{}},
 	} {
 		if c.want.Value == nil {
