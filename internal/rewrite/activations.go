@@ -113,8 +113,8 @@ func (c *Context) expandGate(gate *ir.Node) {
 	scaled := c.before(gate, "Mul", values(x, c.scalar(gate, "alpha", alpha, elem)))
 	shifted := c.before(gate, "Add", values(scaled, c.scalar(gate, "beta", beta, elem)))
 	c.becomeClip(gate, shifted, 1, elem)
-	if c.foldIntoProducer(affineOf(scaled.Producer())) {
-		c.foldIntoProducer(affineOf(shifted.Producer()))
+	if c.foldIntoProducer(affineOf(scaled.Producer()), c.linearOf) {
+		c.foldIntoProducer(affineOf(shifted.Producer()), c.linearOf)
 	}
 }
 

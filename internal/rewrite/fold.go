@@ -18,18 +18,18 @@ func (c *Context) foldIntoProducers(op string) error {
 	infer.Types(c.Model)
 	for n := range c.Model.Nodes() {
 		if n.Is(op) && !c.kept(n) {
-			c.foldIntoProducer(affineOf(n))
+			c.foldIntoProducer(affineOf(n), c.linearOf)
 		}
 	}
 	return nil
 }
 
 // foldIntoProducer folds a, which may be nil, into the linear node that feeds it alone, and reports whether it did.
-func (c *Context) foldIntoProducer(a *affine) bool {
+func (c *Context) foldIntoProducer(a *affine, recognise func(*ir.Node) *Linear) bool {
 	if a == nil {
 		return false
 	}
-	l := producerOf(a.in, c.linearOf)
+	l := producerOf(a.in, recognise)
 	if l == nil || soleReader(a.in) != a.node || !a.suits(l.outAxis, l.Outputs()) || !c.mapOutput(l, a.channelMap) {
 		return false
 	}

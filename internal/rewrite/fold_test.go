@@ -130,6 +130,11 @@ func TestFoldAffineInTransformers(t *testing.T) {
 			return b.Op("Softmax", b.Op("Div", scores, f32(2)))
 		}},
 		{"shift before a biased layer", "MatMul Add", func(b *builder, x *value) *value { return linear(b, b.Op("Add", x, b.Weight(8)), 8, 3) }},
+		{"factors around a shared weight", "Mul MatMul Mul MatMul Relu Mul", func(b *builder, x *value) *value {
+			shared := b.Weight(8, 8)
+			x = b.Op("Mul", b.Op("MatMul", b.Op("Mul", x, f32(2)), shared), b.Weight(8))
+			return b.Op("Mul", b.Op("Relu", b.Op("MatMul", x, shared)), f32(3))
+		}},
 		{"normalisation stays whole", "ReduceMean Sub Pow ReduceMean Add Sqrt Div Mul Add MatMul Add", func(b *builder, x *value) *value {
 			return linear(b, layerNorm(b, x), 8, 3)
 		}},

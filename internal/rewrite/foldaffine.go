@@ -21,7 +21,7 @@ func FoldAffine(c *Context) error {
 		}
 	}
 	for n := range c.Model.Nodes() {
-		if a := affineOf(n); a != nil && !whole[n] && !c.kept(n) && !c.foldIntoProducer(a) {
+		if a := affineOf(n); a != nil && !whole[n] && !c.kept(n) && !c.foldIntoProducer(a, c.takersOf(a.channelMap)) {
 			c.foldUpstream(a)
 		}
 	}
@@ -29,6 +29,14 @@ func FoldAffine(c *Context) error {
 		c.foldChain(n, whole)
 	}
 	return nil
+}
+
+// takersOf recognises the linear nodes into which m is worth folding. A factor would make a copy of a shared weight.
+func (c *Context) takersOf(m channelMap) func(*ir.Node) *Linear {
+	if m.scales() {
+		return c.rescalable
+	}
+	return c.linearOf
 }
 
 // carries reports whether applying the scalar map m to input i of n is the same as applying it to n's output.
@@ -74,7 +82,7 @@ func (c *Context) upstream(v *ir.Value, m channelMap, budget *int) (*Linear, []*
 	if *budget--; *budget < 0 || n == nil || soleReader(v) == nil || c.kept(n) {
 		return nil, nil
 	}
-	if l := producerOf(v, c.linearOf); l != nil {
+	if l := producerOf(v, c.takersOf(m)); l != nil {
 		return l, values(v)
 	}
 	for i, in := range n.Inputs() {
@@ -193,7 +201,7 @@ func (c *Context) downstream(v *ir.Value, m channelMap) (linears []*Linear, betw
 			return nil, nil
 		}
 		for _, use := range readers(reached[i]) {
-			switch n, l := use.Node, c.linearOf(use.Node); {
+			switch n, l := use.Node, c.takersOf(m)(use.Node); {
 			case l != nil && use.Index == 0 && m.suits(l.inAxis, l.Inputs()) && (!m.shifts() || l.takesShift()):
 				linears = append(linears, l)
 			case m.uniform() && carries(n, use.Index, m) && !c.kept(n) && !slices.Contains(reached, n.Output(0)):
