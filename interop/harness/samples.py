@@ -64,22 +64,53 @@ def text_lines(split: str) -> Iterator[Feed]:
 
 
 def _quotations(split: str) -> list[str]:
-    """English quotations from the BSD fortune files, shuffled. The splits share none."""
+    """English quotations from the BSD fortune files, shuffled. The splits share none.
+
+    "test" has other topics, and is for final figures: choose no constant by it.
+    """
+    usual = _quotations_on("art", "education", "food", "literature", "people", "science", "sports", "wisdom", "work")
+    if split != "test":
+        return usual[("calib", "eval").index(split) :: 2]
+    others = _quotations_on(
+        "fortunes", "humorists", "kids", "law", "love", "medicine", "pets", "platitudes", "politics"
+    )
+    return [text for text in others if text not in usual]
+
+
+def _quotations_on(*topics: str) -> list[str]:
     folder = require(Path("/usr/share/games/fortunes/people"), "install Debian's fortunes").parent
     found = set()
-    for topic in ("art", "education", "food", "literature", "people", "science", "sports", "wisdom", "work"):
+    for topic in topics:
         for entry in (folder / topic).read_text(encoding="utf-8").split("\n%\n"):
             text = " ".join(re.split(r"\n\s+-- ", entry)[0].split())
             if re.fullmatch(r"[A-Z][A-Za-z0-9 ,.;:'\"?!()-]{25,}[.?!]", text):
                 found.add(text)
     quotations = sorted(found)
     random.Random(0).shuffle(quotations)
-    return quotations[("calib", "eval").index(split) :: 2]
+    return quotations
 
 
 def sentences(split: str) -> list[str]:
     """Return 128 sentences for calibration or 400 for evaluation, of 27 to 400 characters."""
     return [text for text in _quotations(split) if len(text) <= 400][: 128 if split == "calib" else 400]
+
+
+def multilingual(split: str) -> list[str]:
+    """Return 16 lines in each of English, German, Russian and Chinese, in turn."""
+    languages = [sentences(split)]
+    for name in ("de/sprichworte", "ru/life", "tang300"):
+        path = require(Path("/usr/share/games/fortunes") / name, "install Debian's fortunes-de, -ru and -zh")
+        # Lines in colour are titles, and those after a dash are authors.
+        plain = re.sub(r"(?m)^(\x1b|\s+--).*$", "", path.read_text(encoding="utf-8"))
+        texts = (" ".join(entry.split()) for entry in plain.split("\n%\n"))
+        languages.append([text for text in texts if 20 <= len(text) <= 120][("calib", "eval").index(split) :: 2])
+    return [texts[i] for i in range(16) for texts in languages]
+
+
+def write_lines(path: Path, lines: Sequence[str]) -> Path:
+    """Write a text file for --data."""
+    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return path
 
 
 def passages(split: str) -> list[str]:

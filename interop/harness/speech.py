@@ -1,4 +1,4 @@
-"""Recordings of English sentences, spoken by a piper voice, in the splits "calib" and "eval".
+"""Recordings of English sentences, spoken by a piper voice, in the splits "calib", "eval" and "test".
 
 `python -m harness.speech` makes them ahead of time and prints their folders.
 """
@@ -18,7 +18,7 @@ from harness.arrays import Array, Feed
 from harness.paths import cached, hub_file
 
 VOICES = ("en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", "en/en_US/john/medium/en_US-john-medium.onnx")
-COUNTS = {"calib": 16, "eval": 32}
+COUNTS = {"calib": 16, "eval": 32, "test": 24}
 
 
 def voice(name: str = VOICES[0]) -> Path:
@@ -36,8 +36,9 @@ def _speaker(name: str) -> Any:
 
 def texts(split: str) -> list[str]:
     """Return what is said in each recording: one plain sentence of 9 to 16 words."""
-    plain = [text for text in samples.sentences("eval") if re.fullmatch(r"([A-Za-z']+,? ){8,15}[a-z]+\.", text)]
-    first = 0 if split == "calib" else COUNTS["calib"]
+    pool = samples.sentences("test" if split == "test" else "eval")
+    plain = [text for text in pool if re.fullmatch(r"([A-Za-z']+,? ){8,15}[a-z]+\.", text)]
+    first = COUNTS["calib"] if split == "eval" else 0
     return plain[first : first + COUNTS[split]]
 
 
