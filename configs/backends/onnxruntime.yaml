@@ -3,7 +3,7 @@ name: onnxruntime
 description: ONNX Runtime's CPU provider, on any x86-64 or ARM processor
 formats: [qdq, qoperator, fakequant]
 rewrites: [expand-hardswish, bound-activations, pool-means]
-workarounds: [ort-shield-float-layers]
+workarounds: [ort-shield-float-layers, ort-shield-wide-products, ort-shield-padding, ort-shield-captures]
 
 types:
   # uint8 activations, because on x86 an int8 tensor with two readers sends its neighbours back to float.
@@ -110,7 +110,8 @@ patterns:
   - {<<: *movement, name: max-pool, match: [MaxPool], types: [u8s8, u8u8], when: {opset: {min: 12, max: 21}}}
   - {<<: *movement, name: resize, match: [Resize], types: [u8s8, u8u8], when: {attributes: {mode: [nearest, linear], antialias: [0]}}}
 
-# As measured on x86-64. On ARM, int8 activations need no rewriting and more of them run on integers.
+# As measured on x86-64, with the fusions of version 1.24 and the traps of 1.32 too.
+# On ARM, int8 activations need no rewriting and more of them run on integers.
 runtime:
   types:
     - {name: s8s8, activation: {type: int8}, weight: {type: int8}}
@@ -127,13 +128,17 @@ runtime:
     - {name: any-max-pool, match: [MaxPool], when: {opset: {min: 12, max: 21}}, types: *bytes, output: shared}
   failures:
     - {op: AveragePool, needs: {attributes: {dilations: []}}}
-    - {op: Resize, needs: {attributes: {mode: [nearest, linear]}}}
+    - {op: Resize, needs: {attributes: {mode: [nearest, linear]}}, versions: &old version 1.24 but not 1.32}
+  # Version 1.32 has no QuantizeLinear of opset 28. Version 1.24 stops at opset 25.
+  max_opset: 27
   moves_across: [MaxPool, Reshape, Transpose, Squeeze, Unsqueeze, Slice]
   moves_until: {MaxPool: 21, Reshape: 22, Squeeze: 22, Unsqueeze: 22}
   converts_int8: true
   merges_bias: true
   blocked_weights: {min: 16, max_safe: 256}
-  traps: [bias-scale, weight-axis, zero-points, axis-constant, double-pair]
+  traps: [bias-scale, weight-axis, zero-points, axis-constant, double-pair, narrowed-input, padded-max-pool]
+  versions:
+    {narrowed-input: version 1.32 but not 1.24, bias-scale: *old, zero-points: *old, axis-constant: *old, softmax-scale: *old, block-size: *old, padded-max-pool: *old}
   softmax_steps: 148
 
 costs:

@@ -2,6 +2,10 @@ format: 2
 name: openvino
 description: OpenVINO's CPU plugin, which runs an operator in int8 when its inputs are quantized
 formats: [qdq, fakequant]
+# A chain of small MatMuls on matrices of fixed shape can give garbage, where Gemms do not.
+# A padded AveragePool with ceil_mode counts what its last window has beyond the padding.
+rewrites: [matmul-as-gemm, pad-overhanging-pools]
+workarounds: [openvino-shield-fusions, openvino-keep-weights-plain]
 
 types:
   # Like ONNX Runtime, it adds products in pairs in 16 bits on x86 without VNNI.
@@ -22,7 +26,7 @@ storage: {type: int8, min: -127, max: 127}
 patterns:
   - &weighted
     name: conv
-    match: [Conv|ConvTranspose|Gemm, {op: BatchNormalization, optional: true}, &activation {op: Relu|Clip|LeakyRelu|PRelu|HardSwish|Gelu|Sigmoid, optional: true}]
+    match: [Conv|Gemm, {op: BatchNormalization, optional: true}, &activation {op: Relu|Clip|LeakyRelu|PRelu|HardSwish|Gelu|Sigmoid, optional: true}]
     operands: [activation, weight, bias]
     fuse: [batchnorm]
     output: none
@@ -36,7 +40,7 @@ patterns:
   - {name: add, match: [Add, {op: Relu|Clip, optional: true}], constants: float, quantize: between, output: none}
   - {name: concat, match: [Concat], quantize: between, output: shared}
   - name: movement
-    match: [MaxPool|ReduceMax|Reshape|Transpose|Flatten|Squeeze|Unsqueeze|Slice|Split]
+    match: [MaxPool|Reshape|Transpose|Flatten|Squeeze|Unsqueeze|Slice|Split]
     operands: [activation]
     quantize: between
     output: shared
@@ -45,6 +49,9 @@ runtime:
   types:
     - {name: u8u8, activation: {type: uint8}, weight: {type: uint8}}
   patterns:
-    - {name: any-product, match: [Conv|ConvTranspose|Gemm|MatMul], operands: [activation, weight, bias], output: none}
-  moves_across: [MaxPool, ReduceMax, Pad, Reshape, Transpose, Flatten, Squeeze, Unsqueeze, Slice, Split, Concat]
+    - {name: any-product, match: [Conv|Gemm|MatMul], operands: [activation, weight, bias], output: none}
+    - {name: conv-transpose, match: [ConvTranspose], when: {attributes: {group: [1]}}, operands: [activation, weight, bias], output: none}
+  no_zero_points: [ConvTranspose]
+  moves_across: [MaxPool, Pad, Reshape, Transpose, Flatten, Squeeze, Unsqueeze, Slice, Split, Concat]
   any_bias: true
+  traps: [fused-extreme, uneven-branches]

@@ -2,6 +2,10 @@ format: 2
 name: qnn
 description: Qualcomm's HTP through ONNX Runtime's QNN provider, with nearly every operator quantized
 formats: [qdq, fakequant]
+# The HTP drops a Clip after a Conv. It gets wrong an AveragePool with ceil_mode or with padding that it counts, a Pad
+# that repeats the edge, and most ways of rounding in a nearest Resize.
+rewrites: [shift-clips, pad-pools, resize-as-gather, pad-as-gather]
+workarounds: [qnn-shield-float-layers, ort-shield-captures]
 
 types:
   # The smallest real range is 1e-4.
@@ -11,12 +15,16 @@ types:
   - {name: u8u8, activation: *uint8, weight: *by-tensor}
 
 patterns:
-  - name: conv
-    match: [Conv|ConvTranspose, {op: BatchNormalization, optional: true}, &clamp {op: Relu|Clip, optional: true}]
+  - &conv
+    name: conv
+    match: [Conv, &norm {op: BatchNormalization, optional: true}, &clamp {op: Relu|Clip, optional: true}]
     operands: [activation, weight, bias]
     fuse: [batchnorm, clamp]
-  - {name: gemm, match: [Gemm, *clamp], operands: [activation, weight, bias], types: &per-tensor [u16u8, u8u8], fuse: [clamp]}
-  - {name: linear, match: [MatMul], operands: [activation, weight], types: *per-tensor}
+  - {<<: *conv, name: conv-transpose, match: &transposed [ConvTranspose, *norm, *clamp], when: {attributes: {group: [1]}}}
+  # With groups, scales per channel give wrong results or do not load.
+  - {<<: *conv, name: grouped-conv-transpose, match: *transposed, types: &per-tensor [u16u8, u8u8]}
+  - {name: gemm, match: [Gemm, *clamp], operands: [activation, weight, bias], fuse: [clamp]}
+  - {name: linear, match: [MatMul], operands: [activation, weight]}
   # A product of two 16-bit tensors needs a recent HTP, so only 8 x 8 is written.
   - {name: matmul, match: [MatMul], types: [u8u8], quantize: between}
   - {name: layer-norm, match: [LayerNormalization|InstanceNormalization], operands: [activation, weight, bias], types: *per-tensor}
@@ -30,6 +38,8 @@ patterns:
   - {name: arithmetic, match: [Add|Sub|Mul, *clamp], fuse: [clamp]}
   - {name: concat, match: [Concat]}
   - {name: unary, match: [Relu|Clip|LeakyRelu|HardSwish|HardSigmoid|Gelu|GlobalAveragePool|ReduceMean], operands: [activation]}
+  - {name: other-unary, match: [Abs|Neg|Elu|Pad|GlobalMaxPool|ReduceMax|ReduceMin], operands: [activation], quantize: between}
+  - {name: other-binary, match: [PRelu|Max|Min], quantize: between}
   - {name: average-pool, match: [AveragePool], when: {attributes: {dilations: []}}}
   - name: sigmoid
     match: [Sigmoid|Softmax]
@@ -48,6 +58,17 @@ patterns:
   - {<<: *movement, name: resize, match: [Resize], when: {attributes: {mode: [nearest, linear]}}}
 
 runtime:
-  refuses: [If, Loop]
+  max_opset: 27
+  patterns:
+    - {name: any-unary, match: [Exp], operands: [activation]}
+    - {name: any-matmul, match: [MatMul], types: [u16u8]}
+    - {name: any-binary, match: [Div]}
+  failures:
+    - {op: AveragePool, needs: {attributes: {ceil_mode: [0]}}, wrong: true}
+    - {op: Pad, needs: {attributes: {mode: [constant, reflect]}}, wrong: true}
+    - {op: Resize, needs: {attributes: {nearest_mode: [floor, round_prefer_floor]}}, wrong: true}
+  refuses: [Loop, Scan, RNN]
+  refuses_doubles: true
+  moves_across: [MaxPool, Reshape, Transpose, Squeeze, Unsqueeze, Slice]
   needs_symmetry: true
-  traps: [dynamic-shape, negative-index]
+  traps: [dynamic-shape, nested-quantizer]

@@ -2,13 +2,14 @@ format: 2
 name: tensorrt
 description: TensorRT's explicit quantization, with Q/DQ on the inputs of weighted layers and on residual skips
 formats: [fakequant, qdq]
+workarounds: [tensorrt-unshare-codes]
 
 types:
   - name: s8s8
     activation: {type: int8, symmetric: [true]}
     weight: {type: int8, min: -127, max: 127}
     bias: float32
-  - {name: s4-blocks, mode: weight-only, weight: {type: int4, granularity: [block], block_sizes: [128, 64]}}
+  - {name: s4-blocks, mode: weight-only, weight: {type: int4, granularity: [block], block_sizes: [128, 64], whole_blocks: true}}
 
 patterns:
   - &conv
@@ -28,4 +29,8 @@ runtime:
   patterns:
     - {name: any-product, match: [Gemm|MatMul], operands: [activation, weight, bias], output: none}
   refuses: [QLinearConv, QLinearMatMul, ConvInteger, MatMulInteger, DynamicQuantizeLinear]
+  refuses_other_types: true
   needs_symmetry: true
+  # Version 11 has no flag that lets it choose float16 for what the model computes in float32.
+  traps: [uneven-branches, nested-quantizer, shared-codes, widened-halves]
+  versions: {widened-halves: TensorRT-RTX and from TensorRT 11 on}

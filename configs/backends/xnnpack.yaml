@@ -3,7 +3,7 @@ name: xnnpack
 description: ONNX Runtime's XNNPACK provider, all int8; what it leaves goes to the CPU provider
 formats: [qdq, qoperator, fakequant]
 rewrites: [expand-hardswish, bound-activations, pool-means]
-workarounds: [ort-shield-float-layers]
+workarounds: [ort-shield-float-layers, ort-shield-padding, ort-shield-captures]
 
 types:
   # The library refuses a kernel whose input scale x weight scale / output scale reaches 256.
@@ -51,13 +51,14 @@ patterns:
   - {<<: *elementwise, name: mul, match: [Mul, *clamp], lower: QLinearMul}
   - {<<: *elementwise, name: concat, match: [Concat], lower: QLinearConcat}
   - {<<: *elementwise, name: global-average-pool, match: [GlobalAveragePool], lower: QLinearGlobalAveragePool}
-  - {<<: *elementwise, name: average-pool, match: [AveragePool], lower: QLinearAveragePool, when: {attributes: {dilations: []}}}
+  - &average {<<: *elementwise, name: average-pool, match: [AveragePool], lower: QLinearAveragePool, when: {attributes: {dilations: [], ceil_mode: [0]}}}
+  - {<<: *average, name: average-pool-rounding-up, when: {attributes: {dilations: [], count_include_pad: [0]}}}
+  # In int8 it goes to the CPU provider. In float after a Conv, version 1.16 gets it wrong.
   - name: softmax
     match: [Softmax]
-    types: [u8u8]
     quantize: between
     output: fixed
-    fixed: {uint8: {scale: 0.00390625, zero_point: 0}}
+    fixed: {uint8: {scale: 0.00390625, zero_point: 0}, int8: {scale: 0.00390625, zero_point: -128}}
 
   - &movement
     name: movement
@@ -67,13 +68,19 @@ patterns:
     output: shared
     lower: same
   - {<<: *movement, name: max-pool, match: [MaxPool], when: {opset: {min: 12, max: 21}}}
-  - {<<: *movement, name: resize, match: [Resize], when: {attributes: {mode: [nearest, linear], antialias: [0]}}}
+  - {<<: *movement, name: resize, match: [Resize], when: {attributes: {mode: [nearest], antialias: [0]}}}
 
 runtime:
+  max_opset: 27
+  failures:
+    - {op: Resize, needs: {attributes: {mode: [nearest]}}}
+  patterns:
+    - {name: any-elementwise, match: [Sigmoid|LeakyRelu|AveragePool]}
+    - {name: any-resize, match: [Resize], operands: [activation], output: shared}
   moves_across: [MaxPool, Reshape, Transpose, Squeeze, Unsqueeze, Slice]
   moves_until: {MaxPool: 21, Reshape: 22, Squeeze: 22, Unsqueeze: 22}
   merges_bias: true
   needs_symmetry: true
   blocked_weights: {min: 16, max_safe: 256}
-  traps: [bias-scale, double-pair]
+  traps: [bias-scale, double-pair, padded-max-pool]
   max_multiplier: 256

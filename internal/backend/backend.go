@@ -24,8 +24,8 @@ type Backend struct {
 	Name        string            `yaml:"name"`
 	Description string            `yaml:"description"`
 	Formats     []plan.Form       `yaml:"formats" enum:"qdq,qoperator,fakequant" doc:"Output formats that the target loads. The first is the default."`
-	Rewrites    []string          `yaml:"rewrites" enum:"expand-hardswish,bound-activations,pool-means" doc:"Rewrites into forms that this target runs better."`
-	Workarounds []plan.Workaround `yaml:"workarounds" enum:"ort-shield-float-layers" doc:"Passes over the quantized graph that keep one runtime from changing it as it loads."`
+	Rewrites    []string          `yaml:"rewrites" enum:"expand-hardswish,bound-activations,pool-means,matmul-as-gemm,shift-clips,pad-pools,pad-overhanging-pools,resize-as-gather,pad-as-gather" doc:"Rewrites into forms that this target runs better, or that avoid its faults."`
+	Workarounds []plan.Workaround `yaml:"workarounds" enum:"ort-shield-float-layers,ort-shield-wide-products,ort-shield-padding,ort-shield-captures,qnn-shield-float-layers,openvino-shield-fusions,openvino-keep-weights-plain,tensorrt-unshare-codes" doc:"Passes over the quantized graph that keep one runtime from changing it as it loads."`
 	ShieldFloat *bool             `yaml:"shield_float" doc:"Format 1's way to add or remove the workaround ort-shield-float-layers."`
 	Types       []Types           `yaml:"types" doc:"Named combinations of types."`
 	Storage     *Weights          `yaml:"storage" doc:"How a layer that computes in float may store its weights. The target must fold the Cast and Mul behind them as it loads."`

@@ -37,6 +37,7 @@ type Weights struct {
 	Integers      `yaml:",inline"`
 	Granularity   []quant.Granularity `yaml:"granularity" enum:"tensor,channel,block" doc:"Allowed granularities. The first is the default."`
 	BlockSizes    []int               `yaml:"block_sizes" doc:"Allowed block sizes. The first is the default."`
+	WholeBlocks   bool                `yaml:"whole_blocks" doc:"The block size must divide the number of input channels."`
 	PairSum       int32               `yaml:"pair_sum" doc:"Largest sum of two neighbouring weights of one sign that the target adds without saturating."`
 	Packed        bool                `yaml:"packed" doc:"Write blocks as MatMulNBits and GatherBlockQuantized rather than behind DequantizeLinear."`
 	AccuracyLevel int                 `yaml:"accuracy_level" enum:"0,1,2,3,4" doc:"MatMulNBits's attribute: 4 lets it quantize its input to 8 bits, block by block."`

@@ -116,7 +116,7 @@ func printTarget(w io.Writer, t *inspect.Target, top int) {
 		{"On integers in " + text.Printable(t.Backend), []inspect.Runs{inspect.OnIntegers, inspect.WeightOnly, inspect.Fused}, false},
 		{"In float", []inspect.Runs{inspect.InFloat}, false},
 		{"Quantized, but falling back to float", []inspect.Runs{inspect.Fallback}, true},
-		{"Refused", []inspect.Runs{inspect.Refused}, true},
+		{"Refused, so the model will not load", []inspect.Runs{inspect.Refused}, true},
 	} {
 		var found findings
 		for _, v := range t.Nodes {

@@ -103,15 +103,17 @@ func (f *saveFlags) save(cmd *cobra.Command, m *ir.Model) (size int64, err error
 
 // jobFlags are the flags of the commands that take a float model and write a model.
 type jobFlags struct {
-	plan planFlags
-	data dataFlags
-	save saveFlags
+	plan   planFlags
+	data   dataFlags
+	save   saveFlags
+	inputs fixingFlags
 }
 
 func (f *jobFlags) add(cmd *cobra.Command) {
 	f.save.add(cmd)
 	f.plan.add(cmd)
 	f.data.add(cmd)
+	f.inputs.add(cmd)
 }
 
 // run opens the model, the configs and the data for work.
@@ -121,6 +123,9 @@ func (f *jobFlags) run(cmd *cobra.Command, path string, work func(*onnxio.File, 
 		return err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
+	if err := f.inputs.apply(file.Model); err != nil {
+		return err
+	}
 	job, err := f.plan.load()
 	if err != nil {
 		return err

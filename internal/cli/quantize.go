@@ -69,7 +69,10 @@ func (o *quantizeOptions) runModel(cmd *cobra.Command, path string) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
-		if err := o.save.saveResult(cmd, result, file); err != nil || job.Data == nil {
+		if err := o.save.saveResult(cmd, result, file); err != nil {
+			return err
+		}
+		if err := warnOfTraps(cmd, result.Model, job.Backend); err != nil || job.Data == nil {
 			return err
 		}
 		if o.runtime.started != nil {

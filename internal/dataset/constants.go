@@ -170,3 +170,12 @@ func filled(scalar *tensor.Tensor, shape []int, b *buffers) (*tensor.Tensor, err
 	}
 	return t, nil
 }
+
+// Constant returns the value that --const would give an input whose free axes all have the size 1.
+func Constant(value string, input *ir.Value) (*tensor.Tensor, error) {
+	t, err := parseConstant(value, input)
+	if err != nil || t.Rank() > 0 {
+		return t, err
+	}
+	return filled(t, new(constants).shape(input, nil), new(buffers))
+}

@@ -58,6 +58,9 @@ func lower(m *ir.Model, opts Options, points ...Point) (*program, error) {
 	if slices.Contains(slices.Concat(opts.Taps, opts.Supplied, opts.Inputs, opts.Outputs), nil) {
 		return nil, errors.New("a value chosen as a tap, input or output is not in the model")
 	}
+	if opset := m.Opsets.Version(""); opset > ops.NewestOpset {
+		return nil, fmt.Errorf("opset %d is not supported: the newest that qtool knows is %d", opset, ops.NewestOpset)
+	}
 	l, s := newLowering(m, opts.Taps)
 	l.expect(points)
 	l.suppliedAs, l.supplies = map[*ir.Value]int{}, map[*ir.Node]int{}

@@ -132,7 +132,7 @@ func broadcastAll(c *call) []dim {
 func init() {
 	first, boolean, index, float := like(0), always(tensor.Bool), always(tensor.Int64), always(tensor.Float32)
 
-	register(`Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Clip Cos Cosh CumSum Elu Erf Exp Floor Gelu
+	register(`Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Clip Cos Cosh CumProd CumSum Elu Erf Exp Floor Gelu
 		HardSigmoid HardSwish Hardmax InstanceNormalization GroupNormalization LRN LeakyRelu Log LogSoftmax LpNormalization
 		MeanVarianceNormalization Mish Neg PRelu Reciprocal Relu ReverseSequence RotaryEmbedding Round Scatter
 		ScatterElements ScatterND Selu Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh

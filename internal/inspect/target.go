@@ -102,9 +102,10 @@ func (j *judge) verdict(n *ir.Node) Verdict {
 	if v, ok := j.settled[n]; ok {
 		return v
 	}
+	if why := j.refusal(n); why != "" {
+		return Verdict{Runs: Refused, Reason: why}
+	}
 	switch {
-	case slices.Contains(j.Runtime.Refuses, n.Op):
-		return Verdict{Runs: Refused, Reason: "the target does not load this operator"}
 	case qdq.IsConversion(n) || n.Input(0) == nil || n.Output(0) == nil || n.Is("Shape", "Size") || n.Subgraphs() != nil:
 		return Verdict{}
 	case qdq.IsIntegerOperator(n) || qdq.IsWeightOnlyOperator(n):
@@ -144,6 +145,7 @@ func (j *judge) unitVerdict(u *unit) Verdict {
 			best = *o
 		}
 	}
+	j.checkFloatProduct(u)
 	if u.add != nil {
 		best.why = "with the Add after it this becomes a Gemm, and " + best.why
 	}

@@ -129,7 +129,7 @@ func TestVerdicts(t *testing.T) {
 		{"tensorrt", "MatMul", WeightOnly, "", func(s sketch) *ir.Value { return s.blocked(64) }},
 		{"tensorrt", "MatMul", Fallback, "blocks of 32", func(s sketch) *ir.Value { return s.blocked(32) }},
 		{"tensorrt", "MatMulInteger", Refused, "", func(s sketch) *ir.Value { return s.integerMatMul(1) }},
-		{"tensorrt", "Conv", Fallback, "zero point", func(s sketch) *ir.Value { return s.conv(s.pair(s.x, 1, int8Off)) }},
+		{"tensorrt", "DequantizeLinear", Refused, "zero point", func(s sketch) *ir.Value { return s.conv(s.pair(s.x, 1, int8Off)) }},
 		{"tensorrt", "Conv", Fallback, "bias is not float", func(s sketch) *ir.Value { return s.conv(s.pair(s.x, 1, int8Middle), s.bias(0.5)) }},
 		{"tensorrt", "Relu", Fused, "", func(s sketch) *ir.Value {
 			x := s.pair(s.x, 1, int8Middle)
@@ -183,7 +183,11 @@ func TestTraps(t *testing.T) {
 		}},
 		{"xnnpack", largeMultiplier, func(s sketch) *ir.Value { return s.pair(s.conv(s.pair(s.x, 1, int8Middle)), 0.001, int8Middle) }},
 		{"qnn", backend.DynamicShape, func(s sketch) *ir.Value { return s.out(s.Input("free", tensor.Float32, -1)) }},
-		{"qnn", backend.NegativeIndex, func(s sketch) *ir.Value { return s.Op("Gather", s.in(), tensor.Scalar[int64](-1)) }},
+		{"qnn", none, func(s sketch) *ir.Value { return s.Op("Gather", s.in(), tensor.Scalar[int64](-1)) }},
+		{"openvino", backend.FusedExtreme, func(s sketch) *ir.Value { return s.out(s.Op("GlobalMaxPool", s.x)) }},
+		{"tensorrt", backend.WidenedHalves, func(s sketch) *ir.Value {
+			return s.pair(s.Op("Cast", s.Input("half", tensor.Float16, 2), ir.Int("to", int(tensor.Float32))), 1, int8Middle)
+		}},
 	} {
 		traps := c.draw.judged(t, c.backend).Traps
 		if c.want == none && len(traps) > 0 || c.want != none && (len(traps) != 1 || traps[0].Kind != c.want) {

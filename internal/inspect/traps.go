@@ -42,22 +42,79 @@ const (
 	Wrong   Effect = "wrong results"
 	Changed Effect = "changed results"
 	Fails   Effect = "an error"
+	Slower  Effect = "a slower model"
 )
 
 func (j *judge) report(kind backend.Trap, name string, effect Effect, format string, args ...any) {
-	j.traps = append(j.traps, Trap{kind, name, effect, fmt.Sprintf(format, args...)})
+	j.traps = append(j.traps, Trap{kind, name, effect, fmt.Sprintf(format, args...) + inVersions(j.Runtime.Versions[string(kind)])})
+}
+
+func inVersions(versions string) string {
+	if versions == "" {
+		return ""
+	}
+	return ", in " + versions
 }
 
 func (j *judge) checkInputs(g *ir.Graph) {
 	for _, v := range g.Feeds() {
 		if j.Runtime.Has(backend.DynamicShape) && !hasFixedShape(v.Type) {
-			j.report(backend.DynamicShape, v.Name, Fails, "the target needs inputs of a fixed shape")
+			j.report(backend.DynamicShape, v.Name, Fails, "the target needs inputs of a fixed shape, which qtool quantize --shape gives")
+		}
+		if j.Runtime.Has(backend.WidenedHalves) && v.Type.Elem == tensor.Float16 && isWidened(v) {
+			j.report(backend.WidenedHalves, v.Name, Slower, "the model widens this input to float32, and the target computes in that whatever is not quantized")
 		}
 	}
 }
 
+func isWidened(v *ir.Value) bool {
+	cast := v.SoleReader()
+	return cast.Is("Cast") && cast.Int("to", 0) == int(tensor.Float32)
+}
+
+// hasUnevenBranches reports whether n is an If whose branches give a result different ranks.
+func hasUnevenBranches(n *ir.Node) bool {
+	branches := n.Subgraphs()
+	agree := func(a, b *ir.Value) bool {
+		return min(a.Type.Rank(), b.Type.Rank()) < 0 || a.Type.Rank() == b.Type.Rank()
+	}
+	return n.Is("If") && len(branches) == 2 && !slices.EqualFunc(branches[0].Outputs(), branches[1].Outputs(), agree)
+}
+
+func dequantizesActivations(g *ir.Graph) bool {
+	for n := range g.Nodes() {
+		if q := n.Input(0).Producer(); qdq.IsDequantize(n) && qdq.IsQuantize(q) && !q.Input(0).IsConst() {
+			return true
+		}
+	}
+	return false
+}
+
+func hasSharedCodes(dq *ir.Node) bool {
+	codes := dq.Input(0)
+	if turn := codes.Producer(); turn.Is("Transpose") {
+		return turn.Input(0).IsConst()
+	}
+	return codes.IsConst() && len(codes.Uses()) > 1
+}
+
 // checkNode looks for the traps that do not depend on how a node runs.
 func (j *judge) checkNode(n *ir.Node) {
+	if j.Runtime.Has(backend.PaddedMaxPool) && qdq.PoolsPaddedZeros(n) {
+		j.report(backend.PaddedMaxPool, n.Name, Changed, "the Pad before it is merged into it, and its zeros are then ignored")
+	}
+	if j.Runtime.Has(backend.UnevenBranches) && hasUnevenBranches(n) {
+		j.report(backend.UnevenBranches, n.Name, Fails, "its branches give different ranks; qtool quantize --shape and --freeze can settle which is taken")
+	}
+	if j.Runtime.Has(backend.NestedQuantizer) && slices.ContainsFunc(n.Subgraphs(), dequantizesActivations) {
+		j.report(backend.NestedQuantizer, n.Name, Fails, "the target can fail to load Q/DQ inside it")
+	}
+	if j.Runtime.Has(backend.SharedCodes) && qdq.IsDequantize(n) && n.Int("block_size", 0) == 0 && hasSharedCodes(n) {
+		j.report(backend.SharedCodes, n.Name, Fails, "its integers have another reader, or come through a Transpose")
+	}
+	if j.Runtime.Has(backend.FusedExtreme) && n.Is("ReduceMax", "ReduceMin", "GlobalMaxPool") && n.Output(0) != nil && qdq.SoleQuantizer(n.Output(0)) != nil && qdq.Dequantizer(n.Input(0)) == nil {
+		j.report(backend.FusedExtreme, n.Name, Wrong, "the QuantizeLinear after it is fused into it")
+	}
 	if indices := n.Input(1); j.Runtime.Has(backend.NegativeIndex) && n.Is("Gather") && indices.IsConst() && indices.Const.Type.IsInteger() {
 		if slices.ContainsFunc(indices.Const.Int64s(), func(i int64) bool { return i < 0 }) {
 			j.report(backend.NegativeIndex, n.Name, Fails, "the target takes no negative index")
@@ -70,13 +127,28 @@ func (j *judge) checkNode(n *ir.Node) {
 	}
 }
 
+// checkFloatProduct looks at a unit that has no integer kernel.
+func (j *judge) checkFloatProduct(u *unit) {
+	x, w := u.input(0), u.input(1)
+	if !j.Runtime.Has(backend.NarrowedInput) || !opinfo.Is(u.root, opinfo.MatrixProduct) || u.root.Int("transB", 0) != 0 || x == nil || w == nil {
+		return
+	}
+	if x.Format.Type.Bits() == 16 && w.Format.Type.Bits() == 8 && len(u.weightShape()) == 2 {
+		j.report(backend.NarrowedInput, u.root.Name, Changed, "it becomes a MatMulNBits that cuts its 16-bit input to 8 bits")
+	}
+}
+
 // checkUnit looks for the traps of a unit that runs on integers.
 func (j *judge) checkUnit(u *unit, p *backend.Pattern) {
 	n := u.root
 	o, _ := u.bind(p)
 	for _, f := range j.Runtime.Failures {
 		if need := f.Needs.Unmet(n, j.opset, u.weightShape()); f.Op == n.Op && need != "" {
-			j.report(failingOperator, n.Name, Fails, "it is made an integer operator, which needs %s", need)
+			effect := Fails
+			if f.Wrong {
+				effect = Wrong
+			}
+			j.report(failingOperator, n.Name, effect, "it is made an integer operator, which needs %s%s", need, inVersions(f.Versions))
 		}
 	}
 	if slices.ContainsFunc(o.activations, func(g *encoded) bool { return !g.perTensor() }) {
@@ -109,17 +181,24 @@ func (j *judge) checkScales(u *unit, o operands) {
 			j.report(largeMultiplier, n.Name, Fails, "input scale x weight scale / output scale is %.4g, not below %v", m, j.Runtime.MaxMultiplier)
 		}
 	}
-	if !j.Runtime.Has(backend.BiasScale) || o.bias == nil || !o.bias.KnownScale {
-		return
+	if why := biasScaleFault(n, o); why != "" && j.Runtime.Has(backend.BiasScale) {
+		j.report(backend.BiasScale, n.Name, Wrong, "%s, and is read as if it were", why)
 	}
-	for channel := range max(len(w.Params), len(o.bias.Params)) {
-		got, want := o.bias.Channel(channel).Scale, n.Float("alpha", 1)*x.Params[0].Scale*w.Channel(channel).Scale
+}
+
+// biasScaleFault says how a quantized bias's scale differs from that of the sums which it is added to, or returns "".
+func biasScaleFault(n *ir.Node, o operands) string {
+	if o.bias == nil || o.weight == nil || len(o.activations) == 0 || !o.bias.KnownScale || !o.weight.KnownScale || !o.activations[0].Fixed() {
+		return ""
+	}
+	for channel := range max(len(o.weight.Params), len(o.bias.Params)) {
+		got, want := o.bias.Channel(channel).Scale, n.Float("alpha", 1)*o.activations[0].Params[0].Scale*o.weight.Channel(channel).Scale
 		// The tolerance lets scales pass that were rounded to float16.
 		if math.Abs(float64(got-want)) > 2e-3*math.Abs(float64(want)) {
-			j.report(backend.BiasScale, n.Name, Wrong, "the bias has scale %.6g, but is read as having %.6g", got, want)
-			return
+			return fmt.Sprintf("its bias's scale is %.6g, not %.6g", got, want)
 		}
 	}
+	return ""
 }
 
 // checkWeight checks the constant weight of n, which the operator of the node float reads in the same way.

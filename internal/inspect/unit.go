@@ -246,6 +246,8 @@ func (j *judge) biasFault(u *unit, o operands, t *backend.Types) string {
 		return "its bias is not float"
 	case o.bias != nil && o.bias.Format.Type != t.Bias:
 		return fmt.Sprintf("its bias is %s, not %s", o.bias.Format.Type, t.Bias)
+	case j.Runtime.ChecksBiasScale:
+		return biasScaleFault(u.root, o)
 	}
 	return ""
 }
@@ -259,7 +261,7 @@ func (j *judge) encodingFault(u *unit, sides []*encoded, weight *encoded, t *bac
 		if !g.perTensor() && (g.constant == nil || !j.Runtime.Has(backend.AxisConstant)) {
 			return "an activation has more than one scale"
 		}
-		if lopsided(g, t.Activation) {
+		if lopsided(g, t.Activation) || !g.Symmetric() && slices.Contains(j.Runtime.NoZeroPoints, u.op()) {
 			return "an activation's zero point is not 0"
 		}
 	}
@@ -299,6 +301,10 @@ func outputFault(p *backend.Pattern, output plan.Output, sides []*encoded) strin
 	return ""
 }
 
+func isPlainGemm(n *ir.Node) bool {
+	return n.Is("Gemm") && n.Int("transA", 0) == 0 && n.Int("transB", 0) == 0
+}
+
 // blockedVerdict judges a unit whose weight is quantized in blocks.
 func (j *judge) blockedVerdict(u *unit) Verdict {
 	w, blocks := u.inputs[1], j.Runtime.BlockedWeights
@@ -308,12 +314,16 @@ func (j *judge) blockedVerdict(u *unit) Verdict {
 		listed := slices.ContainsFunc(j.Types, func(t backend.Types) bool {
 			return t.Mode == plan.WeightOnly && t.Weight.Type == w.Format.Type && slices.Contains(t.Weight.BlockSizes, w.Block)
 		})
+		whole := slices.ContainsFunc(j.Types, func(t backend.Types) bool { return t.Weight.WholeBlocks })
+		if shape := u.weightShape(); whole && w.Axis >= 0 && w.Axis < len(shape) && shape[w.Axis]%w.Block != 0 {
+			j.report(blockSize, u.root.Name, Wrong, "blocks of %d do not divide %d channels, so the target misreads or refuses them", w.Block, shape[w.Axis])
+		}
 		if !listed {
 			why = fmt.Sprintf("the target has no %s weights in blocks of %d", w.Format.Type, w.Block)
 		}
-	case !u.root.Is("MatMul"):
+	case !u.root.Is("MatMul") && (!blocks.Gemm || !isPlainGemm(u.root)):
 		why = "the target has no form of it for weights in blocks"
-	case u.add != nil:
+	case u.add != nil && !blocks.Gemm:
 		why = "with the Add after it this becomes a Gemm, which has no form for weights in blocks"
 	case w.Format.Type.Bits() != 4 || w.constant == nil || w.constant.Rank() != 2 || w.Axis != 0:
 		why = "its blocks are not 4-bit, along axis 0 of a constant matrix"

@@ -12,8 +12,8 @@ func init() { register("Attention", 23, inFloat32(buildAttention)) }
 // The stages at which Attention can report its scores.
 const (
 	scoresRaw = iota
-	scoresMasked
 	scoresCapped
+	scoresMasked
 	scoresWeighed
 	scoresUnwanted
 )
@@ -22,6 +22,8 @@ type standardAttention struct {
 	queryHeads, keyHeads, stage int
 	scale, softcap              float32
 	causal                      bool
+	// left and right are how far a query sees to each side, or -1 for no limit.
+	left, right int
 }
 
 func readStandardAttention(s *Spec) standardAttention {
@@ -30,6 +32,7 @@ func readStandardAttention(s *Spec) standardAttention {
 	return standardAttention{
 		queryHeads: s.Int("q_num_heads", 0), keyHeads: s.Int("kv_num_heads", 0), stage: s.Int("qk_matmul_output_mode", scoresRaw),
 		scale: s.Float("scale", 0), softcap: s.Float("softcap", 0), causal: s.Bool("is_causal", false),
+		left: s.Int("left_window_size", -1), right: s.Int("right_window_size", -1),
 	}
 }
 
@@ -72,41 +75,58 @@ func (o standardAttention) attend(c *Call) (*attention, error) {
 		return nil, err
 	}
 	report := o.reporter(c, a)
-	a.scale = o.scale
+	a.scale, a.blindGivesZero = o.scale, true
+	visible := a.k.length
+	if c.Input(3) != nil {
+		// Keys beyond a short mask are hidden.
+		visible = mask.size
+	}
 	a.adjust = func(b, head, i int, scores []float32) {
 		report(scoresRaw, b, head, i, scores)
-		mask.addTo(b, head, i, scores)
-		if hideOutside(scores, 0, lengths[b]); o.causal {
-			hideOutside(scores, 0, a.past+i+1)
-		}
-		report(scoresMasked, b, head, i, scores)
 		capScores(scores, o.softcap)
 		report(scoresCapped, b, head, i, scores)
+		mask.addTo(b, head, i, scores)
+		hideOutside(scores, 0, min(lengths[b], visible))
+		position := a.past + i
+		if c.Input(6) != nil {
+			// The queries are the last of the keys that are no padding.
+			position = lengths[b] - a.q.length + i
+		}
+		o.hideDistant(scores, position)
+		report(scoresMasked, b, head, i, scores)
 	}
 	a.weighed = func(b, head, i int, scores []float32) { report(scoresWeighed, b, head, i, scores) }
 	return a, a.run(c, c.In[0].Rank() == 4)
 }
 
-// masks returns the mask, and how many keys each sequence may see: those beyond a short mask are hidden.
+// hideDistant hides the keys that lie outside the window of the query at a position.
+func (o standardAttention) hideDistant(scores []float32, position int) {
+	if o.causal {
+		hideOutside(scores, 0, position+1)
+	}
+	if o.left >= 0 {
+		hideOutside(scores, position-o.left, len(scores))
+	}
+	if o.right >= 0 {
+		hideOutside(scores, 0, position+o.right+1)
+	}
+}
+
+// masks returns the mask, and how many keys of each sequence are no padding.
 func (o standardAttention) masks(c *Call, a *attention) (mask scoreBias, lengths []int, err error) {
-	visible := a.k.length
 	if t := c.Input(3); t != nil {
 		if t.Type == tensor.Bool {
 			mask, err = a.biasOf(c, maskTerms(c, t, hiddenScore), t.Shape)
 		} else {
 			mask, err = a.inputBias(c, 3, 0)
 		}
-		visible = mask.size
 	}
 	if lengths = c.intsOf(c.Input(6)); lengths == nil {
 		lengths = c.ints(a.q.batch)
-		repeatInto(lengths, []int{visible})
+		repeatInto(lengths, []int{a.k.length})
 	}
 	if len(lengths) != a.q.batch {
 		err = fmt.Errorf("nonpad_kv_seqlen %s does not suit a batch of %d", c.In[6], a.q.batch)
-	}
-	for b := range lengths {
-		lengths[b] = min(lengths[b], visible)
 	}
 	return mask, lengths, err
 }

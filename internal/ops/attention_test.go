@@ -29,7 +29,7 @@ func TestAttentionMasks(t *testing.T) {
 	projection := reals(0, 1, 1).Reshaped(1, 3)
 	checkWorked(t,
 		worked("Attention", head(0, 0), head(2, 4), head(2, 4), nil, past, past, ir.Int("is_causal", 1)).gives(head(5.5, 5), head(9, 2, 4)),
-		worked("Attention", head(0, 0), head(2, 4), head(2, 4), tensor.Of([]bool{false, true, false, false}, 2, 2)).gives(head(4, 3)),
+		worked("Attention", head(0, 0), head(2, 4), head(2, 4), tensor.Of([]bool{false, true, false, false}, 2, 2)).gives(head(4, 0)),
 		worked("Attention", head(0), head(2, 4), head(2, 4), nil, nil, nil, wholes(1)).gives(head(2)),
 		worked("Attention", head(0), head(2, 4), head(2)).refused("do not agree"),
 		worked("Attention", head(0), head(2), head(2), counting(2, 1)).refused("does not suit scores"),

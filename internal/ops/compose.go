@@ -9,7 +9,7 @@ import (
 )
 
 // NewestOpset is the last version of the default domain whose rules the operators follow.
-const NewestOpset = 25
+const NewestOpset = 27
 
 // part builds a standard operator to serve as one step of a fused one.
 func (s *Spec) part(op string, attrs ...ir.Attr) Kernel { return s.partAt(NewestOpset, op, attrs...) }

@@ -130,24 +130,11 @@ func buildMaxUnpool(s *Spec) (Kernel, error) {
 		y := c.Output(0, x.Type, shape...)
 		clear(y.Bytes)
 		for i, index := range indices {
-			to, ok := relocate(index, natural, shape)
-			if !ok {
+			if index < 0 || index >= y.Len() {
 				return fmt.Errorf("index %d is outside the output", index)
 			}
-			copyElements(y, to, x, i, 1)
+			copyElements(y, index, x, i, 1)
 		}
 		return nil
 	}, err
-}
-
-// relocate turns a flat index into one shape into that of the same coordinates in another.
-func relocate(index int, from, to []int) (moved int, ok bool) {
-	stride := 1
-	for axis, size := range slices.Backward(from) {
-		if index < 0 || size <= 0 || index%size >= to[axis] {
-			return 0, false
-		}
-		moved, stride, index = moved+index%size*stride, stride*to[axis], index/size
-	}
-	return moved, index == 0
 }

@@ -79,7 +79,9 @@ func (h heads) after(past heads, room []float32) heads {
 
 // attention is scaled dot-product attention, in which several query heads may share one of keys and values.
 type attention struct {
-	q, k, v heads
+	// blindGivesZero gives no weight to any key where a query may see none.
+	blindGivesZero bool
+	q, k, v        heads
 	// scale multiplies the scores; 0 means the usual one.
 	scale float32
 	// past is the number of keys that come from a cache.
@@ -153,10 +155,13 @@ func (a *attention) head(y heads, b, head int, scores []float32) {
 			row[keys] = a.sinks[head]
 		}
 		// A query that may see no key weighs them all alike, as under a bool mask in ONNX Runtime, and does not give NaN.
-		if !slices.ContainsFunc(row, func(score float32) bool { return score != hiddenScore }) {
+		blind := !slices.ContainsFunc(row, func(score float32) bool { return score != hiddenScore })
+		if blind {
 			clear(row)
 		}
-		kernels.Softmax(row, row)
+		if !blind || !a.blindGivesZero {
+			kernels.Softmax(row, row)
+		}
 		if a.weighed != nil {
 			a.weighed(b, head, i, row)
 		}

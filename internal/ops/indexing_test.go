@@ -55,6 +55,7 @@ func TestRearrangements(t *testing.T) {
 		worked("OneHot", wholes(-1, 5), wholes(3), reals(2, 8)).gives(reals(2, 2, 8, 2, 2, 2).Reshaped(2, 3)),
 		worked("EyeLike", counting(2, 3), ir.Int("k", 1), ir.Int("dtype", int(tensor.Int64))).gives(wholes(0, 1, 0, 0, 0, 1).Reshaped(2, 3)),
 		worked("CumSum", wholes(1, 2, 3), wholes(0), ir.Int("exclusive", 1), ir.Int("reverse", 1)).gives(wholes(5, 3, 0)),
+		worked("CumProd", wholes(2, 3, 4), wholes(0), ir.Int("exclusive", 1)).gives(wholes(1, 2, 6)),
 		worked("CumSum", counting(2, 2), wholes(-2)).gives(reals(0, 1, 2, 4).Reshaped(2, 2)),
 	)
 }

@@ -60,8 +60,6 @@ func buildLpNormalization(s *Spec) (Kernel, error) {
 		return nil, fmt.Errorf("unsupported p %d", order)
 	}
 	norm, div := s.partAt(13, fmt.Sprint("ReduceL", order), ir.Ints("axes", s.Int("axis", -1))), s.part("Div")
-	// ONNX Runtime keeps a line of zeros as it is. ONNX's node tests, at opset 22, divide it by zero.
-	keepZeros := s.Opset < 22
 	return fused(func(c *Call, p *steps) {
 		norms := p.do(norm, c.In[0])
 		if p.err != nil {
@@ -69,7 +67,7 @@ func buildLpNormalization(s *Spec) (Kernel, error) {
 		}
 		lengths := tensor.Data[float32](norms)
 		for i, length := range lengths {
-			if length == 0 && keepZeros {
+			if length == 0 {
 				lengths[i] = 1
 			}
 		}

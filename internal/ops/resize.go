@@ -19,9 +19,7 @@ type resizer struct {
 	mode, transform, rounding, policy string
 	cubicA, extrapolation             float32
 	antialias, excludeOutside         bool
-	// fractional makes align_corners use input size x scale as the output's length, before it is rounded down.
-	fractional bool
-	axes       []int
+	axes                              []int
 }
 
 // resizeAxis says what becomes of one axis.
@@ -70,7 +68,6 @@ func readResize(s *Spec) (*resizer, resizeSettings) {
 		extrapolation:  s.Float("extrapolation_value", 0),
 		antialias:      s.Bool("antialias", false),
 		excludeOutside: s.Bool("exclude_outside", false),
-		fractional:     s.Opset >= 19,
 		axes:           s.Ints("axes"),
 	}
 	return r, func(c *Call) (roi, scales, sizes *tensor.Tensor) {
@@ -182,9 +179,6 @@ func (r *resizer) resizeToSizes(plan []resizeAxis, axes, sizes []int) error {
 // in float32, unfused, as ONNX Runtime does: the last bit decides which neighbour is nearest.
 func (r *resizer) source(a resizeAxis, i int) (float64, bool) {
 	x, last, length := float32(i), float32(a.in-1), float32(a.out)
-	if r.fractional && r.transform == "align_corners" {
-		length = a.length
-	}
 	switch {
 	case r.transform == "asymmetric":
 		x /= a.scale

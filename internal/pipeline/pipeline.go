@@ -121,6 +121,7 @@ func (j Job) Prepare(ctx context.Context) (*Prepared, error) {
 		return nil, err
 	}
 	j.warnOfFrozenInputs()
+	j.warn(ambiguities(j.Model)...)
 	var account *plan.Choice
 	if j.Data != nil && (j.Recipe.Chooses() || j.Recipe.WeighsClipping() && r.clipping == nil) && j.canChoose(r.model) {
 		var lifts []choose.Lift

@@ -30,8 +30,17 @@ const (
 // Workaround names a pass over the quantized graph that keeps one runtime from changing it as it loads.
 type Workaround string
 
-// ShieldFloatLayers puts a copy before each float layer that ONNX Runtime would quantize.
-const ShieldFloatLayers Workaround = "ort-shield-float-layers"
+// The workarounds. Each is described where emit defines it.
+const (
+	ShieldFloatLayers  Workaround = "ort-shield-float-layers"
+	ShieldWideProducts Workaround = "ort-shield-wide-products"
+	ShieldPadding      Workaround = "ort-shield-padding"
+	ShieldCaptures     Workaround = "ort-shield-captures"
+	ShieldFromHTP      Workaround = "qnn-shield-float-layers"
+	ShieldFusions      Workaround = "openvino-shield-fusions"
+	KeepWeightsPlain   Workaround = "openvino-keep-weights-plain"
+	UnshareCodes       Workaround = "tensorrt-unshare-codes"
+)
 
 // Plan says how each node of a prepared model is to be quantized, or why it is not.
 type Plan struct {

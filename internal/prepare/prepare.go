@@ -15,6 +15,7 @@ import (
 	"qtool/internal/infer"
 	"qtool/internal/ir"
 	"qtool/internal/onnxio"
+	"qtool/internal/ops"
 	"qtool/internal/plan"
 	"qtool/internal/prepare/place"
 	"qtool/internal/recipe"
@@ -75,6 +76,7 @@ var passes = struct{ rewrite, plan []pass }{rewrite: []pass{
 	{"remove no-ops", from(rewrite.RemoveNoOps), nil},
 	{"normalise products", from(rewrite.NormalizeProducts), nil},
 	{"adopt trained scales", (*preparer).adoptTrained, nil},
+	{"respell operators", (*preparer).respell, respells},
 	{"normalise Gemm", from(rewrite.NormalizeGemm), quantizesActivations},
 	{"fold biases", from(rewrite.FoldBias), quantizesActivations},
 	{"part biases that add axes", from(rewrite.PartWideningBias), quantizesActivations},
@@ -88,6 +90,7 @@ var passes = struct{ rewrite, plan []pass }{rewrite: []pass{
 	{"balance channels", (*preparer).balance, calibrates},
 	{"look up crossed weights", from(rewrite.LookUpCrossed), onlyWeights},
 	{"find types", (*preparer).findTypes, nil},
+	{"merge clamps", from(rewrite.MergeClamps), calibrates},
 }, plan: []pass{
 	{"suit activations to integers", (*preparer).suitIntegers, reforms},
 	{"place layers", (*preparer).placeLayers, nil},
@@ -144,6 +147,9 @@ func Rewrite(ctx context.Context, m *ir.Model, opts Options) error {
 	if plan.IsPrepared(m) {
 		return errors.New("this model is already prepared; give the float model, or go on with qtool calibrate")
 	}
+	if err := checkOpset(m, opts.Backend); err != nil {
+		return err
+	}
 	opts.Recipe = RecipeForRewrite(opts.Recipe)
 	p := &preparer{Context: rewrite.NewContext(m), Options: opts, ctx: ctx, selector: opts.Recipe.Selector()}
 	p.Keep = p.selector.Kept
@@ -151,6 +157,18 @@ func Rewrite(ctx context.Context, m *ir.Model, opts Options) error {
 		p.Aside = opts.Spill
 	}
 	return p.run(passes.rewrite)
+}
+
+// checkOpset refuses a model whose result the target would not load, since no pass lowers an opset.
+func checkOpset(m *ir.Model, b *backend.Backend) error {
+	opset, newest := m.Opsets.Version(""), cmp.Or(b.Runtime.MaxOpset, ops.NewestOpset)
+	if opset > ops.NewestOpset {
+		return fmt.Errorf("opset %d is newer than qtool knows; export the model at opset %d or lower", opset, newest)
+	}
+	if opset > newest {
+		return fmt.Errorf("%s does not load a quantized model of opset %d; export the model at opset %d or lower", b.Name, opset, newest)
+	}
+	return nil
 }
 
 func (p *preparer) run(stage []pass) error {

@@ -41,3 +41,14 @@ func (c Constants) Clamp(n *ir.Node) (quant.Extent, bool) {
 	}
 	return quant.Extent{Lo: bounds[0], Hi: bounds[1]}, true
 }
+
+// PoolsPaddedZeros reports whether n is a MaxPool straight after a Pad whose constant may be the largest of a window,
+// because no clamp keeps the other values from being negative.
+func PoolsPaddedZeros(n *ir.Node) bool {
+	pad := n.Input(0).Producer()
+	if !n.Is("MaxPool") || !pad.Is("Pad") || pad.Text("mode", "constant") != "constant" || !n.Input(0).Type.Elem.IsFloat() {
+		return false
+	}
+	bounds, _ := Clamp(pad.Input(0).Producer())
+	return bounds.Lo < 0
+}

@@ -106,6 +106,8 @@ class Quantized:
 
     def _between_pairs(self, node: NodeProto) -> Layer | None:
         activation, weight, bias = (self.dequantized(name) for name in [*node.input, ""][:3])
+        if copy := self.made_by(node.input[1], "Sum"):
+            weight = self.dequantized(copy.input[0])
         if not activation or not weight:
             return None
         return Layer(node, node.op_type, activation, weight, bias, self.quantized(node.output[0]))

@@ -146,8 +146,8 @@ def _concat_inputs_share_a_scale(q: Quantized) -> Iterator[str]:
 
 def _qnn_limits(q: Quantized) -> Iterator[str]:
     for layer in q.layers():
-        if layer.op == "MatMul" and (layer.weight.axis is not None or layer.weight.zero_point.itemsize != 1):
-            yield f"{layer.node.name}: the second operand is not 8-bit per tensor"
+        if layer.op == "MatMul" and layer.weight.zero_point.itemsize != 1:
+            yield f"{layer.node.name}: the second operand is not 8-bit"
     for node in q.of_type(QUANTIZE):
         encoding = q.encoding(node)
         if encoding.axis is None and np.ptp(encoding.bounds) < 0.999e-4:

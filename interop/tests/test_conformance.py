@@ -1,4 +1,4 @@
-"""ONNX's node tests, from the onnx package, through `qtool run`. None may be wrong."""
+"""ONNX's node tests, from the newest onnx, through `qtool run`. None may be wrong."""
 
 import os
 import re
@@ -10,13 +10,31 @@ import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
 
-from harness import ort
+from harness import newest, ort
 
-CASES = Path(onnx.__file__).parent / "backend/test/data/node"
+PINNED = Path(onnx.__file__).parent / "backend/test/data/node"
+NEWEST_OPSET = 27
+# The newest release expects 0 of a float that no 2- or 4-bit integer holds, where the specification leaves the result
+# undefined. It also counts what a pool's window has beyond the padding, which ONNX Runtime 1.32 does not.
+DISPUTED = re.compile(r"test_castlike_FLOAT(16)?_to_U?INT[24]|test_averagepool_3d_dil.*pad_is_1_ceil_mode_is_True")
 NOT_PASSING = Path(__file__).with_name("conformance_not_passing.txt")
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-# These expect 1.9e-7, the rounding error of a float32 transform, where the exact result is 0.
-NOISY = {"test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
+TOLERANCES = {
+    # These expect 1.9e-7, the rounding error of a float32 transform, where the exact result is 0.
+    r"test_dft_inverse(_opset19)?": 1e-6,
+    # These spell an operator out in float16, and expect what it gives with float32 inside. The slack is one step.
+    r"test_attention_4d_causal_fp16_expanded|test_logsoftmax_small_log_probability_float16.*_expanded.*": 2**-11,
+}
+
+
+def all_cases():
+    """The pinned release stands in where a case is disputed, or has moved to an opset that qtool refuses."""
+    for case in sorted(newest.node_tests().iterdir()):
+        opset = max(entry.version for entry in onnx.load(case / "model.onnx").opset_import)
+        if opset <= NEWEST_OPSET and not DISPUTED.match(case.name):
+            yield case
+        elif (PINNED / case.name).exists():
+            yield PINNED / case.name
 
 
 def in_scope(case):
@@ -51,43 +69,29 @@ def assert_close(got, want, atol):
         np.testing.assert_array_equal(got, want)
 
 
-def only_the_package_wraps(case, out):
-    """Report whether a QLinearMatMul case expects its exact result wrapped into int8, and qtool saturates it."""
-    data = case / "test_data_set_0"
-    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = (
-        numpy_helper.to_array(onnx.load_tensor(data / f"input_{j}.pb")).astype(np.float64) for j in range(8)
-    )
-    exact = np.rint(((a - a_zero) * a_scale) @ ((b - b_zero) * b_scale) / scale + zero).astype(int)
-    got, want = (numpy_helper.to_array(onnx.load_tensor(f / "output_0.pb")) for f in (out / data.name, data))
-    saturated = exact.clip(-128, 127)
-    # Where it wraps, the package may also be a step off.
-    wraps = np.abs(want - exact.astype(np.int8).astype(int)) <= (exact != saturated)
-    return wraps.all() and np.array_equal(got, saturated)
-
-
 def judge(qtool, case, out):
-    """Return "passed", "refused", "disputed" or "wrong", and why."""
+    """Return "passed", "refused" or "wrong", and why."""
     done = qtool("run", case / "model.onnx", "--data", case, "-o", f"{out}/", "--jobs", 1, status=None)
     if done.returncode:
         reason = " ".join(done.stderr.replace(str(case), "").split())
         by_name = done.returncode == 1 and re.search(r"unsupported|not supported", reason)
         return ("refused" if by_name else "wrong"), reason
     outputs = onnx.load(case / "model.onnx").graph.output
+    atol = next((atol for names, atol in TOLERANCES.items() if re.fullmatch(names, case.name)), 1e-7)
     try:
         for data in sorted(case.glob("test_data_set_*")):
             for j, output in enumerate(outputs):
                 got, want = (read(folder / f"output_{j}.pb", output.type) for folder in (out / data.name, data))
                 for pair in zip(got, want, strict=True):
-                    assert_close(*pair, atol=NOISY.get(case.name, 1e-7))
+                    assert_close(*pair, atol=atol)
     except (AssertionError, ValueError) as error:
-        disputed = case.name.startswith("test_qlinearmatmul") and only_the_package_wraps(case, out)
-        return "disputed" if disputed else "wrong", " ".join(str(error).split())[:300]
+        return "wrong", " ".join(str(error).split())[:300]
     return "passed", ""
 
 
 @pytest.fixture(scope="module")
 def verdicts(qtool, tmp_path_factory):
-    folder, cases = tmp_path_factory.mktemp("outputs"), [case for case in sorted(CASES.iterdir()) if in_scope(case)]
+    folder, cases = tmp_path_factory.mktemp("outputs"), [case for case in all_cases() if in_scope(case)]
     assert len(cases) > 1500
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = pool.map(lambda case: judge(qtool, case, folder / case.name), cases)

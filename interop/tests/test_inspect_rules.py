@@ -1,12 +1,13 @@
-"""Each rule and trap that `qtool inspect` knows of ONNX Runtime, on a small model, with ONNX Runtime as the judge."""
+"""Each rule and trap that `qtool inspect` knows of ONNX Runtime, on a small model, with both releases as the judges."""
 
 import re
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from harness import graphs, ort
+from harness import graphs, ort, runtimes
 from harness.arrays import sqnr
 
 u8, s8, u16, f32 = np.uint8, np.int8, np.uint16, np.float32
@@ -29,6 +30,8 @@ CONSTANTS = {
     "kz": np.zeros(4, u8),
     "same": np.array([1, 4, 4, 4]),
     "first": np.array([0]),
+    "border": np.array([0, 0, 1, 1, 0, 0, 1, 1]),
+    "step": f32(0.0002),
     "twice": f32([1, 1, 2, 2]),
 }
 X = RNG.normal(size=(1, 4, 4, 4)).astype(f32)
@@ -116,25 +119,41 @@ RULES = {
 }
 
 
-def inspected(qtool, tmp_path, model):
-    return qtool.json("inspect", graphs.save(model, tmp_path / "m.onnx"), "--backend", "onnxruntime")["target"]
+OLD, NEW = "onnxruntime", "onnxruntime-1.32"
+# What 1.32 makes of the models that 1.24 leaves in float.
+FUSED_LATER = {
+    **{rule: "integer" for rule in RULES if re.search(r"opset 2[23]", rule)},
+    "blocks, float bias": "weight-only",
+}
 
 
-def runs_on_integers(model):
+def inspected(qtool, tmp_path, model, backend=OLD):
+    return qtool.json("inspect", graphs.save(model, tmp_path / "m.onnx"), "--backend", backend)["target"]
+
+
+def runs_on_integers(model, tmp_path, backend):
     """Report whether the node under test has become an integer operator, or reads integers."""
     (op,) = (node.op_type for node in model.graph.node if node.name == "n")
-    nodes = ort.optimized(model).graph.node
+    runtimes.BY_BACKEND[backend](graphs.save(model, tmp_path / "m.onnx"), [])
+    nodes = onnx.load(tmp_path / "m.onnx.optimized").graph.node
     floats = {name for node in nodes if node.op_type != "QuantizeLinear" for name in node.output}
     forms = {op, f"Fused{op}", *(["Gemm", "FusedGemm"] if op == "MatMul" else [])}
     return not any(node.op_type in forms and node.input[-1 if op == "Where" else 0] in floats for node in nodes)
 
 
-@pytest.mark.parametrize("rule", RULES)
-def test_rule(qtool, tmp_path, rule):
-    model, want = RULES[rule]
-    target = inspected(qtool, tmp_path, model)
+def verdict_of(target):
     (verdict,) = (node for node in target["nodes"] if node["name"] == "n")
-    assert runs_on_integers(model) == (want in ("integer", "weight-only"))
+    return verdict
+
+
+@pytest.mark.parametrize("backend", [OLD, NEW])
+@pytest.mark.parametrize("rule", RULES)
+def test_rule(qtool, tmp_path, rule, backend):
+    model, want = RULES[rule]
+    want = FUSED_LATER.get(rule, want) if backend == NEW else want
+    target = inspected(qtool, tmp_path, model, backend)
+    verdict = verdict_of(target)
+    assert runs_on_integers(model, tmp_path, backend) == (want in ("integer", "weight-only"))
     assert verdict["runs"] == want or (verdict["runs"] == "fallback" and want in verdict["reason"]), verdict
     assert target["traps"] == []
 
@@ -170,6 +189,18 @@ TRAPS = [
     ("block-size", blocked(512), blocked(256)),
     ("double-pair", between("n = Pair(a, t, u)", "s, u"), between("n = Pair(a, s, u)")),
     ("float-weight", between("n = Conv(a, wf)"), between("c = Sum(a) n = Conv(c, wf)")),
+    (
+        "narrowed-input",
+        build(f"a = Pair(x, step, wide) {M} n = MatMul(a, v) y = Neg(n)"),
+        build(f"a = Pair(x, step, wide) {M} c = Sum(v) n = MatMul(a, c) y = Neg(n)"),
+    ),
+    (
+        "padded-max-pool",
+        build(f"{IN} h = Tanh(a) p = Pad(h, border) n = MaxPool<kernel_shape=[2,2]>(p) y = Neg(n)", opset=17),
+        build(
+            f"{IN} h = Tanh(a) p = Pad(h, border) c = Sum(p) n = MaxPool<kernel_shape=[2,2]>(c) y = Neg(n)", opset=17
+        ),
+    ),
     ("axis-constant", between("k = DQ<axis=0>(ku, cs, kz) n = Add(a, k)"), between("k = DQ(ku, s, u) n = Add(a, k)")),
     (
         "failing-operator",
@@ -180,30 +211,43 @@ TRAPS = [
 ]
 
 
-def fidelity(model):
+def fidelity(model, tmp_path, backend=OLD):
     """Return the SQNR of ONNX Runtime's result against the model as written, or None if it fails."""
     want = ort.run(model, [{"x": X}], optimize=False)[0]["y"]
     try:
-        return np.nan_to_num(sqnr(want, ort.run(model, [{"x": X}])[0]["y"]), nan=-np.inf)
-    except Exception:  # ONNX Runtime's errors share no other base class
+        got = runtimes.BY_BACKEND[backend](graphs.save(model, tmp_path / "run.onnx"), [{"x": X}]).outputs[0]["y"]
+    except runtimes.Refused:
         return None
+    return np.nan_to_num(sqnr(want, got), nan=-np.inf)
 
 
+@pytest.mark.parametrize(("backend", "release"), [(OLD, "1.24"), (NEW, "1.32")])
 @pytest.mark.parametrize(("kind", "trapped", "clean"), TRAPS, ids=[trap[0] for trap in TRAPS])
-def test_trap(qtool, tmp_path, kind, trapped, clean):
+def test_trap(qtool, tmp_path, kind, trapped, clean, backend, release):
     traps = inspected(qtool, tmp_path, trapped)["traps"]
     assert {trap["kind"] for trap in traps} == {kind}
-    assert inspected(qtool, tmp_path, clean)["traps"] == []
-    got, good = fidelity(trapped), fidelity(clean)
+    trap = traps[0]
+    assert inspected(qtool, tmp_path, clean, backend)["traps"] == []
+    got, good = fidelity(trapped, tmp_path, backend), fidelity(clean, tmp_path, backend)
     assert good > 35
-    if traps[0]["effect"] == "an error":
+    spared = f"but not {release}" in trap["message"]
+    if spared:
+        assert got > 50
+    elif trap["effect"] == "an error":
         assert got is None
     else:
-        assert got < (25 if traps[0]["effect"] == "wrong results" else min(good, 60))
+        assert got < (25 if trap["effect"] == "wrong results" else min(good, 60))
+    if backend == NEW:
+        target = inspected(qtool, tmp_path, trapped, NEW)
+        assert {trap["kind"] for trap in target["traps"]} == (set() if spared else {kind})
+        if spared:
+            assert (verdict_of(target)["runs"] in ("integer", "weight-only")) == runs_on_integers(
+                trapped, tmp_path, NEW
+            )
 
 
 def test_saturation(qtool, tmp_path):
     model = build(f"{IN} v = DQ(huge, s, i) n = MatMul(a, v) y = Neg(n)")
     assert [trap["kind"] for trap in inspected(qtool, tmp_path, model)["traps"]] == ["saturation"]
-    assert (fidelity(model) < 25) == ort.saturates()
+    assert (fidelity(model, tmp_path) < 25) == ort.saturates()
     assert qtool.json("inspect", tmp_path / "m.onnx", "--backend", "onnxruntime-vnni")["target"]["traps"] == []

@@ -57,8 +57,10 @@ def test_output_keeps_the_rules_and_runs(convert, name, backend, form):
     assert targets.violations(output, backend) == []
     assert len(Quantized(output).layers()) >= WEIGHTED_LAYERS[name]
     feeds, want = reference(name)
-    # Only this backend's products can saturate. The exact setting has no kernels for int8 activations.
-    assert worst_sqnr(want, ort.run(output, feeds, exact=backend == "onnxruntime-vnni")) > 8
+    # The products of these backends can saturate, and the exact setting has no kernels for int8 activations.
+    settings = {"onnxruntime-vnni": {"exact": True}, "tensorrt": {"optimize": False}, "xnnpack": {"optimize": False}}
+    ort.session(output)
+    assert worst_sqnr(want, ort.run(output, feeds, **settings.get(backend, {}))) > 8
 
 
 @pytest.mark.parametrize("form", ["qdq", pytest.param("fakequant", marks=pytest.mark.full)])

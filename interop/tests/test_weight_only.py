@@ -96,11 +96,13 @@ def test_every_weight_runs_packed_and_tied_ones_are_stored_once(qtool, tmp_path,
     ],
 )
 def test_standard_form_is_blocked_dequantize_linear(qtool, tmp_path, rng, backend, weights):
-    model, chosen = tiny_language_model(rng, 72), recipe(tmp_path, default=f"{{weights: {weights}}}")
+    # TensorRT takes only whole blocks, so the product of 96 inputs stays float.
+    model = tiny_language_model(rng, 64 if backend == "tensorrt" else 72)
+    chosen = recipe(tmp_path, default=f"{{weights: {weights}}}")
     output = quantize(qtool, tmp_path, model, "--backend", backend, "--recipe", chosen)
     written = onnx.load(output)
     assert [(opset.domain, opset.version) for opset in written.opset_import] == [("", 21)]
-    assert sum(node.op_type == "DequantizeLinear" for node in written.graph.node) >= 4
+    assert sum(node.op_type == "DequantizeLinear" for node in written.graph.node) >= 4 - (backend == "tensorrt")
     for optimize in (True, False):
         assert sqnr(model, output, token_feeds(rng, 2), optimize=optimize) > 11
 

@@ -89,7 +89,7 @@ func (b *blockWeight) store(role string, t *tensor.Tensor) *ir.Value {
 
 func (b *blockWeight) storeIn(g *ir.Graph, name string, t *tensor.Tensor) *ir.Value {
 	v := b.constant(g, name, t)
-	b.blocks[v] = true
+	b.pinned[v] = true
 	return v
 }
 

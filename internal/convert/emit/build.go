@@ -9,6 +9,18 @@ func (w *writer) constant(g *ir.Graph, name string, t *tensor.Tensor) *ir.Value 
 	return g.AddInitializer(w.names.Value(name), t)
 }
 
+// unshare makes n the only reader of an input that is a constant, and keeps it so.
+func (w *writer) unshare(n *ir.Node, i int) {
+	v := n.Input(i)
+	if !v.IsConst() {
+		return
+	}
+	if len(v.Uses()) > 1 {
+		n.SetInput(i, w.constant(n.Graph(), v.Name, v.Const))
+	}
+	w.pinned[n.Input(i)] = true
+}
+
 // newNode returns a node named base_op, with one output named base_result.
 func (w *writer) newNode(op, base, result string, inputs ...*ir.Value) *ir.Node {
 	return ir.NewNode(w.names.Fresh(base+"_"+op), op, inputs, []*ir.Value{w.names.Value(base + "_" + result)})

@@ -15,7 +15,7 @@ const leastNarrowedBytes = 2048
 // compact takes back the room that rewriting added to the constants.
 func (w *writer) compact() {
 	c := &rewrite.Context{Model: w.model, Names: w.names}
-	rewrite.StoreOnce(c, w.blocks)
+	rewrite.StoreOnce(c, w.pinned)
 	w.model.Graph.Prune()
 	if w.Plan.Storage {
 		w.narrowHalves(c)
@@ -31,7 +31,7 @@ func (w *writer) narrowHalves(c *rewrite.Context) {
 		return
 	}
 	for _, v := range slices.Collect(w.model.Values()) {
-		if !v.IsConst() || v.Const.Type != tensor.Float32 || len(v.Const.Bytes) < leastNarrowedBytes || w.blocks[v] || v.IsOutput() {
+		if !v.IsConst() || v.Const.Type != tensor.Float32 || len(v.Const.Bytes) < leastNarrowedBytes || w.pinned[v] || v.IsOutput() {
 			continue
 		}
 		half := tensor.Cast(v.Const, ports[i].Type.Elem)

@@ -110,24 +110,34 @@ type writer struct {
 	stored map[*ir.Value][]*storedConstant
 	// dynamic holds the DynamicQuantizeLinear of each value in each graph.
 	dynamic map[valueInGraph]*ir.Node
-	// blocks holds the constants of weights in blocks, which must stay in their graphs and types.
-	blocks map[*ir.Value]bool
+	// pinned holds the constants that must stay in their graphs and types, such as those of weights in blocks.
+	pinned map[*ir.Value]bool
 }
 
 // workarounds are the passes that a backend may list.
 var workarounds = map[plan.Workaround]func(*writer){
-	plan.ShieldFloatLayers: (*writer).shieldFloatLayers,
+	plan.ShieldFloatLayers:  (*writer).shieldFloatLayers,
+	plan.ShieldWideProducts: (*writer).shieldWideProducts,
+	plan.ShieldPadding:      (*writer).shieldPadding,
+	plan.ShieldCaptures:     (*writer).shieldCaptures,
+	plan.ShieldFromHTP:      (*writer).shieldFromHTP,
+	plan.ShieldFusions:      (*writer).shieldFusions,
+	plan.KeepWeightsPlain:   (*writer).keepWeightsPlain,
+	plan.UnshareCodes:       (*writer).unshareCodes,
 }
 
 // Write quantizes m, the model that e was made for, in place. It uses e up.
 func Write(ctx context.Context, m *ir.Model, e *Encoded, opts Options) (*Written, error) {
 	w := &writer{
 		Encoded: e, Options: opts, ctx: ctx, model: m, names: ir.NewNames(m),
-		stored: map[*ir.Value][]*storedConstant{}, dynamic: map[valueInGraph]*ir.Node{}, blocks: map[*ir.Value]bool{},
+		stored: map[*ir.Value][]*storedConstant{}, dynamic: map[valueInGraph]*ir.Node{}, pinned: map[*ir.Value]bool{},
 	}
 	w.writeActivations()
 	w.writeConstants()
 	if err := w.writeBlocks(); err != nil {
+		return nil, err
+	}
+	if err := w.writeBoundary(); err != nil {
 		return nil, err
 	}
 	for _, name := range e.Plan.Workarounds {
@@ -136,9 +146,6 @@ func Write(ctx context.Context, m *ir.Model, e *Encoded, opts Options) (*Written
 			return nil, fmt.Errorf("the plan asks for the workaround %q, which this qtool lacks", name)
 		}
 		pass(w)
-	}
-	if err := w.writeBoundary(); err != nil {
-		return nil, err
 	}
 	if e.Form == plan.QOperator {
 		w.lowerToOperators()

@@ -30,6 +30,7 @@ func (l *layer) weighted() bool { return len(l.Weights) > 0 }
 
 // placer decides how each layer of one model is quantized.
 type placer struct {
+	main *ir.Graph
 	// calibrates is set when the recipe needs statistics whatever its rules say.
 	calibrates bool
 	opset      int
@@ -61,7 +62,7 @@ func PlanAround(unreachable map[*ir.Node]*ir.Node, m *ir.Model, b *backend.Backe
 	p := &placer{
 		unreachable: unreachable,
 		opset:       m.Opsets.Version(""), calibrates: r.Calibrates(), backend: b, selector: r.Selector(),
-		layerOf: map[*ir.Node]*layer{}, unmatched: map[*ir.Node]string{}, refused: map[string][]string{},
+		main: m.Graph, layerOf: map[*ir.Node]*layer{}, unmatched: map[*ir.Node]string{}, refused: map[string][]string{},
 	}
 	nodes := slices.Collect(m.Nodes())
 	if recipe.On(r.Steps.Fragile) {
@@ -161,6 +162,20 @@ func (p *placer) decide(l *layer) {
 			p.refuse(l, problem+", so these layers stay float")
 		}
 		return
+	}
+	if types.Mode == plan.Static && l.Root.Graph() != p.main && p.backend.Runtime.Has(backend.NestedQuantizer) {
+		l.planned.Reason = "the target can fail on quantized values inside If, Loop and Scan"
+		if l.weighted() {
+			p.refuse(l, l.planned.Reason+", so these layers stay float unless --shape and --freeze settle the branch")
+		}
+		return
+	}
+	if types.Weight.WholeBlocks && l.weighted() {
+		if choice.Weights.BlockSize = wholeBlock(l, types.Weight, choice.Weights.BlockSize); choice.Weights.BlockSize == 0 {
+			l.planned.Reason = "the backend needs a block size that divides the input channels"
+			p.refuse(l, l.planned.Reason+", so these layers stay float")
+			return
+		}
 	}
 	if types.Emulated && l.weighted() {
 		p.refuse(l, fmt.Sprintf("%s loads %s activations but computes them in float", p.backend.Name, types.Activation.Type))

@@ -68,6 +68,16 @@ func isFloatLSTM(l *layer) bool {
 		!slices.ContainsFunc(l.Weights, func(use ir.Use) bool { return !use.Value().IsConst() || plan.LayoutOf(use).Axis < 0 })
 }
 
+// wholeBlock returns the first allowed block size, or the one wanted, that divides l's input channels, or else 0.
+func wholeBlock(l *layer, allowed backend.Weights, wanted int) int {
+	for _, size := range allowed.BlockSizes {
+		if (wanted == 0 || wanted == size) && plan.LayoutOf(l.Weights[0]).Inputs%size == 0 {
+			return size
+		}
+	}
+	return 0
+}
+
 func isFloatMatrix(l *layer) bool {
 	use := l.Weights[0]
 	v := use.Value()

@@ -144,7 +144,7 @@ def layer_norm(g: Case) -> None:
     g.emit(g.floats(*shape), g.weights(*shape[axis:]), bias, axis=axis, epsilon=g.maybe(0.1))
 
 
-@recipe("LpNormalization", until=21)
+@recipe("LpNormalization")
 def lp_norm(g: Case) -> None:
     shape = g.shape()
     g.emit(g.input(g.rng.integers(-2, 2, shape), g.dtype), axis=g.axis(len(shape)), p=g.between(1, 2))

@@ -224,8 +224,7 @@ def resize(g: Case) -> None:
     antialias = g.maybe(1, since=18) if mode != "nearest" and "half_pixel" in transform else None
     cropped = transform == "tf_crop_and_resize"
     roi = g.constant([0, 0, 0.13, -0.21, 1, 1, 0.87, 0.93] if cropped else [], np.float32)
-    # From opset 19 ONNX aligns corners on the length before it is rounded, and ONNX Runtime does not.
-    by_sizes = g.flag() or (transform == "align_corners" and g.opset >= 19)
+    by_sizes = g.flag()
     sizes = g.ints([*shape[:2], *(g.pick(1, 2, 3, 12, 17) for _ in range(2))]) if by_sizes else None
     g.emit(
         x,

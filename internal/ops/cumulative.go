@@ -2,10 +2,13 @@ package ops
 
 import "qtool/internal/tensor"
 
-func init() { register("CumSum", 11, buildCumSum) }
+func init() {
+	register("CumSum", 11, buildCumulative)
+	register("CumProd", 26, buildCumulative)
+}
 
-func buildCumSum(s *Spec) (Kernel, error) {
-	exclusive, reverse := s.Bool("exclusive", false), s.Bool("reverse", false)
+func buildCumulative(s *Spec) (Kernel, error) {
+	product, exclusive, reverse := s.Node.Op == "CumProd", s.Bool("exclusive", false), s.Bool("reverse", false)
 	return func(c *Call) error {
 		given, err := scalarAs[int64](c, c.In[1])
 		if err != nil {
@@ -16,36 +19,44 @@ func buildCumSum(s *Spec) (Kernel, error) {
 		case err != nil:
 			return err
 		case c.In[0].Type == tensor.Float64:
-			cumSum[float64](c, axis, exclusive, reverse)
+			cumulate[float64](c, axis, product, exclusive, reverse)
 		case c.In[0].Type.IsFloat():
-			cumSum[float32](c, axis, exclusive, reverse)
+			cumulate[float32](c, axis, product, exclusive, reverse)
 		default:
-			cumSum[int64](c, axis, exclusive, reverse)
+			cumulate[int64](c, axis, product, exclusive, reverse)
 		}
 		return nil
 	}, nil
 }
 
-func cumSum[T tensor.Number](c *Call, axis int, exclusive, reverse bool) {
+func cumulate[T tensor.Number](c *Call, axis int, product, exclusive, reverse bool) {
 	x := c.In[0]
 	outer, size, inner := x.Around(axis)
 	y := c.Output(0, x.Type, x.Shape...)
-	src, sums := valuesAs[T](c, x), resultAs[T](c, y)
+	src, totals := valuesAs[T](c, x), resultAs[T](c, y)
 	for line := range outer * inner {
 		at, step := line/inner*size*inner+line%inner, inner
 		if reverse {
 			at, step = at+(size-1)*inner, -inner
 		}
-		var sum T
+		var total T
+		if product {
+			total = 1
+		}
 		for range size {
-			sums[at] = sum
-			if sum += src[at]; !exclusive {
-				sums[at] = sum
+			totals[at] = total
+			if product {
+				total *= src[at]
+			} else {
+				total += src[at]
+			}
+			if !exclusive {
+				totals[at] = total
 			}
 			at += step
 		}
 	}
-	storeResult(y, sums)
+	storeResult(y, totals)
 }
 
 // storeOutput makes output i from values that were computed in another type.
