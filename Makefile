@@ -11,10 +11,11 @@ GOLANGCI_VERSION := v2.12.2
 GOLANGCI := $(QTOOL_CACHE)/bin/golangci-lint
 VENV := $(QTOOL_CACHE)/venv
 NEWEST := $(QTOOL_CACHE)/venv-newest
+NODE_TOOLS := $(QTOOL_CACHE)/node
 PYTHON := cd interop && $(VENV)/bin/python
 
-.PHONY: build test golden test-race test-tiers test-arm64 lint lint-go lint-python demo generate \
-	venv venv-newest lock interop interop-full bench bench-accuracy bench-techniques bench-costs bench-llm dist dist-check
+.PHONY: build test golden test-race test-tiers test-arm64 lint lint-go lint-python lint-page demo generate \
+	node-tools venv venv-newest lock interop interop-full bench bench-accuracy bench-techniques bench-costs bench-llm dist dist-check
 
 build:
 	$(GOBUILD) -o bin/ ./cmd/...
@@ -46,7 +47,7 @@ generate:
 	go generate ./...
 	go generate -C internal/kernels/gen ./...
 
-lint: lint-go lint-python
+lint: lint-go lint-python lint-page
 
 lint-go: $(GOLANGCI)
 	$(GOLANGCI) run ./...
@@ -55,6 +56,15 @@ lint-python: venv
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
+
+lint-page: node-tools
+	cd internal/report/page && $(NODE_TOOLS)/node_modules/.bin/biome ci --error-on-warnings && $(NODE_TOOLS)/node_modules/.bin/tsc
+
+node-tools:
+	@cmp -s interop/package-lock.json $(NODE_TOOLS)/installed.json || { \
+		mkdir -p $(NODE_TOOLS) && cp interop/package.json interop/package-lock.json $(NODE_TOOLS) && \
+		npm ci --prefix $(NODE_TOOLS) --ignore-scripts --no-audit --no-fund && \
+		cp interop/package-lock.json $(NODE_TOOLS)/installed.json; }
 
 $(GOLANGCI):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
@@ -89,10 +99,10 @@ lock: venv
 	$(VENV)/bin/uv pip compile --quiet --python-platform x86_64-manylinux_2_36 --python-version 3.11 --no-annotate \
 		--custom-compile-command 'make lock' interop/requirements-newest.in -o interop/requirements-newest.txt
 
-interop: venv-newest
+interop: venv-newest node-tools
 	$(PYTHON) -m pytest -m 'not full' $(ARGS)
 
-interop-full: venv-newest
+interop-full: venv-newest node-tools
 	$(PYTHON) -m pytest $(ARGS)
 
 bench: venv

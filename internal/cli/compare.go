@@ -63,7 +63,7 @@ func newCompareCommand() *cobra.Command {
 	flags.StringSliceVar(&o.ignore, "ignore", nil, "operator `TYPES` that make no layer of their own and may be in one model only")
 	flags.BoolVar(&o.saturation, "saturation", false, "count the sums that would saturate on x86 processors without VNNI")
 	flags.BoolVar(&o.noAdvice, "no-advice", false, "do not try remedies")
-	flags.StringVar(&o.backend, "backend", backend.Default, "try remedies for this target, by `NAME` or as a YAML file")
+	flags.StringVar(&o.backend, "backend", backend.Default, "try remedies and estimate times for this target, by `NAME` or as a YAML file")
 	flags.StringVar(&o.recipe, "recipe", "", "try remedies as rules added to this recipe, by `NAME` or as a file (default: the shipped one most like the candidate)")
 	return cmd
 }
@@ -104,12 +104,20 @@ func (o *compareOptions) options(cmd *cobra.Command, goal metrics.Goal) (numsuit
 		}
 		opts.Shadows = false
 	}
-	if o.noAdvice || opts.Runner != nil {
+	if opts.Runner != nil {
 		return opts, nil
 	}
-	var err error
-	opts.Advice, err = o.adviceOptions()
-	return opts, err
+	remedies, err := o.adviceOptions()
+	if err != nil {
+		return opts, err
+	}
+	if o.files.html != "" {
+		opts.Costs = remedies.Backend.CostTable()
+	}
+	if !o.noAdvice {
+		opts.Advice = remedies
+	}
+	return opts, nil
 }
 
 // adviceOptions reads the backend and the recipe now, so that a mistake in either shows before the long run.
@@ -169,7 +177,7 @@ func (o *compareOptions) runModels(cmd *cobra.Command, paths []string, goal metr
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(o.files.writeReports(cmd, r, paths), o.files.writeModels(cmd, models, opts)); err != nil {
+	if err := errors.Join(o.files.writeReports(cmd, r, paths, data), o.files.writeModels(cmd, models, opts)); err != nil {
 		return err
 	}
 	return missed(goal.Misses(r.Outputs, r.Accuracy))

@@ -24,3 +24,15 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 		}
 	}
 }
+
+func TestASuggestedCommandReadsTheSameData(t *testing.T) {
+	cmd := newCompareCommand()
+	given := []string{"--data", "my photos", "--ignore-exif", "--const", "a=1", "--const", "it's=2", "--top", "1", "--backend", "qnn"}
+	if err := cmd.ParseFlags(given); err != nil {
+		t.Fatal(err)
+	}
+	const want = `qtool tune m.onnx --backend qnn --const a=1 --const 'it'\''s=2' --data 'my photos' --ignore-exif`
+	if got := suggestCommand(cmd, []string{"tune", "m.onnx"}, "backend"); got != want {
+		t.Errorf("got %s", got)
+	}
+}

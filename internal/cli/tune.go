@@ -25,6 +25,7 @@ type tuneOptions struct {
 	runtime         runtimeFlags
 	goal            goalFlags
 	holdout, recipe string
+	html            string
 	json            jsonFlag
 	maxLifted       float64
 	budget          time.Duration
@@ -52,6 +53,7 @@ func newTuneCommand() *cobra.Command {
 	flags.StringVar(&o.holdout, "holdout", "", "validate on the samples at `PATH` (default: a third of --data)")
 	flags.StringVar(&o.recipe, "save-recipe", "", "write the recipe to `FILE` (default: beside the model, ending in .recipe.yaml)")
 	flags.StringVar(&o.json.path, "json", "", "write the steps and the result as JSON to `FILE`, or - for standard output")
+	flags.StringVar(&o.html, "html", "", "write a page with the accuracy, speed and size of every model tried to `FILE`")
 	flags.Float64Var(&o.maxLifted, "max-lifted", 75, "let at most `PERCENT` of the model's arithmetic and weights leave 8 bits")
 	o.budget = 10 * time.Minute
 	flags.Var((*budgetValue)(&o.budget), "time-budget", "stop searching in time to finish within `TIME`: seconds, or as in 90s and 10m")
@@ -108,6 +110,11 @@ func (o *tuneOptions) runFolder(cmd *cobra.Command, dir string, goal metrics.Goa
 		}
 		each := *o
 		each.jobFlags, each.json = step.jobFlags, step.json
+		if step.left > 1 {
+			if err := nameAfter(cmd, step.save.model, &each.html); err != nil {
+				return err
+			}
+		}
 		each.budget = max(time.Until(end)/time.Duration(step.left), time.Millisecond).Round(time.Millisecond)
 		return each.runModel(cmd, step.path, goal)
 	})
@@ -123,14 +130,18 @@ func (o *tuneOptions) recipePaths() (written, shown string) {
 
 func (o *tuneOptions) runModel(cmd *cobra.Command, path string, goal metrics.Goal) error {
 	return o.jobFlags.run(cmd, path, func(file *onnxio.File, job pipeline.Job) error {
-		if err := checkDestinations(o.recipe, o.json.path); err != nil {
+		if err := checkDestinations(o.recipe, o.json.path, o.html); err != nil {
 			return err
 		}
+		job.Estimate = o.html != ""
 		r, err := o.tune(cmd, file, tune.Options{Job: job, Goal: goal, MaxLifted: o.maxLifted / 100, Budget: o.budget})
 		if err != nil {
 			return err
 		}
 		if err := o.write(cmd, file, r); err != nil {
+			return err
+		}
+		if err := o.writePage(cmd, path, goal, r); err != nil {
 			return err
 		}
 		if err := o.checkInRuntime(cmd, r, job); err != nil || len(r.Misses) == 0 {

@@ -21,6 +21,8 @@ type source struct {
 	place func(row int) string
 	// lines holds each row's line number, where rows are lines.
 	lines []int32
+	// line, if set, reads a line by its number.
+	line func(number int32) (string, error)
 	// names describes each row, where rows are computed.
 	names []string
 	// typical, if set, lists samples whose mean run time is that of real use.

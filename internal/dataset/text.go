@@ -71,7 +71,7 @@ func openText(path string, inputs []*ir.Value, settings Text) (_ *source, err er
 	read := func(sample int, b *buffers) ([]*tensor.Tensor, error) {
 		return r.read(lines[sample*r.batch:][:r.batch], b)
 	}
-	return &source{rows: len(lines), batch: r.batch, lines: lines, read: read, ordered: true, close: f.Close}, nil
+	return &source{rows: len(lines), batch: r.batch, lines: lines, line: r.file.line, read: read, ordered: true, close: f.Close}, nil
 }
 
 func newTextReader(inputs []*ir.Value, settings Text) (*textReader, error) {

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"qtool/internal/backend"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/numsuite/advice"
@@ -33,6 +34,8 @@ type Options struct {
 	Weights, Propagation, Shadows bool
 	// Inputs adds loggers on the layers' inputs, and Histograms the distributions of what is quantized.
 	Inputs, Histograms bool
+	// Costs, unless it is nil, gives each layer its share of the run time. It needs data.
+	Costs *backend.CostTable
 	// Saturation counts the sums that would saturate on x86 without VNNI. It needs data.
 	Saturation bool
 	// Layers limits the views to some layers.
@@ -129,6 +132,9 @@ func compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts O
 		if err := c.countSaturation(ctx); err != nil {
 			return nil, err
 		}
+	}
+	if err := c.noteCosts(ctx); err != nil {
+		return nil, err
 	}
 	c.report.Modules = c.report.rollUp()
 	return c, nil
@@ -285,6 +291,9 @@ func (c *comparison) noteOwn(v *shadows) error {
 		}
 		if entry.Ranges = v.ranges(sh, observed); entry.Ranges == nil {
 			entry.Histogram = newHistogram(observed[sh.Out.Cand], qdq.Unbounded)
+		}
+		if !sh.quantizes() {
+			entry.Channels = newChannels(observed[sh.Out.Cand], sh.axis, qdq.Unbounded)
 		}
 	}
 	return nil

@@ -36,6 +36,8 @@ type Layer struct {
 	// Nodes names all the reference's nodes, and Tensor the value that they compute.
 	Nodes  []string `json:"nodes"`
 	Tensor string   `json:"tensor"`
+	// Reads names the values that it starts from: the Tensor of other layers, or the model's inputs.
+	Reads []string `json:"reads"`
 	// Candidate is the name of the candidate's root node.
 	Candidate string `json:"candidate"`
 	// Subgraph names the branch or body that holds the layer, and NeverRan says that no sample entered it.
@@ -44,6 +46,9 @@ type Layer struct {
 
 	// OutputShare is the part of the outputs' error that the layer's own error causes. Those of all layers sum to 1.
 	OutputShare *float64 `json:"output_share"`
+	// TimeShare is its part of the reference's estimated run time, and BytesShare of the reference's constants.
+	TimeShare  *float64 `json:"time_share"`
+	BytesShare *float64 `json:"bytes_share"`
 	// SQNR, LocalSQNR and WeightSQNR repeat the chief figure of each view.
 	SQNR       *float64 `json:"sqnr_db"`
 	LocalSQNR  *float64 `json:"local_sqnr_db"`
@@ -59,7 +64,9 @@ type Layer struct {
 	Causes *Causes `json:"causes"`
 	Ranges []Range `json:"ranges,omitempty"`
 	// Histogram is that of the result, for a layer that has no range to show one with.
-	Histogram *Histogram     `json:"histogram,omitempty"`
+	Histogram *Histogram `json:"histogram,omitempty"`
+	// Channels are those of the result, likewise.
+	Channels  *Channels      `json:"channels,omitempty"`
 	Saturated *Saturated     `json:"saturated,omitempty"`
 	Flags     []metrics.Flag `json:"flags,omitempty"`
 
@@ -81,8 +88,10 @@ type Module struct {
 	// to its signal.
 	SQNR      *float64 `json:"sqnr_db"`
 	LocalSQNR *float64 `json:"local_sqnr_db"`
-	// OutputShare adds up those of its layers.
+	// The shares add up those of its layers.
 	OutputShare *float64 `json:"output_share"`
+	TimeShare   *float64 `json:"time_share"`
+	BytesShare  *float64 `json:"bytes_share"`
 	WorstLayer  string   `json:"worst_layer"`
 }
 
@@ -135,9 +144,8 @@ func (r *Report) rollUp() []Module {
 				noise[i] += metrics.NoiseShare(*l.LocalSQNR)
 				m.LocalSQNR = new(metrics.Decibels(1, noise[i]))
 			}
-			if l.OutputShare != nil {
-				m.OutputShare = new(min(*cmp.Or(m.OutputShare, new(0.0))+*l.OutputShare, 1))
-			}
+			m.OutputShare = addShare(m.OutputShare, l.OutputShare)
+			m.TimeShare, m.BytesShare = addShare(m.TimeShare, l.TimeShare), addShare(m.BytesShare, l.BytesShare)
 		}
 	}
 	for _, l := range slices.Backward(r.WorstLayers()) {
@@ -148,12 +156,23 @@ func (r *Report) rollUp() []Module {
 	return slices.DeleteFunc(modules, func(m Module) bool { return m.Layers < 2 })
 }
 
+// addShare leaves sum as it is, nil included, when share is nil.
+func addShare(sum, share *float64) *float64 {
+	if share == nil {
+		return sum
+	}
+	return new(min(*cmp.Or(sum, new(0.0))+*share, 1))
+}
+
 // describe returns the layer's entry in a report, without figures.
 func describe(l *match.Layer) Layer {
 	root := l.Root.Root()
 	entry := Layer{
 		Name: root.Name, Op: l.Op, Handle: root.Handle, Nodes: l.NodeNames(), Tensor: l.Out.Ref.Name,
-		Candidate: l.CandRoot.Name, matched: l,
+		Candidate: l.CandRoot.Name, Reads: []string{}, matched: l,
+	}
+	for _, in := range l.Inputs {
+		entry.Reads = append(entry.Reads, in.Ref.Name)
 	}
 	if l.Path != nil {
 		entry.Subgraph = l.Path[len(l.Path)-1].String()

@@ -157,6 +157,8 @@ type shadowSums struct {
 type shadow struct {
 	*match.Layer
 	back *match.Rescaling
+	// axis is that of the channels in the layer's tensors.
+	axis int
 	shadowSums
 	tally metrics.Tally
 }
@@ -176,6 +178,8 @@ type shadows struct {
 	// inner are the plain quantizers inside the layers, and losses what each took.
 	inner  []*match.Quantizer
 	losses map[*match.Quantizer]*kernels.Losses
+	// innerAxes holds the axis of the channels that each meets.
+	innerAxes map[*match.Quantizer]int
 	// mixed are the layers in which quantized weights and inputs meet.
 	mixed []*shadow
 	// observers gather histograms of the tapped values, when those are wanted.
@@ -184,14 +188,15 @@ type shadows struct {
 }
 
 func (st *study) newShadows(layers []*match.Layer, histograms bool) *shadows {
-	v := &shadows{study: st, losses: map[*match.Quantizer]*kernels.Losses{}, histograms: histograms}
+	v := &shadows{study: st, losses: map[*match.Quantizer]*kernels.Losses{}, innerAxes: map[*match.Quantizer]int{}, histograms: histograms}
+	axes := channelAxes(st.Layers)
 	for _, l := range layers {
 		_, back := match.Rescalings(l.Out.Origin)
-		sh := &shadow{Layer: l, back: back}
+		sh := &shadow{Layer: l, back: back, axis: axes[l.Out]}
 		v.layers = append(v.layers, sh)
 		for _, q := range l.Inner {
 			if q.Plain && v.losses[q] == nil {
-				v.inner, v.losses[q] = append(v.inner, q), &kernels.Losses{}
+				v.inner, v.losses[q], v.innerAxes[q] = append(v.inner, q), &kernels.Losses{}, sh.axis
 			}
 		}
 		if l.Inner != nil && st.HasConstants(l) {

@@ -52,6 +52,8 @@ type Job struct {
 	Warn func(string)
 	// Cache, which may be nil, shares work between jobs that differ only in Recipe, Form and Observer.
 	Cache *Cache
+	// Estimate asks Run for Result.Speedup. It needs Data.
+	Estimate bool
 }
 
 // Prepared is a float model with its plan.
@@ -70,6 +72,8 @@ type Result struct {
 	Summary *convert.Summary
 	// Warnings are those of every stage. Only Run sets them.
 	Warnings []string
+	// Speedup is nil unless it was estimated.
+	Speedup *float64
 }
 
 // ErrNeedsData is returned for a plan with activations to calibrate when there are no samples.
@@ -87,11 +91,15 @@ func (j Job) Run(ctx context.Context) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	speedup, err := j.estimateSpeedup(ctx, prepared)
+	if err != nil {
+		return nil, err
+	}
 	result, err := j.finish(ctx, prepared)
 	if err != nil {
 		return nil, err
 	}
-	result.Warnings = warnings
+	result.Warnings, result.Speedup = warnings, speedup
 	return result, nil
 }
 

@@ -65,7 +65,7 @@ func TestNamesStayText(t *testing.T) {
 			}
 		}
 	}
-	if page := written(t, func(w io.Writer) error { return HTML(w, r, name) }); strings.Contains(page, "<img") || strings.Count(page, "</script>") != 1 {
+	if page := written(t, func(w io.Writer) error { return HTML(w, r, Setting{Title: name, Tune: name, Quantize: name}) }); strings.Contains(page, "<img") || strings.Count(page, "</script>") != 2 {
 		t.Error("a name became markup")
 	}
 }
@@ -144,7 +144,7 @@ func TestEveryReportRanksByShare(t *testing.T) {
 	if out := written(t, func(w io.Writer) error { return CSV(w, r) }); !regexp.MustCompile(`noisy,.*,0.25,2\n.*harmful,.*,0.75,1\n`).MatchString(out) {
 		t.Error(out)
 	}
-	if page := written(t, func(w io.Writer) error { return HTML(w, r, "") }); !regexp.MustCompile(`worstLayer = +1 *;`).MatchString(page) {
-		t.Error("the page does not open the harmful layer")
+	if page := written(t, func(w io.Writer) error { return HTML(w, r, Setting{}) }); !regexp.MustCompile(`(?s)href="#layer=harmful".*href="#layer=noisy"`).MatchString(page) {
+		t.Error("the page does not name the harmful layer first")
 	}
 }

@@ -165,10 +165,10 @@ func (p *page) advice(a *advice.Advice) {
 	}
 	p.linef("")
 	p.linef("%s", adviceSentence(a))
-	if len(a.Rules) > 0 {
-		p.linef("rules:")
-	}
 	for _, rule := range a.Rules {
 		p.linef("  - %s", rule)
+	}
+	if len(a.Rules) > 0 {
+		p.linef("Paste them at the end of the list under the recipe's key rules, and quantize again.")
 	}
 }

@@ -64,6 +64,7 @@ func (t *tuner) done() bool { return t.hasGoal() && t.meets(t.best) }
 
 func (t *tuner) log(change string, c *trial, kept bool) {
 	step := Step{Change: change, SQNR: c.sqnr(), Sound: metrics.Worst(c.Outputs).Sound, Expected: c.expected, Kept: kept}
+	step.Bytes, step.Speedup = c.Model.ConstantBytes(), c.Speedup
 	if c.Accuracy != nil {
 		step.Drop = &c.Accuracy.Drop.Percent
 	}

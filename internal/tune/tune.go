@@ -41,6 +41,9 @@ type Step struct {
 	// Expected is a steadier estimate of Drop, which is made when there are no labels.
 	Expected *float64 `json:"expected_accuracy_drop"`
 	Kept     bool     `json:"kept"`
+	// Bytes are those of the model's constants. Speedup is the estimate over float, if the job asks for one.
+	Bytes   int      `json:"bytes"`
+	Speedup *float64 `json:"estimated_speedup"`
 }
 
 // Result is the model that the recipe gives on all of Data, as qtool quantize would write it.
@@ -138,6 +141,8 @@ func newTuner(ctx context.Context, opts Options) (t *tuner, err error) {
 	t.clock = newClock(opts.Budget, float64(opts.Data.Len())/float64(t.fit.Len()))
 	t.Warn = nil
 	t.trials = forTrials(opts.Job, t.fit)
+	// The final model has the plan of a trial, whose estimate it takes.
+	t.Estimate = false
 	t.judge = metrics.NewJudge(t.Model, held, metrics.Scoring{Accuracy: opts.Goal.MaxDrop != nil || labels != nil, Labels: labels}, opts.Jobs)
 	t.result = Result{Format: numsuite.Format, HeldOut: held.Len()}
 	if opts.Goal.MaxDrop != nil && labels == nil {
@@ -155,6 +160,7 @@ func (t *tuner) finish(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		final.Speedup = best.Speedup
 		r := &t.result
 		r.Result, r.Outputs, r.Accuracy, r.Lifted = final.Result, best.Outputs, best.Accuracy, best.lifts
 		r.Language = best.Language

@@ -5,6 +5,7 @@ package advice
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"qtool/internal/backend"
@@ -31,6 +32,19 @@ type Advice struct {
 	Recipe  string    `json:"recipe"`
 	Backend string    `json:"backend"`
 	Form    plan.Form `json:"form"`
+}
+
+// RuleLines returns the rules as they stand under a recipe's key rules.
+func (a *Advice) RuleLines() (lines string) {
+	for _, rule := range a.Rules {
+		lines += "  - " + rule + "\n"
+	}
+	return lines
+}
+
+// File returns a whole recipe that adds the rules to Recipe.
+func (a *Advice) File() string {
+	return fmt.Sprintf("format: %d\nextends: %q\nrules:\n%s", recipe.Recipes.Format, a.Recipe, a.RuleLines())
 }
 
 // Options say when to advise, and what the rules are for.

@@ -258,3 +258,26 @@ func (m *Matcher) InnerQuantizers() (inner []*Quantizer) {
 	}
 	return inner
 }
+
+// InputAt returns the input of l that q quantizes, or nil when q is on a value that the layer computes.
+func (m *Matcher) InputAt(l *Layer, q *Quantizer) *Pair {
+	if p := m.ofCand[m.Cand.head(q.In)]; slices.Contains(l.Inputs, p) {
+		return p
+	}
+	return nil
+}
+
+// Nodes returns the reference's nodes. One that several layers need is in each of them.
+func (l *Layer) Nodes() []*ir.Node { return l.refNodes }
+
+// ConstantsOf returns the reference's constants that n reads, as they are or through other nodes.
+func (m *Matcher) ConstantsOf(n *ir.Node) (constants []*ir.Value) {
+	for _, v := range n.Inputs() {
+		if v.IsConst() {
+			constants = append(constants, v)
+		} else if v != nil && m.ref.static[v] {
+			constants = append(constants, m.ConstantsOf(v.Producer())...)
+		}
+	}
+	return constants
+}

@@ -27,6 +27,8 @@ type Output struct {
 	Decisions *Decisions `json:"decisions"`
 	// Sound is nil unless the output is a waveform.
 	Sound *Sound `json:"sound,omitempty"`
+	// WorstSamples start with the worst.
+	WorstSamples []Sample `json:"worst_samples"`
 
 	// margin is how far Quality may be from that of all samples like these.
 	margin float64
@@ -80,6 +82,7 @@ type outputTally struct {
 	unpadded kernels.Differences
 	parts    parts
 	scatter  scatter
+	poorest  poorest
 	// classifies says that the output holds class scores along its last axis.
 	classifies bool
 	decisions  decisionTally
@@ -134,7 +137,9 @@ func (meter *Meter) measureOutputs(s *pass.Sample, got []*tensor.Tensor) func() 
 		if t.classifies {
 			decisions = decide(x, y)
 		}
+		scored := newSample(sample, unpadded, x, y, t.classifies)
 		records = append(records, func() {
+			t.poorest.add(scored)
 			t.decisions.add(decisions)
 			t.scatter.add(unpadded)
 			t.Add(sample, d)
@@ -163,6 +168,7 @@ func (meter *Meter) results(data *dataset.Set) (outputs []Output, notes []string
 			flags := append(append([]Flag{}, NonFiniteFlags(m)...), t.parts.flags(m.SQNR)...)
 			o := Output{Name: v.Name, Metrics: *m, Flags: flags, Decisions: t.decisions.result(), Sound: t.sound.result(), margin: t.scatter.margin()}
 			o.carried = slices.ContainsFunc(data.States(), func(s dataset.State) bool { return s.Output == v.Name })
+			o.WorstSamples = t.poorest.named(data)
 			if t.unpadded.Count < t.Count {
 				o.UnpaddedSQNR = new(SQNR(t.unpadded))
 			}

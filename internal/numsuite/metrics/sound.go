@@ -56,6 +56,7 @@ func (t *outputTally) hear(sample int, want, got []float32) func() {
 	var d kernels.Differences
 	d.Compare(slices.Concat(want, make([]float32, max(-change, 0))), slices.Concat(got, make([]float32, max(change, 0))))
 	return func() {
+		t.poorest.add(&Sample{Index: sample, SQNR: (&Sound{Distance: distance}).quality()})
 		t.Add(sample, d)
 		t.unpadded.Add(d)
 		t.sound.samples++
