@@ -1,8 +1,11 @@
 package cli
 
 import (
+	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/spf13/pflag"
 )
 
 func TestEveryCommandHasExamplesThatParse(t *testing.T) {
@@ -34,5 +37,20 @@ func TestASuggestedCommandReadsTheSameData(t *testing.T) {
 	const want = `qtool tune m.onnx --backend qnn --const a=1 --const 'it'\''s=2' --data 'my photos' --ignore-exif`
 	if got := suggestCommand(cmd, []string{"tune", "m.onnx"}, "backend"); got != want {
 		t.Errorf("got %s", got)
+	}
+}
+
+func TestHelpGroupsEveryFlagOnce(t *testing.T) {
+	for _, cmd := range newRoot().Commands() {
+		help := cmd.UsageString()
+		cmd.Flags().VisitAll(func(f *pflag.Flag) {
+			if entries := regexp.MustCompile(`(?m)^  (-., |    )--`+f.Name+` `).FindAllString(help, -1); len(entries) != 1 {
+				t.Errorf("%s lists --%s %d times", cmd.Name(), f.Name, len(entries))
+			}
+		})
+		grouped := regexp.MustCompile(`(?s)\nCommon:\n +--data .*--output .*\nData:.*\nImages:.*--resize .*\nText:.*--tokenizer .*\nAudio:\n +--state `)
+		if cmd.Name() == "quantize" && !grouped.MatchString(help) {
+			t.Error(help)
+		}
 	}
 }

@@ -92,6 +92,7 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	groupFlagsInHelp(root)
 	for _, newCommand := range commands {
 		cmd := guarded(newCommand())
 		completeFlags(cmd)
@@ -128,6 +129,7 @@ func guarded(cmd *cobra.Command) *cobra.Command {
 		if err := files.open(cmd); err != nil {
 			return err
 		}
+		cmd.SetContext(text.WithProgress(cmd.Context(), progressOf(cmd)))
 		return run(cmd, args)
 	}
 	return cmd

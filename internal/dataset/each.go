@@ -8,11 +8,13 @@ import (
 	"sync"
 
 	"qtool/internal/tensor"
+	"qtool/internal/text"
 )
 
 // Each hands every sample to one of at most jobs workers (0 means one a core). newWorker is called once a worker,
 // on the calling goroutine. A feed is valid only until the call that received it returns. progress, if not nil, is
 // called after each sample, never concurrently. The error returned is that of the earliest sample that failed.
+// When it is nil, the context's display is used.
 // Samples that cannot be read are left out if the set was opened with SkipUnreadable.
 func (s *Set) Each(ctx context.Context, jobs int, progress func(), newWorker func() func(i int, feed []*tensor.Tensor) error) error {
 	return s.EachInOrder(ctx, jobs, progress, func() Worker { return Worker{Run: newWorker()} })
@@ -27,6 +29,11 @@ type Worker struct {
 
 // EachInOrder is Each for work that runs side by side, but whose results must be taken in the order of the samples.
 func (s *Set) EachInOrder(ctx context.Context, jobs int, progress func(), newWorker func() Worker) error {
+	if progress == nil {
+		step, done := text.StartLoop(ctx, s.Len())
+		defer done()
+		progress = step
+	}
 	l := &loop{set: s, progress: progress, end: s.Len()}
 	l.advanced = sync.NewCond(&l.mu)
 	workers := make([]Worker, min(cores(jobs), s.Len()))

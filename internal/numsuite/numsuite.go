@@ -26,6 +26,7 @@ import (
 	"qtool/internal/qdq"
 	"qtool/internal/runner"
 	"qtool/internal/tensor"
+	"qtool/internal/text"
 )
 
 // Options choose what Compare measures besides the outputs.
@@ -162,10 +163,13 @@ type comparison struct {
 }
 
 func (c *comparison) weights(ctx context.Context) error {
+	step, done := text.StartLoop(text.Doing(ctx, "comparing weights"), len(c.chosen))
+	defer done()
 	var group errgroup.Group
 	group.SetLimit(cmp.Or(c.opts.Jobs, runtime.GOMAXPROCS(0)))
 	for i, l := range c.chosen {
 		group.Go(func() (err error) {
+			defer step()
 			debug.SetPanicOnFault(true) // a mapped model may be cut short
 			if ctx.Err() != nil {
 				return ctx.Err()

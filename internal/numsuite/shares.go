@@ -10,6 +10,7 @@ import (
 	"qtool/internal/numsuite/pass"
 	"qtool/internal/sensitivity"
 	"qtool/internal/tensor"
+	"qtool/internal/text"
 )
 
 const (
@@ -24,6 +25,7 @@ const (
 
 // noteShares gives each layer its part of the outputs' error. The other figures stand even if this fails.
 func (c *comparison) noteShares(ctx context.Context) error {
+	ctx = text.Doing(ctx, "tracing errors to the outputs")
 	noise, err := c.outputNoise(ctx, c.data.Spread(shareSamples), c.opts.Jobs)
 	if err != nil {
 		c.report.Notes = append(c.report.Notes, "layers are ranked by their own error, since its effect on the outputs could not be measured: "+err.Error())

@@ -11,6 +11,7 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
 	"qtool/internal/tensor"
+	"qtool/internal/text"
 )
 
 // maxRemembered bounds the bytes of judged values that a Yardstick keeps. For the samples that do not fit, it runs
@@ -42,6 +43,7 @@ type Noise struct {
 
 // NewYardstick runs m on data, which must stay open, and remembers the judged values.
 func NewYardstick(ctx context.Context, m *ir.Model, data *dataset.Set, jobs int) (*Yardstick, error) {
+	ctx = text.Doing(ctx, "running the float model")
 	y := &Yardstick{data: data, jobs: jobs, remembered: make([][]reading, data.Len()), signals: make([][]float64, data.Len())}
 	y.judged, y.outputs = JudgedOutputs(m)
 	var err error
@@ -90,6 +92,7 @@ func (y *Yardstick) read(ctx context.Context, w *engine.Worker, r *reader, feed 
 
 // Noise runs a candidate that has the float model's inputs and outputs. The result does not depend on the jobs.
 func (y *Yardstick) Noise(ctx context.Context, candidate *ir.Model) (Noise, error) {
+	ctx = text.Doing(ctx, "trying a choice")
 	values, scales, err := y.counterparts(candidate)
 	if err != nil {
 		return Noise{}, err

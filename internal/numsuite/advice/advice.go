@@ -16,6 +16,7 @@ import (
 	"qtool/internal/pipeline"
 	"qtool/internal/plan"
 	"qtool/internal/recipe"
+	"qtool/internal/text"
 )
 
 // Advice is a way to quantize the reference, with what it was measured to give.
@@ -105,8 +106,12 @@ func Find(ctx context.Context, c Case, opts Options) (*Advice, error) {
 	}
 	worst := metrics.Worst(c.Result.Outputs)
 	var found *Advice
-	for _, t := range c.trials(opts.Recipe) {
+	trials := c.trials(opts.Recipe)
+	step, done := text.StartLoop(text.Doing(ctx, "trying remedies"), len(trials))
+	defer done()
+	for _, t := range trials {
 		r, err := t.score(ctx, job, judge)
+		step()
 		if err != nil {
 			return found, err
 		}

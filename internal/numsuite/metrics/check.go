@@ -10,6 +10,7 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
 	"qtool/internal/numsuite/pass"
+	"qtool/internal/text"
 )
 
 // A check starts with fewestChecked samples, since four have passed a model of 11 dB, and doubles them up to
@@ -19,6 +20,7 @@ const fewestChecked, mostChecked = 16, 128
 // Check compares the outputs of two models on as many samples as it takes to settle the verdict. stream is as in
 // engine.Options.
 func Check(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, stream bool, jobs int) (*Result, error) {
+	ctx = text.Doing(ctx, "checking the result")
 	r := pass.NewReference(ref)
 	r.Stream = stream
 	meter, outputs, err := outputView(ctx, r, cand, Scoring{})

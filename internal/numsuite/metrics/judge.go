@@ -9,6 +9,7 @@ import (
 	"qtool/internal/ir"
 	"qtool/internal/numsuite/pass"
 	"qtool/internal/runner"
+	"qtool/internal/text"
 )
 
 // Judge compares the outputs of one candidate after another with those of one reference, which it runs only once.
@@ -28,6 +29,7 @@ func NewJudge(ref *ir.Model, data *dataset.Set, scoring Scoring, jobs int) *Judg
 
 // Score runs a candidate on all of the judge's data.
 func (j *Judge) Score(ctx context.Context, cand *ir.Model) (*Result, error) {
+	ctx = text.Doing(ctx, "scoring")
 	meter, outputs, err := outputView(ctx, j.reference, cand, j.scoring)
 	if err != nil {
 		return nil, err
