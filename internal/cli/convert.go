@@ -42,16 +42,16 @@ func (f *convertFlags) applyTo(job pipeline.Job) pipeline.Job {
 }
 
 // saveResult writes a quantized model that came from input, and prints the summary.
-func (f *saveFlags) saveResult(cmd *cobra.Command, result *pipeline.Result, input *onnxio.File) error {
+func (f *saveFlags) saveResult(cmd *cobra.Command, result *pipeline.Result, input *onnxio.File) (*outcome, error) {
 	size, err := f.save(cmd, result.Model)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if size >= input.Size {
 		warnf(cmd, "the result is no smaller than its source: %s", whyNoSmaller(result.Summary))
 	}
-	printSummary(cmd.OutOrStdout(), result.Summary, f.output, input.Size, size)
-	return nil
+	printSummary(summaryStream(cmd), result.Summary, f.output, input.Size, size)
+	return newOutcome(result.Summary, f.output, input.Size, size), nil
 }
 
 type convertOptions struct {
@@ -108,5 +108,6 @@ func (o *convertOptions) run(cmd *cobra.Command, path string) (err error) {
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	return o.save.saveResult(cmd, result, file)
+	_, err = o.save.saveResult(cmd, result, file)
+	return err
 }

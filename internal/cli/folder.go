@@ -206,6 +206,7 @@ func (f *jobFlags) rewriteFolder(cmd *cobra.Command, dir string, on runner.Runne
 		if err := r.judgeText(f.save.output, checkedTexts); err != nil {
 			return fmt.Errorf("the folder was written, but checking it failed: %w", err)
 		}
+		r.printClosing(f.save.output)
 		return nil
 	})
 }

@@ -19,7 +19,7 @@ type flagGroup struct {
 // flagGroups has the common ones first. A flag that is in none is among the command's own, under ownFlags.
 var flagGroups = []flagGroup{
 	{title: "Common", names: []string{"data", "stats", "output", "recipe", "backend", "html"}},
-	{title: "Targets to meet", names: []string{"min-sqnr", "min-cosine", "max-accuracy-drop", "labels", "min-speedup", "time-budget"}},
+	{title: "Targets to meet", names: []string{"min-sqnr", "min-cosine", "max-spectral-distance", "max-accuracy-drop", "labels", "min-speedup", "time-budget"}},
 	{title: ownFlags},
 	{title: "Output", names: []string{"format", "external-data", "save-recipe", "top", "json", "csv", "no-previews", "save-tensors", "logged-reference", "logged-candidate"}},
 	{title: "Data", names: []string{"samples", "holdout", "preprocess", "const", "mask", "skip-unreadable", "shard"}},

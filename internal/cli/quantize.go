@@ -7,14 +7,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"qtool/internal/atomicfile"
 	"qtool/internal/engine"
 	"qtool/internal/ir"
 	"qtool/internal/numsuite/metrics"
 	"qtool/internal/onnxio"
 	"qtool/internal/pipeline"
 	"qtool/internal/plan"
-	"qtool/internal/report"
-	"qtool/internal/text"
 )
 
 func init() { commands = append(commands, newQuantizeCommand) }
@@ -23,6 +22,7 @@ type quantizeOptions struct {
 	jobFlags
 	convert convertFlags
 	runtime runtimeFlags
+	json    jsonFlag
 }
 
 func newQuantizeCommand() *cobra.Command {
@@ -42,6 +42,7 @@ func newQuantizeCommand() *cobra.Command {
 	o.add(cmd)
 	o.convert.add(cmd)
 	o.runtime.addWithEngine(cmd)
+	cmd.Flags().StringVar(&o.json.path, "json", "", "write the summary as JSON to `FILE`, or - for standard output")
 	return cmd
 }
 
@@ -52,15 +53,18 @@ func (o *quantizeOptions) run(cmd *cobra.Command, path string) error {
 	if !o.save.writesFolder(path) {
 		return o.runModel(cmd, path)
 	}
-	return o.rewriteFolder(cmd, path, o.runtime.runner(), jsonFlag{}, func(step rewriteStep) error {
+	return o.rewriteFolder(cmd, path, o.runtime.runner(), o.json, func(step rewriteStep) error {
 		each := *o
-		each.jobFlags = step.jobFlags
+		each.jobFlags, each.json = step.jobFlags, step.json
 		return each.runModel(cmd, step.path)
 	})
 }
 
 func (o *quantizeOptions) runModel(cmd *cobra.Command, path string) error {
 	return o.jobFlags.run(cmd, path, func(file *onnxio.File, job pipeline.Job) error {
+		if err := checkDestinations(o.json.path); err != nil {
+			return err
+		}
 		job.Runner = o.runtime.runner()
 		result, err := o.convert.applyTo(job).Run(cmd.Context())
 		if errors.Is(err, pipeline.ErrNeedsData) {
@@ -69,50 +73,66 @@ func (o *quantizeOptions) runModel(cmd *cobra.Command, path string) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
-		if err := o.save.saveResult(cmd, result, file); err != nil {
+		summary, err := o.save.saveResult(cmd, result, file)
+		if err != nil {
 			return err
 		}
-		if err := warnOfTraps(cmd, result.Model, job.Backend); err != nil || job.Data == nil {
+		if err := warnOfTraps(cmd, result.Model, job.Backend); err != nil {
 			return err
 		}
-		if o.runtime.started != nil {
-			return o.runtime.check(cmd, cmd.OutOrStdout(), result.Model, job)
-		}
-		if err := plan.FloatPorts(result.Model); err != nil {
+		if summary.Check, summary.Unchecked, err = o.check(cmd, result.Model, job); err != nil {
 			return err
 		}
-		return check(cmd, file.Model, result.Model, job)
+		return o.conclude(cmd, summary, path)
 	})
 }
 
-// check runs both models on some samples, so that a ruined model is never handed over in silence.
-func check(cmd *cobra.Command, float, quantized *ir.Model, job pipeline.Job) error {
-	if foreign := engine.FirstForeign(float); foreign != nil && job.Runner == nil {
-		warnf(cmd, "the result is NOT CHECKED, since qtool cannot run %s", foreign)
-		return nil
+// check runs both models on some samples, so that a ruined model is never handed over in silence. Where it cannot, it
+// returns why.
+func (o *quantizeOptions) check(cmd *cobra.Command, quantized *ir.Model, job pipeline.Job) (r *metrics.Result, unchecked string, err error) {
+	if job.Data == nil {
+		return nil, "there was no --data to run it on", nil
 	}
-	r, err := metrics.Check(cmd.Context(), float, quantized, job.Data, job.Recipe.Default.Mode == plan.WeightOnly, job.Jobs)
+	if o.runtime.started != nil {
+		return o.runtime.check(cmd, quantized, job)
+	}
+	if err := plan.FloatPorts(quantized); err != nil {
+		return nil, "", err
+	}
+	if foreign := engine.FirstForeign(job.Model); foreign != nil {
+		return nil, warnUnchecked(cmd, fmt.Sprint("qtool cannot run ", foreign)), nil
+	}
+	r, err = metrics.Check(cmd.Context(), job.Model, quantized, job.Data, job.Recipe.Default.Mode == plan.WeightOnly, job.Jobs)
 	if errors.Is(err, metrics.ErrIncomparable) {
-		warnf(cmd, "the result is NOT CHECKED, since %v", err)
-		return nil
+		return nil, warnUnchecked(cmd, err.Error()), nil
 	}
 	if err != nil {
-		return fmt.Errorf("the model was written, but checking it failed: %w", err)
-	}
-	samples := text.Count(r.Samples, "calibration sample")
-	if r.Language != nil {
-		printLines(cmd.OutOrStdout(), fmt.Sprintf("Checked on %s. %s", samples, report.Language(r.Language)))
-	} else {
-		const shown = 8
-		for _, out := range r.Outputs[:min(len(r.Outputs), shown)] {
-			printLines(cmd.OutOrStdout(), fmt.Sprintf("Output %q: %s on %s", out.Name, out.Figure(), samples))
-			if out.Decisions != nil {
-				printLines(cmd.OutOrStdout(), "  "+out.Decisions.String())
-			}
-		}
+		return nil, "", fmt.Errorf("the model was written, but checking it failed: %w", err)
 	}
 	warnIfPoor(cmd, r)
-	return nil
+	return r, "", nil
+}
+
+// warnUnchecked returns its reason.
+func warnUnchecked(cmd *cobra.Command, reason string) string {
+	warnf(cmd, "the result is NOT CHECKED, since %s", reason)
+	return reason
+}
+
+// conclude prints the verdict and what to do next, which for a model of a folder is left to the folder's last lines.
+func (o *quantizeOptions) conclude(cmd *cobra.Command, summary *outcome, source string) error {
+	if summary.Check != nil {
+		summary.Verdict = new(summary.Check.Verdict())
+	}
+	if o.save.draft == nil && !atomicfile.IsStream(o.save.output) {
+		summary.Next = nextCommand(cmd, summary.Verdict, source, o.save.output)
+	}
+	// The runtime's check has printed its own figures and verdict.
+	if o.runtime.started == nil || summary.Check == nil {
+		summary.printVerdict(summaryStream(cmd))
+	}
+	printNext(summaryStream(cmd), summary.Verdict, summary.Next)
+	return o.json.write(cmd, summary)
 }
 
 // warnIfPoor names each output that compare would call poor, with its flags.

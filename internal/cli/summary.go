@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -18,14 +18,7 @@ import (
 
 // printLayers says what is quantized, and what stays float and why.
 func printLayers(w io.Writer, heading string, layers []plan.Layer) {
-	quantized, float := map[string][]plan.Layer{}, map[string][]plan.Layer{}
-	for _, l := range layers {
-		if l.Mode == plan.Float {
-			float[l.Reason] = append(float[l.Reason], l)
-		} else {
-			quantized[describeTypes(l)] = append(quantized[describeTypes(l)], l)
-		}
-	}
+	quantized, float := groupLayers(layers)
 	if len(quantized) == 0 {
 		printLines(w, heading+": nothing")
 	}
@@ -53,27 +46,17 @@ func describeTypes(l plan.Layer) string {
 	return strings.Join(parts, ", ")
 }
 
-func printGroups(w io.Writer, heading string, groups map[string][]plan.Layer) {
+func printGroups(w io.Writer, heading string, groups []layerGroup) {
 	if len(groups) > 0 {
 		printLines(w, heading+":")
 	}
-	for _, key := range largestFirst(groups) {
-		byOp := map[string][]plan.Layer{}
-		for _, l := range groups[key] {
-			byOp[l.Op] = append(byOp[l.Op], l)
-		}
+	for _, group := range groups {
 		var counts []string
-		for _, op := range largestFirst(byOp) {
-			counts = append(counts, fmt.Sprintf("%d %s", len(byOp[op]), text.Printable(op)))
+		for _, count := range group.Operators {
+			counts = append(counts, count.String())
 		}
-		printLines(w, fmt.Sprintf("  %s: %s", text.Some(counts, 6), text.Printable(key)))
+		printLines(w, text.Printable(fmt.Sprintf("  %s: %s", text.Some(counts, 6), group.Treatment)))
 	}
-}
-
-func largestFirst(groups map[string][]plan.Layer) []string {
-	return slices.SortedFunc(maps.Keys(groups), func(a, b string) int {
-		return cmp.Or(len(groups[b])-len(groups[a]), cmp.Compare(a, b))
-	})
 }
 
 // namedLifts is how many of the layers that were lifted for accuracy the summary names.
@@ -107,16 +90,16 @@ const (
 	alwaysLarge = 1 << 20
 )
 
-// printCoverage counts bytes and arithmetic, and names each large weight that stayed float.
-func printCoverage(w io.Writer, c convert.Coverage) {
-	if c.Bytes == 0 {
-		return
-	}
-	line := fmt.Sprintf("Weights: %s of %s stored as integers", share(float64(c.QuantizedBytes), float64(c.Bytes)), humanize.Bytes(uint64(c.Bytes)))
+// describeFloatShare counts what stayed float by bytes and by arithmetic.
+func describeFloatShare(c convert.Coverage) string {
+	line := fmt.Sprintf("Still float: %s of %s of weights", share(float64(c.Bytes-c.QuantizedBytes), float64(c.Bytes)), humanize.Bytes(uint64(c.Bytes)))
 	if c.MultiplyAdds > 0 {
-		line += fmt.Sprintf(", and %s of their multiply-adds in quantized kernels", share(c.QuantizedMultiplyAdds, c.MultiplyAdds))
+		line += fmt.Sprintf(", and %s of the multiply-adds with weights", share(c.MultiplyAdds-c.QuantizedMultiplyAdds, c.MultiplyAdds))
 	}
-	printLines(w, line)
+	return line
+}
+
+func printLargeFloatWeights(w io.Writer, c convert.Coverage) {
 	var large []string
 	for _, f := range c.Float {
 		if f.Bytes >= min(max(c.Bytes/100, leastLarge), alwaysLarge) {
@@ -126,8 +109,8 @@ func printCoverage(w io.Writer, c convert.Coverage) {
 	printSection(w, "Large weights that stayed float", large)
 }
 
-// share rounds down, so that 100% means all.
-func share(part, whole float64) string { return fmt.Sprintf("%d%%", int(100*part/whole)) }
+// share rounds up, so that 0% means none.
+func share(part, whole float64) string { return fmt.Sprintf("%.0f%%", math.Ceil(100*part/whole)) }
 
 func describeFloatWeight(f convert.FloatWeight) string {
 	return text.Printable(fmt.Sprintf("%s (%s) of %s: %s", f.Name, humanize.Bytes(uint64(f.Bytes)), f.Reader, f.Reason))
@@ -147,9 +130,8 @@ func whyNoSmaller(s *convert.Summary) string {
 }
 
 func printSummary(w io.Writer, s *convert.Summary, path string, before, after int64) {
-	printLayers(w, "Quantized", s.Layers)
+	printLayers(w, "Quantized", worthListing(s.Layers))
 	printChoice(w, s.Choice)
-	printCoverage(w, s.Coverage)
 	if s.BlockWeights > 0 {
 		printLines(w, fmt.Sprintf("Weights in blocks: %s, at %.2f bits each with their scales", humanize.Comma(int64(s.BlockWeights)), s.BlockBits/float64(s.BlockWeights)))
 	}
@@ -157,6 +139,13 @@ func printSummary(w io.Writer, s *convert.Summary, path string, before, after in
 		side := map[bool]string{true: "Input", false: "Output"}[port.Input]
 		printLines(w, fmt.Sprintf("%s %q is %s, with scale %v and zero point %d", side, port.Name, port.Type, port.Scale, port.Zero))
 	}
-	printLines(w, fmt.Sprintf("Wrote %s (%s): %s, from %s (%.3f)",
-		path, s.Form, humanize.Bytes(uint64(after)), humanize.Bytes(uint64(before)), float64(after)/float64(before)))
+	printLargeFloatWeights(w, s.Coverage)
+	printLines(w, fmt.Sprintf("\nWrote %s (%s): %s", path, s.Form, sizeChange(before, after)))
+	if s.Coverage.Bytes > 0 {
+		printLines(w, describeFloatShare(s.Coverage))
+	}
+}
+
+func sizeChange(before, after int64) string {
+	return fmt.Sprintf("%s, from %s (%.3f)", humanize.Bytes(uint64(after)), humanize.Bytes(uint64(before)), float64(after)/float64(before))
 }

@@ -155,7 +155,8 @@ func (o *tuneOptions) checkInRuntime(cmd *cobra.Command, r *tune.Result, job pip
 	if o.runtime.started == nil {
 		return nil
 	}
-	return o.runtime.check(cmd, summaryStream(cmd), r.Model, job)
+	_, _, err := o.runtime.check(cmd, r.Model, job)
+	return err
 }
 
 func (o *tuneOptions) tune(cmd *cobra.Command, file *onnxio.File, opts tune.Options) (r *tune.Result, err error) {

@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -123,21 +122,20 @@ func (f *runtimeFlags) runner() runner.Runner {
 // runtimeCheckSamples bound the check of a written model, as they do on the engine.
 const runtimeCheckSamples = 128
 
-// check verifies a model that has been written, on some of the job's samples.
-func (f *runtimeFlags) check(cmd *cobra.Command, w io.Writer, quantized *ir.Model, job pipeline.Job) error {
+// check verifies a model that has been written, on some of the job's samples. Where it cannot, it returns why.
+func (f *runtimeFlags) check(cmd *cobra.Command, quantized *ir.Model, job pipeline.Job) (_ *metrics.Result, unchecked string, _ error) {
 	if err := plan.FloatPorts(quantized); err != nil {
-		return err
+		return nil, "", err
 	}
 	opts := verify.Options{Runtime: f.started, Jobs: job.Jobs, Progress: job.Progress}
 	r, err := verify.Run(cmd.Context(), job.Model, quantized, job.Data.Spread(runtimeCheckSamples), opts)
 	if errors.Is(err, metrics.ErrIncomparable) {
-		warnf(cmd, "the result is NOT CHECKED, since %v", err)
-		return nil
+		return nil, warnUnchecked(cmd, err.Error()), nil
 	}
 	if err != nil {
-		return fmt.Errorf("the model was written, but checking it failed: %w", err)
+		return nil, "", fmt.Errorf("the model was written, but checking it failed: %w", err)
 	}
-	printVerified(w, r)
+	printVerified(summaryStream(cmd), r)
 	warnIfPoor(cmd, &r.Result)
-	return nil
+	return &r.Result, "", nil
 }

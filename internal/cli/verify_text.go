@@ -8,6 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"qtool/internal/numsuite/metrics"
 	"qtool/internal/report"
 	"qtool/internal/text"
 	"qtool/internal/verify"
@@ -19,13 +20,12 @@ const verifiedOutputs, verifiedNames = 8, 4
 func printVerified(w io.Writer, r *verify.Report) {
 	say := func(format string, args ...any) { printLines(w, fmt.Sprintf(format, args...)) }
 	say("In ONNX Runtime %s, provider %s, on %s:", r.Runtime.Version, r.Runtime.Provider, text.Count(r.Samples, "sample"))
-	for _, out := range r.Outputs[:min(len(r.Outputs), verifiedOutputs)] {
+	printWorstOutputs(w, r.Outputs, verifiedOutputs, func(out metrics.Output) string {
 		if out.Sound != nil {
-			say("  Output %q: %s", out.Name, out.Figure())
-		} else {
-			say("  Output %q: %s, cosine %.5f", out.Name, out.Figure(), out.Cosine)
+			return out.Figure()
 		}
-	}
+		return fmt.Sprintf("%s, cosine %.5f", out.Figure(), out.Cosine)
+	})
 	if r.Language != nil {
 		say("  %s", report.Language(r.Language))
 	}

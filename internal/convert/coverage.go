@@ -15,17 +15,21 @@ import (
 // Coverage says how much of a model was quantized. A weight is any float constant with two axes or more, counted once
 // however many read it, and at the size that it has in the prepared model.
 type Coverage struct {
-	Bytes, QuantizedBytes int
+	Bytes          int `json:"bytes"`
+	QuantizedBytes int `json:"quantized_bytes"`
 	// MultiplyAdds are those with weights, with each size that the model leaves open taken as 1.
-	MultiplyAdds, QuantizedMultiplyAdds float64
+	MultiplyAdds          float64 `json:"multiply_adds"`
+	QuantizedMultiplyAdds float64 `json:"quantized_multiply_adds"`
 	// Float lists the weights that stayed float, the largest first.
-	Float []FloatWeight
+	Float []FloatWeight `json:"float"`
 }
 
 // FloatWeight is a weight that stayed float, with the user's node that reads it so.
 type FloatWeight struct {
-	Name, Reader, Reason string
-	Bytes                int
+	Name   string `json:"name"`
+	Reader string `json:"reader"`
+	Reason string `json:"reason"`
+	Bytes  int    `json:"bytes"`
 }
 
 // measureCoverage must see the model before it is written.

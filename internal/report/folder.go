@@ -12,6 +12,9 @@ type Folder struct {
 	Models []Model `json:"models"`
 	// Generation is nil unless the export generates text.
 	Generation *metrics.Language `json:"generation"`
+	// Verdict and Next are quantize's on the whole folder, with the command that it suggests.
+	Verdict *metrics.Verdict `json:"folder_verdict,omitempty"`
+	Next    string           `json:"next,omitempty"`
 }
 
 // Model is the report on one of them.

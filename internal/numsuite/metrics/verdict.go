@@ -41,8 +41,8 @@ const (
 
 // Verdict is a grade with its reason, which is a sentence without its capital and its full stop.
 type Verdict struct {
-	Grade  Grade
-	Reason string
+	Grade  Grade  `json:"grade"`
+	Reason string `json:"reason"`
 }
 
 // Verdict is that on the predictions of a language model, and otherwise that on the worst output. It needs an output.
