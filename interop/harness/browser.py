@@ -31,7 +31,11 @@ def chromium() -> Iterator[BrowserContext]:
 
 @contextmanager
 def opened(
-    window: BrowserContext, report: Path, fragment: str = "", width: int = WIDE, scheme: Literal["light", "dark"] = "light"
+    window: BrowserContext,
+    report: Path,
+    fragment: str = "",
+    width: int = WIDE,
+    scheme: Literal["light", "dark"] = "light",
 ) -> Iterator[Page]:
     """Open a report, which must raise no error and ask for no other file."""
     page = window.new_page()

@@ -308,7 +308,9 @@ def test_a_layer_shows_its_trade_its_neighbours_and_its_wide_channels(chromium, 
         assert page.locator("#detail .trade b").all_inner_texts() == shares
         assert page.locator("tr.picked .share").all_inner_texts() == shares
         assert re.search(rf"1 of {WIDTH} channels reaches .*: {OUTLIER}\.", page.inner_text("#detail"))
-        assert page.locator("#detail svg.channels .harm").first.text_content().startswith(f"Channel {OUTLIER}: -5 to 4.99")
+        assert (
+            page.locator("#detail svg.channels .harm").first.text_content().startswith(f"Channel {OUTLIER}: -5 to 4.99")
+        )
         assert page.inner_text("h4:text('It reads') + ul") == "v0"
         readers = page.locator("h4:text('It is read by') + ul a")
         assert readers.all_inner_texts() == [dense(1), "copy"]

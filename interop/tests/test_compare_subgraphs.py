@@ -16,7 +16,8 @@ MODELS = {
         going = Identity(c) STEP }>""",
     "Scan": """y = Scan(x, ticks) <num_scan_inputs = 1, body = step (float[4,16] h, float tick) => (float[4,16] n) {
         STEP }>""",
-    "If in Loop": """y = Loop(turns, always, x) <body = step (int64 i, bool c, float[4,16] h) => (bool going, float[4,16] o) {
+    "If in Loop": """y = Loop(turns, always, x) <
+        body = step (int64 i, bool c, float[4,16] h) => (bool going, float[4,16] o) {
         going = Identity(c)
         o = If(c) <then_branch = taken () => (float[4,16] n) { STEP },
                    else_branch = idle () => (float[4,16] m) { m = MatMul(h, b) }> }>""",
