@@ -31,7 +31,6 @@ def latencies(contest: Contest, models: Sequence[Path]) -> list[float]:
     while count < len(contest.feeds) and (count < 2 or spent < ROUND_SECONDS):
         spent, count = spent + _seconds(sessions[0], contest.feeds[count]), count + 1
     rounds = [
-        [[_seconds(session, feed) for feed in contest.feeds[:count]] for session in sessions]
-        for _ in range(ROUNDS)
+        [[_seconds(session, feed) for feed in contest.feeds[:count]] for session in sessions] for _ in range(ROUNDS)
     ]
     return [statistics.fmean(map(min, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)]
