@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,25 +28,35 @@ func newProgress(cmd *cobra.Command, label string, total int) (step, done func()
 	if !isFile || !term.IsTerminal(int(stream.Fd())) || total == 0 || barShown.Swap(true) {
 		return func() {}, func() {}
 	}
-	step, erase := drawProgress(stream, label, total, 100*time.Millisecond)
-	return step, func() {
-		erase()
-		barShown.Store(false)
-	}
+	return drawProgress(stream, label, total, func() { barShown.Store(false) })
 }
 
-// drawProgress shows the label at once, and the time left from the first step on, at most once in a pause.
-func drawProgress(w io.Writer, label string, total int, pause time.Duration) (step, done func()) {
+// redrawAfter keeps quick steps from spending their time on the terminal.
+const redrawAfter = 100 * time.Millisecond
+
+// drawProgress shows the label at once, and the time left from the first step on. The last step erases the bar as done
+// does, so that the next task can have one, and erased is told of that once.
+func drawProgress(w io.Writer, label string, total int, erased func()) (step, done func()) {
 	bar := progressbar.NewOptions(total, progressbar.OptionSetWriter(w), progressbar.OptionSetDescription(label),
-		progressbar.OptionShowCount(), progressbar.OptionThrottle(pause), progressbar.OptionClearOnFinish(),
-		progressbar.OptionSetWidth(20), progressbar.OptionSetRenderBlankState(true),
+		progressbar.OptionShowCount(), progressbar.OptionSetWidth(20), progressbar.OptionSetRenderBlankState(true),
 		progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false))
-	start := time.Now()
 	// A bar that cannot be drawn is no reason to stop the work.
+	done = sync.OnceFunc(func() {
+		_ = bar.Clear()
+		erased()
+	})
+	var mu sync.Mutex
+	start, drawn, finished := time.Now(), time.Now(), 0
 	return func() {
-		finished := bar.State().CurrentNum + 1
-		left := time.Since(start) / time.Duration(finished) * time.Duration(max(int64(total)-finished, 0))
-		bar.Describe(fmt.Sprintf("%s, %s left", label, left.Round(time.Second)))
-		_ = bar.Add(1)
-	}, func() { _ = bar.Clear() }
+		mu.Lock()
+		defer mu.Unlock()
+		if finished++; finished >= total {
+			done()
+		} else if time.Since(drawn) >= redrawAfter {
+			drawn = time.Now()
+			left := time.Since(start) / time.Duration(finished) * time.Duration(total-finished)
+			_ = bar.Set(finished)
+			bar.Describe(fmt.Sprintf("%s, %s left", label, left.Round(time.Second)))
+		}
+	}, done
 }

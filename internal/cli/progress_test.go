@@ -10,9 +10,9 @@ import (
 func TestProgressShowsTheTimeLeft(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var screen strings.Builder
-		step, done := drawProgress(&screen, "calibrating", 10, time.Millisecond)
-		defer done()
-		for _, want := range []string{"calibrating, 1m30s left", "calibrating, 1m20s left"} {
+		erased := 0
+		step, done := drawProgress(&screen, "calibrating", 10, func() { erased++ })
+		for _, want := range []string{"calibrating, 1m30s left", "calibrating, 1m20s left", "(3/10)"} {
 			if !strings.Contains(screen.String(), "calibrating") {
 				t.Error("nothing shows before the first step")
 			}
@@ -20,6 +20,13 @@ func TestProgressShowsTheTimeLeft(t *testing.T) {
 			if step(); !strings.Contains(screen.String(), want) {
 				t.Errorf("%q lacks %q", screen.String(), want)
 			}
+		}
+		for range 7 {
+			step()
+		}
+		early := erased
+		if done(); early != 1 || erased != 1 {
+			t.Errorf("erased %d times by the last step, and %d in all", early, erased)
 		}
 	})
 }
