@@ -97,8 +97,8 @@ func (s *Space) listSources() error {
 	return nil
 }
 
-// inBlocks is the part of a weight's noise that blocks leave: a few dozen weights span about half as much as a row does
-// once that has made room for pairs.
+// inBlocks is the part of a weight's noise that blocks leave: a few dozen weights span less than a row does once that
+// has made room for pairs. Layers of trained decoders give 0.2 to 0.4.
 const inBlocks = 0.25
 
 // weightNoiseFactor compares the noise of a lifted layer's weights with that of the measured one's. Each further bit

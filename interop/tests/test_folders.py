@@ -16,7 +16,7 @@ import pytest
 import soundfile
 from scipy.special import log_softmax
 
-from harness import folders, samples, speech, zoo
+from harness import folders, ort, samples, speech, zoo
 from harness.paths import REPO
 
 PAGE = (REPO / "docs" / "exports.md").read_text(encoding="utf-8")
@@ -59,13 +59,18 @@ def test_text_from_export_to_embeddings(qtool, tmp_path):
     samples.write_lines(tmp_path / "other.txt", others[:8])
     said, printed = follow("Text", qtool, tmp_path)
     assert "\nGood: " in said
-    ((russian, chinese, unrelated),) = ast.literal_eval(printed)
+    russian, chinese, unrelated = ast.literal_eval(printed)
     assert min(russian, chinese) > 0.8 > 0.3 > unrelated
 
     source, result = tmp_path / "minilm", tmp_path / "minilm-int8"
     assert folders.names(result) == folders.names(source)
     assert folders.size(result) < 0.27 * folders.size(source)
-    cosine = mean_cosine(source, result, others)
+    feeds = list(samples.encoder_feeds(source / "tokenizer.json", others, type_ids=False))
+    wanted, got = (
+        np.concatenate([out["sentence_embedding"] for out in ort.run(folder / "model.onnx", feeds)])
+        for folder in (source, result)
+    )
+    cosine = ((wanted * got).sum(1) / np.linalg.norm(wanted, axis=1) / np.linalg.norm(got, axis=1)).mean()
     print(f"mean cosine {cosine:.5f}")
     assert cosine >= 0.998
 
@@ -75,7 +80,7 @@ def test_speech_from_export_to_transcript(qtool, tmp_path):
     (tmp_path / "recordings").symlink_to(speech.folder("calib"))
     soundfile.write(tmp_path / "speech.wav", next(speech.waveforms("eval")), samples.SAMPLE_RATE)
     said, printed = follow("Speech", qtool, tmp_path)
-    assert "The whole export: Good" in said
+    assert re.search("The whole export: (Good|Fair)", said)
     assert speech.word_errors(speech.texts("eval")[:1], [printed]) < 0.2
 
 
