@@ -2,6 +2,7 @@ format: 2
 name: onnxruntime-1.32
 description: ONNX Runtime 1.32 alone, which fuses more in new opsets and has fewer traps
 extends: onnxruntime
+caches: [int8]
 
 patterns:
   - {name: max-pool, when: {opset: {max: 27}}}

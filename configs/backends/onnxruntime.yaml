@@ -5,6 +5,8 @@ formats: [qdq, qoperator, fakequant]
 rewrites: [expand-hardswish, bound-activations, pool-means]
 workarounds: [ort-shield-float-layers, ort-shield-wide-products, ort-shield-padding, ort-shield-captures]
 
+# On x86-64 the CPU provider has almost no float16 kernels, and casts around its float32 ones. The same file suits the GPU providers.
+halves: {types: [float16], emulated: true}
 types:
   # uint8 activations, because on x86 an int8 tensor with two readers sends its neighbours back to float.
   # Without VNNI, products are added in pairs in 16 bits: 255 x 128 is the most that fits.
@@ -36,6 +38,7 @@ types:
     mode: weight-only
     weight: &blocks {type: uint4, symmetric: [false, true], granularity: [block], block_sizes: [32, 16, 64, 128, 256], packed: true, accuracy_level: 4}
   - {name: u8-blocks, mode: weight-only, weight: {<<: *blocks, type: uint8}}
+  - {name: u2-blocks, mode: weight-only, weight: {<<: *blocks, type: uint2}}
   # Standard ONNX, which the runtime turns into MatMulNBits where it can.
   - {name: s4-blocks, mode: weight-only, weight: {<<: *blocks, type: int4, packed: false}}
 
@@ -131,14 +134,15 @@ runtime:
     - {op: Resize, needs: {attributes: {mode: [nearest, linear]}}, versions: &old version 1.24 but not 1.32}
   # Version 1.32 has no QuantizeLinear of opset 28. Version 1.24 stops at opset 25.
   max_opset: 27
+  refuses_floats: [float4e2m1, float8e8m0]
   moves_across: [MaxPool, Reshape, Transpose, Squeeze, Unsqueeze, Slice]
   moves_until: {MaxPool: 21, Reshape: 22, Squeeze: 22, Unsqueeze: 22}
   converts_int8: true
   merges_bias: true
   blocked_weights: {min: 16, max_safe: 256}
-  traps: [bias-scale, weight-axis, zero-points, axis-constant, double-pair, narrowed-input, padded-max-pool]
+  traps: [bias-scale, weight-axis, zero-points, axis-constant, double-pair, narrowed-input, padded-max-pool, half-quantizer]
   versions:
-    {narrowed-input: version 1.32 but not 1.24, bias-scale: *old, zero-points: *old, axis-constant: *old, softmax-scale: *old, block-size: *old, padded-max-pool: *old}
+    {narrowed-input: version 1.32 but not 1.24, bias-scale: *old, zero-points: *old, axis-constant: *old, softmax-scale: *old, block-size: *old, padded-max-pool: *old, half-quantizer: *old}
   softmax_steps: 148
 
 costs:

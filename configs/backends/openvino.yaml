@@ -7,6 +7,7 @@ formats: [qdq, fakequant]
 rewrites: [matmul-as-gemm, pad-overhanging-pools]
 workarounds: [openvino-shield-fusions, openvino-keep-weights-plain]
 
+halves: {types: [float16, bfloat16]}
 types:
   # Like ONNX Runtime, it adds products in pairs in 16 bits on x86 without VNNI.
   - name: u8s8

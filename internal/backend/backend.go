@@ -7,6 +7,7 @@ import (
 
 	"qtool/internal/config"
 	"qtool/internal/plan"
+	"qtool/internal/tensor"
 	"qtool/internal/text"
 )
 
@@ -28,6 +29,8 @@ type Backend struct {
 	Workarounds []plan.Workaround `yaml:"workarounds" enum:"ort-shield-float-layers,ort-shield-wide-products,ort-shield-padding,ort-shield-captures,qnn-shield-float-layers,openvino-shield-fusions,openvino-keep-weights-plain,tensorrt-unshare-codes" doc:"Passes over the quantized graph that keep one runtime from changing it as it loads."`
 	ShieldFloat *bool             `yaml:"shield_float" doc:"Format 1's way to add or remove the workaround ort-shield-float-layers."`
 	Types       []Types           `yaml:"types" doc:"Named combinations of types."`
+	Halves      Halves            `yaml:"halves" doc:"What the target makes of float16 and bfloat16."`
+	Caches      []tensor.DType    `yaml:"caches" enum:"int8" doc:"The integer types in which GroupQueryAttention takes its key-value cache."`
 	Storage     *Weights          `yaml:"storage" doc:"How a layer that computes in float may store its weights. The target must fold the Cast and Mul behind them as it loads."`
 	Patterns    []Pattern         `yaml:"patterns" doc:"Groups of nodes that the target runs as one quantized unit."`
 	Runtime     Runtime           `yaml:"runtime" doc:"How the target treats a model that is already quantized, for qtool inspect."`

@@ -18,6 +18,7 @@ type Conditions struct {
 	Rank       Bounds              `yaml:"rank" doc:"Rank of the weight, or else of the first input."`
 	Channels   Bounds              `yaml:"channels" doc:"The smaller of the weight's input and output channel counts."`
 	Weights    Bounds              `yaml:"weights" doc:"Number of elements in the weight."`
+	Heads      int                 `yaml:"heads" doc:"Take only the two products of attention, with heads whose size is a multiple of this."`
 }
 
 // Bounds is a closed interval in which 0 means no bound.
@@ -45,6 +46,11 @@ func (c *Conditions) Unmet(n *ir.Node, opset int, weightShape []int) string {
 				return "a node without " + name
 			}
 			return name + " " + strings.Join(allowed, " or ")
+		}
+	}
+	if c.Heads > 0 {
+		if size, ok := opinfo.AttentionHead(n); !ok || size > 0 && size%c.Heads != 0 {
+			return fmt.Sprintf("attention with heads of a multiple of %d", c.Heads)
 		}
 	}
 	rank, channels, weights := -1, -1, -1
@@ -80,6 +86,9 @@ func (c *Conditions) String() string {
 		if b.Max > 0 {
 			parts = append(parts, fmt.Sprintf("%s<=%d", names[i], b.Max))
 		}
+	}
+	if c.Heads > 0 {
+		parts = append(parts, fmt.Sprintf("heads%%%d=0", c.Heads))
 	}
 	return strings.Join(parts, ", ")
 }

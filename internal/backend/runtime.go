@@ -4,17 +4,19 @@ import (
 	"slices"
 
 	"qtool/internal/config"
+	"qtool/internal/tensor"
 )
 
 // Runtime holds what a target makes of a model when it loads it, which is chiefly of use to inspection.
 type Runtime struct {
-	Types             []Types   `yaml:"types" doc:"Further combinations of types, for the patterns of this section."`
-	Patterns          []Pattern `yaml:"patterns" doc:"Further units that the target runs on integers, and that qtool does not write."`
-	Refuses           []string  `yaml:"refuses" doc:"Operators that the target does not load."`
-	RefusesDoubles    bool      `yaml:"refuses_doubles" doc:"It does not load a node that reads or writes float64."`
-	MaxOpset          int       `yaml:"max_opset" doc:"The newest opset in which the target loads a quantized model."`
-	RefusesOtherTypes bool      `yaml:"refuses_other_types" doc:"A model does not load if it has an integer operator, or Q/DQ with a type or a zero point that the types do not allow."`
-	Failures          []Failure `yaml:"failures" doc:"Units that the target turns into an integer operator that then fails."`
+	Types             []Types        `yaml:"types" doc:"Further combinations of types, for the patterns of this section."`
+	Patterns          []Pattern      `yaml:"patterns" doc:"Further units that the target runs on integers, and that qtool does not write."`
+	Refuses           []string       `yaml:"refuses" doc:"Operators that the target does not load."`
+	RefusesDoubles    bool           `yaml:"refuses_doubles" doc:"It does not load a node that reads or writes float64."`
+	RefusesFloats     []tensor.DType `yaml:"refuses_floats" enum:"float4e2m1,float8e4m3fn,float8e4m3fnuz,float8e5m2,float8e5m2fnuz,float8e8m0" doc:"Types for which it does not load a DequantizeLinear."`
+	MaxOpset          int            `yaml:"max_opset" doc:"The newest opset in which the target loads a quantized model."`
+	RefusesOtherTypes bool           `yaml:"refuses_other_types" doc:"A model does not load if it has an integer operator, or Q/DQ with a type or a zero point that the types do not allow."`
+	Failures          []Failure      `yaml:"failures" doc:"Units that the target turns into an integer operator that then fails."`
 
 	MovesAcross     []string       `yaml:"moves_across" doc:"Operators across which the target moves a per-tensor QuantizeLinear or DequantizeLinear."`
 	MovesUntil      map[string]int `yaml:"moves_until" doc:"The last opset in which that holds, for the operators that have one."`
@@ -26,7 +28,7 @@ type Runtime struct {
 	NeedsSymmetry   bool           `yaml:"needs_symmetry" doc:"Signed integers that the types list only as symmetric must have zero point 0."`
 	BlockedWeights  Blocks         `yaml:"blocked_weights" doc:"The 4-bit weights that a MatMul reads without dequantizing them first."`
 
-	Traps         []Trap            `yaml:"traps" enum:"bias-scale,weight-axis,zero-points,axis-constant,double-pair,dynamic-shape,negative-index,narrowed-input,padded-max-pool,fused-extreme,uneven-branches,nested-quantizer,shared-codes,widened-halves" doc:"The faults of valid models to look for."`
+	Traps         []Trap            `yaml:"traps" enum:"bias-scale,weight-axis,zero-points,axis-constant,double-pair,dynamic-shape,negative-index,narrowed-input,padded-max-pool,half-quantizer,fused-extreme,uneven-branches,nested-quantizer,shared-codes,widened-halves" doc:"The faults of valid models to look for."`
 	Versions      map[string]string `yaml:"versions" doc:"For a trap that only some versions of the target have, those versions."`
 	SoftmaxSteps  float32           `yaml:"softmax_steps" doc:"An integer Softmax is wrong when 1 / scale exceeds this times the length of its axis."`
 	MaxMultiplier float32           `yaml:"max_multiplier" doc:"Input scale x weight scale / output scale must be below this."`
@@ -63,6 +65,7 @@ const (
 	NegativeIndex   Trap = "negative-index"
 	NarrowedInput   Trap = "narrowed-input"
 	PaddedMaxPool   Trap = "padded-max-pool"
+	HalfQuantizer   Trap = "half-quantizer"
 	FusedExtreme    Trap = "fused-extreme"
 	UnevenBranches  Trap = "uneven-branches"
 	NestedQuantizer Trap = "nested-quantizer"

@@ -18,7 +18,6 @@ import (
 	"qtool/internal/ir/irtest"
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
-	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
 
@@ -31,7 +30,10 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// TestGolden prints the plan and the quantized graph of each small model under every shipped backend and recipe.
+// goldenRecipes leave out 2 bits and the floats, whose coarse codes would let the kernel tiers' rounding show in the figures.
+var goldenRecipes = []string{"dynamic", "int16-activations", "int4-weights", "int8", "int8-weights"}
+
+// TestGolden prints the plan and the quantized graph of each small model under each runtime's backend and each recipe.
 func TestGolden(t *testing.T) {
 	t.Setenv(backend.ProcessorVariable, string(backend.DotProduct))
 	for name, build := range goldenModels {
@@ -95,8 +97,10 @@ func saveWithSamples(t *testing.T, dir string, m *ir.Model) {
 func describeAll(dir string) string {
 	var cases [][]string
 	for _, b := range backend.Backends.Shipped() {
-		for _, r := range recipe.Recipes.Shipped() {
-			cases = append(cases, []string{b, r, ""})
+		for _, r := range goldenRecipes {
+			if b != "onnx" {
+				cases = append(cases, []string{b, r, ""})
+			}
 		}
 	}
 	cases = append(cases, []string{backend.Default, "int8", "qoperator"}, []string{backend.Default, "int8", "fakequant"})
@@ -120,7 +124,8 @@ func describeCase(dir, backendName, recipeName, format string) string {
 	in := func(name string) string { return filepath.Join(dir, name) }
 	var messages, ignored strings.Builder
 	for _, args := range [][]string{
-		{"prepare", in("model.onnx"), "--data", in("samples.npz"), "--backend", backendName, "--recipe", recipeName, "-o", in("prepared.onnx")},
+		{"prepare", in("model.onnx"), "--data", in("samples.npz"), "--backend", backendName, "--recipe", recipeName,
+			"--remainder", "float32", "-o", in("prepared.onnx")},
 		{"calibrate", in("prepared.onnx"), "--data", in("samples.npz"), "-o", in("stats")},
 		{"convert", in("prepared.onnx"), "--stats", in("stats"), "--format", format, "-o", in("quantized.onnx")},
 	} {

@@ -110,7 +110,7 @@ func (o *inspectOptions) runModel(cmd *cobra.Command, path string) (err error) {
 // forecast returns the plan of a float or prepared model, or adds to r what the target makes of a quantized one.
 func (o *inspectOptions) forecast(cmd *cobra.Command, m *ir.Model, r *inspect.Report) (*plan.Plan, error) {
 	changed := cmd.Flags().Changed
-	chosen := slices.ContainsFunc([]string{"recipe", "exclude"}, changed)
+	chosen := slices.ContainsFunc([]string{"recipe", "exclude", "remainder"}, changed)
 	if chosen && r.Kind != inspect.Float {
 		return nil, usageErrorf("--recipe and --exclude are for a float model, and this one is %s", r.Kind)
 	}

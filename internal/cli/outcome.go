@@ -26,6 +26,7 @@ type outcome struct {
 	Quantized   []layerGroup     `json:"quantized"`
 	Float       []layerGroup     `json:"float"`
 	Choice      *plan.Choice     `json:"choice"`
+	Remainder   *plan.Remainder  `json:"remainder,omitempty"`
 	Weights     convert.Coverage `json:"weights"`
 	// Verdict rests on Check. Both are nil when Unchecked says why there is none.
 	Verdict   *metrics.Verdict `json:"verdict"`
@@ -37,6 +38,7 @@ type outcome struct {
 
 func newOutcome(s *convert.Summary, output string, before, after int64) *outcome {
 	o := &outcome{Format: numsuite.Format, Output: output, Form: s.Form, Bytes: after, SourceBytes: before, Choice: s.Choice, Weights: s.Coverage}
+	o.Remainder = s.Remainder
 	o.Quantized, o.Float = groupLayers(worthListing(s.Layers))
 	o.Weights.Float = append([]convert.FloatWeight{}, o.Weights.Float...)
 	return o

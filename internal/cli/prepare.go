@@ -14,6 +14,7 @@ import (
 	"qtool/internal/onnxio"
 	"qtool/internal/pipeline"
 	"qtool/internal/recipe"
+	"qtool/internal/tensor"
 	"qtool/internal/text"
 )
 
@@ -26,6 +27,8 @@ type planFlags struct {
 
 	backend, recipe string
 	exclude         []string
+	remainder       string
+	quantizeCache   bool
 	bitsPerWeight   float64
 }
 
@@ -33,8 +36,10 @@ func (f *planFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.backend, "backend", backend.Default, "the target, by `NAME` or as a YAML file; see qtool backends")
 	flags.StringVar(&f.recipe, "recipe", recipe.Default, fmt.Sprintf("a YAML file, or a `NAME` among %v", recipe.Recipes.Shipped()))
-	flags.StringArrayVar(&f.exclude, "exclude", nil, "keep in float the nodes whose names match `GLOB` (repeatable)")
-	flags.Float64Var(&f.bitsPerWeight, "bits-per-weight", 0, "with 4-bit weights and data, lift the most sensitive layers to 8 bits up to a mean of `BITS`")
+	flags.StringArrayVar(&f.exclude, "exclude", nil, "keep in float32 the nodes whose names match `GLOB` (repeatable)")
+	flags.StringVar(&f.remainder, "remainder", "", "the `TYPE` of whatever is not quantized: float32, float16 or bfloat16 (default: the recipe's, or else the backend's)")
+	flags.BoolVar(&f.quantizeCache, "quantize-cache", false, "hold the key-value caches of GroupQueryAttention in int8; needs data")
+	flags.Float64Var(&f.bitsPerWeight, "bits-per-weight", 0, "with 2-bit or 4-bit weights and data, give the most sensitive layers more bits, up to a mean of `BITS`")
 }
 
 // load reads the backend and the recipe, to which it adds the exclusions.
@@ -50,11 +55,17 @@ func (f *planFlags) load() (job pipeline.Job, err error) {
 		return job, usageErrorf("--bits-per-weight must be positive")
 	}
 	job.Recipe.BitsPerWeight = cmp.Or(f.bitsPerWeight, job.Recipe.BitsPerWeight)
+	if t := &job.Recipe.Remainder; f.remainder != "" && (t.UnmarshalText([]byte(f.remainder)) != nil || *t != tensor.Float32 && !t.IsHalf()) {
+		return job, usageErrorf("--remainder must be float32, float16 or bfloat16")
+	}
+	if f.quantizeCache {
+		job.Recipe.Cache = tensor.Int8
+	}
 	for _, glob := range f.exclude {
 		if glob == "" {
 			return job, usageErrorf("--exclude needs a name or a pattern")
 		}
-		job.Recipe.Rules = append(job.Recipe.Rules, recipe.Rule{Pattern: glob, Settings: recipe.Settings{Float: new(true)}})
+		job.Recipe.Rules = append(job.Recipe.Rules, recipe.Rule{Pattern: glob, Settings: recipe.Settings{Float: new(true), Float32: new(true)}})
 	}
 	return job, nil
 }
@@ -172,7 +183,7 @@ func newPrepareCommand() *cobra.Command {
 				if _, err := flags.save.save(cmd, prepared.Model); err != nil {
 					return err
 				}
-				printLayers(cmd.OutOrStdout(), "To quantize", p.Layers)
+				printTypes(cmd.OutOrStdout(), "To quantize", p.Layers, p.Remainder)
 				printChoice(cmd.OutOrStdout(), p.Choice)
 				printLines(cmd.OutOrStdout(), fmt.Sprintf("Wrote %s for %s, with %s", flags.save.output, p.Backend, text.Count(len(p.Observed), "observer")))
 				return nil

@@ -26,6 +26,34 @@ func printLayers(w io.Writer, heading string, layers []plan.Layer) {
 	printGroups(w, "In float", float)
 }
 
+func quantizesAny(layers []plan.Layer) bool {
+	return slices.ContainsFunc(layers, func(l plan.Layer) bool { return l.Mode != plan.Float })
+}
+
+// printTypes is printLayers, and says which nodes stay float32 where the others get 16 bits.
+func printTypes(w io.Writer, heading string, layers []plan.Layer, r *plan.Remainder) {
+	if r == nil || quantizesAny(layers) {
+		printLayers(w, heading, layers)
+	}
+	if r == nil {
+		return
+	}
+	line := fmt.Sprintf("Floats are %s", r.Type)
+	if r.Samples > 0 {
+		line += fmt.Sprintf(", which alone gives %.1f dB on %s", r.SQNR, text.Count(r.Samples, "calibration sample"))
+	}
+	printLines(w, line)
+	names, wide := map[string][]string{}, map[string][]plan.Layer{}
+	for _, n := range r.Wide {
+		names[n.Reason] = append(names[n.Reason], n.Name)
+	}
+	for _, n := range r.Wide {
+		key := fmt.Sprintf("%s (%s)", n.Reason, text.Some(names[n.Reason], namedLifts))
+		wide[key] = append(wide[key], plan.Layer{Name: n.Name, Op: n.Op})
+	}
+	printGroups(w, "In float32", countGroups(wide, nil))
+}
+
 func describeTypes(l plan.Layer) string {
 	var parts []string
 	if l.Mode == plan.Storage {
@@ -36,6 +64,9 @@ func describeTypes(l plan.Layer) string {
 	}
 	switch w := l.Weight(); {
 	case w == nil:
+	case w.Scheme.Format.HasCoarseScales():
+		what := map[bool]string{true: "weights and inputs", false: "weights"}[w.BlockInput]
+		parts = append(parts, fmt.Sprintf("%s %s in blocks of %d, with %s scales", w.Scheme.Format.Type, what, w.Scheme.Block, w.Scheme.Format.Scales))
 	case w.InBlocks():
 		parts = append(parts, fmt.Sprintf("%s weights in blocks of %d", w.Scheme.Format.Type, w.Scheme.Block))
 	case w.Scheme.Granularity == quant.PerChannel:
@@ -119,6 +150,8 @@ func describeFloatWeight(f convert.FloatWeight) string {
 // whyNoSmaller explains a file that quantizing did not shrink.
 func whyNoSmaller(s *convert.Summary) string {
 	switch c := s.Coverage; {
+	case s.Remainder != nil && !quantizesAny(s.Layers):
+		return "its weights had 16 bits already, or stay float32"
 	case s.Form == plan.FakeQuant:
 		return "the fakequant format keeps float weights, which the target quantizes"
 	case 2*c.QuantizedBytes < c.Bytes:
@@ -130,18 +163,25 @@ func whyNoSmaller(s *convert.Summary) string {
 }
 
 func printSummary(w io.Writer, s *convert.Summary, path string, before, after int64) {
-	printLayers(w, "Quantized", worthListing(s.Layers))
+	printTypes(w, "Quantized", worthListing(s.Layers), s.Remainder)
 	printChoice(w, s.Choice)
 	if s.BlockWeights > 0 {
 		printLines(w, fmt.Sprintf("Weights in blocks: %s, at %.2f bits each with their scales", humanize.Comma(int64(s.BlockWeights)), s.BlockBits/float64(s.BlockWeights)))
+	}
+	if len(s.Caches) > 0 {
+		printLines(w, fmt.Sprintf("The keys and values of %s are %s, as inputs and as outputs", text.Count(len(s.Caches), "cache"), s.Caches[0].Type))
 	}
 	for _, port := range s.Boundary {
 		side := map[bool]string{true: "Input", false: "Output"}[port.Input]
 		printLines(w, fmt.Sprintf("%s %q is %s, with scale %v and zero point %d", side, port.Name, port.Type, port.Scale, port.Zero))
 	}
-	printLargeFloatWeights(w, s.Coverage)
+	// In a model that is only converted to 16 bits, every weight is meant to stay float.
+	onlyHalves := s.Remainder != nil && !quantizesAny(s.Layers)
+	if !onlyHalves {
+		printLargeFloatWeights(w, s.Coverage)
+	}
 	printLines(w, fmt.Sprintf("\nWrote %s (%s): %s", path, s.Form, sizeChange(before, after)))
-	if s.Coverage.Bytes > 0 {
+	if s.Coverage.Bytes > 0 && !onlyHalves {
 		printLines(w, describeFloatShare(s.Coverage))
 	}
 }

@@ -41,6 +41,9 @@ type Summary struct {
 	Layers   []plan.Layer
 	Choice   *plan.Choice
 	Coverage Coverage
+	// Caches and Remainder are the plan's.
+	Caches    []plan.Cache
+	Remainder *plan.Remainder
 }
 
 // encoder chooses the encodings of one model, which it does not change.
@@ -68,7 +71,7 @@ func Apply(ctx context.Context, m *ir.Model, p *plan.Plan, stats *observe.Stats,
 		return nil, err
 	}
 	written.Warnings = append(warnings, written.Warnings...)
-	summary := &Summary{Written: *written, Form: encoded.Form, Choice: p.Choice, Coverage: coverage}
+	summary := &Summary{Written: *written, Form: encoded.Form, Choice: p.Choice, Coverage: coverage, Caches: p.Caches, Remainder: p.Remainder}
 	for _, l := range encoded.Layers {
 		summary.Layers = append(summary.Layers, *l.Layer)
 	}

@@ -39,7 +39,7 @@ func (e *encoder) bindLayers() {
 func (e *encoder) withoutActivations(l *emit.Layer, reason string) plan.Layer {
 	floated := l.Floated(reason)
 	unfit := func(o *emit.Operand) bool {
-		return o.AtLoad || o.Scheme.Format.Type.Bits() != 8 || !o.Use.Value().IsConst()
+		return o.AtLoad || o.Scheme.Format.Type.Bits() != 8 || o.Scheme.Format.IsFloat() || !o.Use.Value().IsConst()
 	}
 	if e.Plan.Storage && len(l.Weights) > 0 && !slices.ContainsFunc(l.Weights, unfit) {
 		floated.Mode = plan.Storage

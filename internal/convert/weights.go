@@ -130,7 +130,7 @@ func (r *rowRounder) run() {
 		}
 		r.matrix.SetRow(r.Codes, row, codes)
 		for k := 0; r.Floats != nil && k < len(weights); k++ {
-			if p.Value(format.Quantize(weights[k], p)) != rounded[k] {
+			if format.Value(format.Quantize(weights[k], p), p) != rounded[k] {
 				r.Floats.Floats()[r.matrix.Index(row, k)] = rounded[k]
 			}
 		}

@@ -14,6 +14,7 @@ import (
 	"qtool/internal/export"
 	"qtool/internal/ir"
 	"qtool/internal/onnxio"
+	"qtool/internal/plan"
 	"qtool/internal/runner"
 	"qtool/internal/text"
 )
@@ -76,6 +77,10 @@ func (g *Generator) load(f *export.Folder) error {
 			return err
 		}
 		g.files = append(g.files, file)
+		// A cache of integers then passes from step to step as the floats that they stand for.
+		if err := plan.FloatPorts(file.Model); err != nil {
+			return fmt.Errorf("%s: %w", f.Path(m), err)
+		}
 		p := &part{m, file.Model}
 		switch {
 		case m.Role == export.Encoder:

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"qtool/internal/ir"
+	"qtool/internal/qdq"
 	"qtool/internal/tensor"
 )
 
@@ -163,6 +164,13 @@ func init() {
 		gives(ofRank(0), first, float, always(tensor.Uint8))(c)
 		c.out[0] = fact{elem: tensor.Uint8, shape: sameShape(c)}
 	})
+	for op, format := range qdq.BlockQuantizers {
+		register(qdq.TensorRTDomain+"."+op, func(c *call) {
+			gives(sameRank, first, stated("scale_type", always(tensor.Uint8)))(c)
+			c.out[0] = fact{elem: format.Type, shape: sameShape(c)}
+		})
+	}
+	register(qdq.TensorRTDomain+"."+qdq.MXFP8Dequantize, gives(sameShape, stated("output_dtype", float)))
 	register(".QLinearAdd .QLinearMul", gives(func(c *call) []dim { return broadcast(c.in(0).shape, c.in(3).shape) }, first))
 	register(".QLinearConcat .QLinearWhere", gives(anyShape, like(1)))
 	register(".QGemm", gives(ofRank(2), func(c *call) tensor.DType {
@@ -176,7 +184,14 @@ func init() {
 	register("Einsum Compress Det Col2Im AffineGrid", gives(anyShape, first))
 	register("RoiAlign MaxRoiPool STFT", gives(ofRank(4), first))
 	register("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", givesFirst(anyShape, first))
-	register(".Attention .MultiHeadAttention .GroupQueryAttention", givesFirst(ofRank(3), first))
+	register(".Attention .MultiHeadAttention", givesFirst(ofRank(3), first))
+	register(".GroupQueryAttention", func(c *call) {
+		givesFirst(ofRank(3), first)(c)
+		// The cache may hold integers.
+		if past := c.in(3).elem; past != tensor.Undefined {
+			c.out[1].elem, c.out[2].elem = past, past
+		}
+	})
 	register("Attention", givesFirst(sameRank, first))
 	register(".QAttention", givesFirst(ofRank(3), like(2)))
 	register(".EmbedLayerNormalization", embedding(like(2)))

@@ -42,6 +42,12 @@ func (j *judge) refusal(n *ir.Node) string {
 		return "the target does not load this operator"
 	case r.RefusesDoubles && slices.ContainsFunc(slices.Concat(n.Inputs(), n.Outputs()), isDouble):
 		return "the target does not load it for float64"
+	case j.lacksHalf(n):
+		return fmt.Sprintf("the target does not load it for %s", n.Input(0).Type.Elem)
+	case n.Domain == qdq.TensorRTDomain && !slices.ContainsFunc(j.Types, func(t backend.Types) bool { return t.Weight.TensorRT }):
+		return "it is one of TensorRT's own operators"
+	case j.lacksFloat(n) != tensor.Undefined:
+		return fmt.Sprintf("the target does not load it for %s", j.lacksFloat(n))
 	case hasWrongRank(n):
 		return fmt.Sprintf("its input has %d axes, which its weight does not suit; if its branch is never taken, qtool quantize --freeze can remove it", n.Input(0).Type.Rank())
 	case r.MaxOpset > 0 && j.opset > r.MaxOpset && (qdq.IsQuantize(n) || qdq.IsDequantize(n)):
@@ -60,4 +66,20 @@ func (j *judge) refusal(n *ir.Node) string {
 		return "the target does not load it unless its zero point is 0"
 	}
 	return ""
+}
+
+// lacksHalf looks only at products, since a target may move 16-bit floats that it cannot compute with.
+func (j *judge) lacksHalf(n *ir.Node) bool {
+	x, listed := n.Input(0), j.Halves.Types
+	return opinfo.IsProduct(n) && x != nil && x.Type.Elem.IsHalf() && listed != nil && !slices.Contains(listed, x.Type.Elem)
+}
+
+// lacksFloat returns the small float, of a DequantizeLinear's codes or scales, that the target does not load.
+func (j *judge) lacksFloat(n *ir.Node) tensor.DType {
+	for _, v := range n.Inputs() {
+		if n.Is("DequantizeLinear") && v != nil && slices.Contains(j.Runtime.RefusesFloats, v.Type.Elem) {
+			return v.Type.Elem
+		}
+	}
+	return tensor.Undefined
 }

@@ -100,6 +100,9 @@ func hasSharedCodes(dq *ir.Node) bool {
 
 // checkNode looks for the traps that do not depend on how a node runs.
 func (j *judge) checkNode(n *ir.Node) {
+	if j.Runtime.Has(backend.HalfQuantizer) && qdq.IsQuantize(n) && n.Input(0) != nil && n.Input(0).Type.Elem == tensor.Float16 && n.Output(0) != nil && n.Output(0).Type.Elem.IsInteger() {
+		j.report(backend.HalfQuantizer, n.Name, Wrong, "it truncates float16 values where it should round them; --remainder float32 avoids that")
+	}
 	if j.Runtime.Has(backend.PaddedMaxPool) && qdq.PoolsPaddedZeros(n) {
 		j.report(backend.PaddedMaxPool, n.Name, Changed, "the Pad before it is merged into it, and its zeros are then ignored")
 	}

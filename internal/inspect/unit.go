@@ -334,5 +334,8 @@ func (j *judge) blockedVerdict(u *unit) Verdict {
 		return Verdict{Runs: Fallback, Reason: why}
 	}
 	j.checkBlockSize(u.root, w.Block)
+	if x := u.input(0); x != nil && x.Block == w.Block && x.Format.Type == w.Format.Type {
+		return Verdict{Runs: OnIntegers, Reason: fmt.Sprintf("as %s in blocks of %d", w.Format.Type, w.Block)}
+	}
 	return Verdict{Runs: WeightOnly, Reason: fmt.Sprintf("with %s weights in blocks of %d", w.Format.Type, w.Block)}
 }

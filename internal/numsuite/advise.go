@@ -62,7 +62,7 @@ func remedyFor(l *Layer) advice.Remedy {
 	switch {
 	case *l.Cause == Clipping:
 		return advice.WidenRanges
-	case *l.Cause != Weights || w == nil || w.Granularity == "" || opinfo.Is(l.matched.Root, opinfo.Lookup):
+	case *l.Cause != Weights || w == nil || w.Granularity == "" || w.Type.IsFloat() || opinfo.Is(l.matched.Root, opinfo.Lookup):
 		return advice.KeepFloat
 	case w.Granularity == quant.PerBlock && w.Type.Bits() < 8:
 		return advice.WiderBlocks

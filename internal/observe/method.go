@@ -43,6 +43,10 @@ func (m Method) Range(t *Tensor, s quant.Format) (lo, hi float32) {
 		return least, most
 	}
 	low, high := float64(least), float64(most)
+	if s.IsFloat() && (m.Name == "mse" || m.Name == "entropy") {
+		// A float's steps shrink with its values, so clipping would make none finer.
+		return least, most
+	}
 	switch m.Name {
 	case "moving-average":
 		low, high = t.lows.mean(t.samples), t.highs.mean(t.samples)

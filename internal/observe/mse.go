@@ -72,6 +72,10 @@ func (s *side) squaredError(step, end, weight float64) float64 {
 
 // span is Format.Range without float32's overflow.
 func span(s quant.Format, p quant.Params) (lo, hi float64) {
+	if s.IsFloat() {
+		hi = float64(s.Type.Range().Largest) * float64(p.Scale)
+		return -hi, hi
+	}
 	return (float64(s.Min) - float64(p.Zero)) * float64(p.Scale), (float64(s.Max) - float64(p.Zero)) * float64(p.Scale)
 }
 
@@ -87,7 +91,7 @@ func (t *Tensor) Error(s quant.Format, p quant.Params) (rounding, clipping, sign
 			clipping += Bin{b.Lo - end, b.Hi - end, b.Count}.part(max(b.Lo-end, 0), b.Hi-end).squares
 		}
 		if to := min(b.Hi, end); b.Lo < end {
-			rounding += b.part(b.Lo, to).count * meanRoundingError(b.Lo, to, float64(p.Scale))
+			rounding += b.part(b.Lo, to).count * meanRoundingError(b.Lo, to, s.Step(b.Lo, p))
 		}
 	}
 	for b := range t.negatives() {

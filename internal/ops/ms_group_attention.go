@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"qtool/internal/ir"
+	"qtool/internal/opinfo"
 	"qtool/internal/tensor"
 )
 
@@ -15,7 +16,7 @@ func init() {
 
 // The inputs of GroupQueryAttention after the queries, keys and values.
 const (
-	groupPastKey = 3 + iota
+	groupPastKey = opinfo.GroupPast + iota
 	_
 	groupLastPositions
 	groupTotalLength
@@ -31,10 +32,16 @@ type groupAttention struct {
 	queryHeads, keyHeads, window int
 	scale, softcap               float32
 	rotary, interleaved, smooth  bool
+	// quantized says that the cache holds integers.
+	quantized bool
 }
 
 func buildGroupQueryAttention(s *Spec) (Kernel, error) {
-	s.refuseInputs(groupSinks+1, "k_scale", "v_scale")
+	s.refuseInputs(opinfo.GroupScales+2, "q_norm_weight", "k_norm_weight", "query_seqlens")
+	quantized, err := quantizesCache(s)
+	if err != nil {
+		return nil, err
+	}
 	if s.Bool("qk_output", false) {
 		return nil, errors.New("unsupported attribute qk_output")
 	}
@@ -42,6 +49,7 @@ func buildGroupQueryAttention(s *Spec) (Kernel, error) {
 		queryHeads: s.positiveInt("num_heads"), keyHeads: s.positiveInt("kv_num_heads"), window: s.Int("local_window_size", -1),
 		scale: s.Float("scale", 0), softcap: s.Float("softcap", 0),
 		rotary: s.Bool("do_rotary", false), interleaved: s.Bool("rotary_interleaved", false), smooth: s.Int("smooth_softmax", 0) == 1,
+		quantized: quantized,
 	}.run, nil
 }
 
@@ -61,7 +69,7 @@ func (o groupAttention) run(c *Call) error {
 	if err := errors.Join(o.rotate(c, a, starts), o.readSinks(c, a)); err != nil {
 		return err
 	}
-	if err := appendToCaches(c, a, starts, int(total)); err != nil {
+	if err := o.appendToCaches(c, a, starts, int(total)); err != nil {
 		return err
 	}
 	bias, err := a.inputBias(c, groupBias, int(total))
@@ -152,14 +160,24 @@ func (o groupAttention) readSinks(c *Call, a *attention) error {
 }
 
 // appendToCaches makes outputs 1 and 2, which are no shorter than the caches given, and attends to those.
-func appendToCaches(c *Call, a *attention, starts []int, total int) error {
+func (o groupAttention) appendToCaches(c *Call, a *attention, starts []int, total int) error {
 	for i, h := range []*heads{&a.k, &a.v} {
-		past, err := h.pastOf(c.Input(groupPastKey + i))
+		cache := c.Input(groupPastKey + i)
+		var scales cacheScales
+		if o.quantized {
+			var err error
+			if scales, err = cacheScalesOf(c, i, h); err != nil {
+				return err
+			}
+			cache = scales.dequantize(Scratch[float32](c, cache.Len()), cache)
+		}
+		past, err := h.pastOf(cache)
 		if err != nil {
 			return err
 		}
 		length := max(total, past.length)
-		present := h.over(tensor.Data[float32](c.Output(1+i, tensor.Float32, h.batch, h.count, length, h.size)), length)
+		out := c.Output(1+i, map[bool]tensor.DType{false: tensor.Float32, true: tensor.Int8}[o.quantized], h.batch, h.count, length, h.size)
+		present := h.over(resultAs[float32](c, out), length)
 		clear(present.data)
 		for b, start := range starts {
 			if start > past.length {
@@ -167,6 +185,9 @@ func appendToCaches(c *Call, a *attention, starts []int, total int) error {
 			}
 			present.copyRows(past, b, 0, start)
 			present.copyRows(*h, b, start, h.length)
+		}
+		if o.quantized {
+			scales.round(out, present.data)
 		}
 		*h = present
 	}

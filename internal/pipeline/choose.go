@@ -12,6 +12,7 @@ import (
 	"qtool/internal/prepare"
 	"qtool/internal/search"
 	"qtool/internal/sensitivity"
+	"qtool/internal/tensor"
 )
 
 const (
@@ -79,6 +80,7 @@ type chooser struct {
 // newChooser builds its models quickly and in silence, with ranges from some of the job's samples.
 func newChooser(j Job, r *rewriting, ranges *dataset.Set) *chooser {
 	j.Recipe = choose.Apply(prepare.WithoutFitting(j.Recipe), nil)
+	j.Recipe.Remainder = tensor.Float32
 	j.Data, j.Form, j.Observer, j.Warn = ranges, "", "", nil
 	return &chooser{Job: j, rewriting: &rewriting{model: r.model, observed: &calibration{}}}
 }

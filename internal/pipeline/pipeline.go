@@ -146,8 +146,10 @@ func (j Job) Prepare(ctx context.Context) (*Prepared, error) {
 		prepared.shared = nil
 	}
 	prepared.Plan.Choice = account
-	if err := j.learn(ctx, prepared); err != nil {
-		return nil, err
+	for _, step := range []func(context.Context, *Prepared) error{j.learn, j.findInputPeaks, j.planCaches, j.chooseRemainder} {
+		if err := step(ctx, prepared); err != nil {
+			return nil, err
+		}
 	}
 	j.warn(prepared.Plan.Warnings...)
 	return prepared, prepared.Plan.Store(prepared.Model)

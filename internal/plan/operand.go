@@ -53,6 +53,12 @@ type WeightOptions struct {
 	// Packed blocks are read by MatMulNBits, with AccuracyLevel, and GatherBlockQuantized. Others get a DequantizeLinear.
 	Packed        bool `json:"packed,omitempty"`
 	AccuracyLevel int  `json:"accuracy_level,omitempty"`
+	// TensorRT allows that runtime's own operators for floats in blocks.
+	TensorRT bool `json:"tensorrt_operators,omitempty"`
+	// BlockInput has the layer's input quantized like the weight during the run. InputPeak is the largest magnitude that
+	// it had on any sample, or 0.
+	BlockInput bool    `json:"block_input,omitempty"`
+	InputPeak  float32 `json:"input_peak,omitempty"`
 	// AtLoad has the target compute the integers from the float weight, which the file holds for another reader.
 	AtLoad bool `json:"at_load,omitempty"`
 	// Tie is the root of the layer whose integers this one shares.

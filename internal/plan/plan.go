@@ -9,6 +9,7 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/observe"
+	"qtool/internal/opinfo"
 	"qtool/internal/quant"
 )
 
@@ -55,6 +56,10 @@ type Plan struct {
 	Layers []Layer `json:"layers"`
 	// Boundary lists the model's inputs and outputs that become integers.
 	Boundary []Boundary `json:"boundary,omitempty"`
+	// Caches lists the key-value caches that become integers.
+	Caches []Cache `json:"caches,omitempty"`
+	// Remainder is nil where what is not quantized keeps its type.
+	Remainder *Remainder `json:"remainder,omitempty"`
 	// Observed lists the values that calibration must record.
 	Observed []observe.Target `json:"observed"`
 	// Clipping holds, by value, what clipping was found to cost the outputs.
@@ -128,6 +133,11 @@ func decode(stored []byte, version int, nodes map[string]*ir.Node) (p *Plan, err
 func (p *Plan) check(nodes map[string]*ir.Node) error {
 	if len(p.Forms) == 0 {
 		return errors.New("it names no format")
+	}
+	for _, c := range p.Caches {
+		if n := nodes[c.Node]; n == nil || n.Input(opinfo.GroupPast+1) == nil || n.Output(2) == nil {
+			return fmt.Errorf("the cache of %q is gone", c.Node)
+		}
 	}
 	for i := range p.Layers {
 		l := &p.Layers[i]

@@ -11,13 +11,11 @@ import (
 	"qtool/internal/tensor"
 )
 
-func isHalf(t tensor.DType) bool { return t == tensor.Float16 || t == tensor.BFloat16 }
-
 // widenHalves makes a float16 or bfloat16 model compute in float32 between casts at its inputs and outputs.
 // Integer kernels take float32 scales, and a half cannot hold the scale of a bias.
 func (p *preparer) widenHalves() error {
 	infer.Types(p.Model)
-	p.computeInFloat32(isHalf)
+	p.computeInFloat32(tensor.DType.IsHalf)
 	return nil
 }
 

@@ -12,7 +12,6 @@ import (
 	"qtool/internal/backend"
 	"qtool/internal/dataset"
 	"qtool/internal/engine"
-	"qtool/internal/infer"
 	"qtool/internal/ir"
 	"qtool/internal/onnxio"
 	"qtool/internal/ops"
@@ -83,7 +82,7 @@ var passes = struct{ rewrite, plan []pass }{rewrite: []pass{
 	{"fold BatchNormalization", from(rewrite.FoldBatchNorm), foldsBatchNorm},
 	{"fold padding", from(rewrite.FoldPad), nil},
 	{"drop unit dilations", from(rewrite.DropUnitDilations), nil},
-	{"fuse normalisations", from(rewrite.FuseComposites), reforms},
+	{"fuse normalisations", from(rewrite.FuseComposites), fusesNormalisations},
 	{"fuse activations", from(rewrite.FuseActivations), reforms},
 	{"fold affine", from(rewrite.FoldAffine), foldsAffine},
 	{"pool means", from(rewrite.PoolMeans), poolsMeans},
@@ -94,7 +93,7 @@ var passes = struct{ rewrite, plan []pass }{rewrite: []pass{
 }, plan: []pass{
 	{"suit activations to integers", (*preparer).suitIntegers, reforms},
 	{"place layers", (*preparer).placeLayers, nil},
-	{"upgrade opset for wide types", (*preparer).upgradeForWideTypes, nil},
+	{"upgrade opset for the types", (*preparer).upgradeForTypes, nil},
 	{"tie weights", (*preparer).tieWeights, nil},
 	{"have AWQ scale channels", (*preparer).joinAWQ, scalesForBlocks},
 	{"have damage measured", (*preparer).joinMeter, hasBudget},
@@ -122,15 +121,14 @@ func foldsAffine(o Options) bool { return calibrates(o) && recipe.On(o.Recipe.St
 
 func reforms(o Options) bool { return calibrates(o) && recipe.On(o.Recipe.Steps.Reform) }
 
+// fusesNormalisations includes a model in 16 bits, since the fused operators sum in float32.
+func fusesNormalisations(o Options) bool {
+	return reforms(o) || place.RemainderType(o.Backend, o.Recipe).IsHalf() && recipe.On(o.Recipe.Steps.Reform)
+}
+
 func poolsMeans(o Options) bool {
 	return reforms(o) && slices.Contains(o.Backend.Rewrites, "pool-means")
 }
-
-// The opsets in which Q/DQ gained scales along an axis, and 16-bit, 4-bit and blocked types.
-const (
-	perAxisOpset   = 13
-	wideTypesOpset = 21
-)
 
 // Plan plans the quantization of a model that Rewrite has been through.
 func Plan(ctx context.Context, m *ir.Model, opts Options) (*plan.Plan, error) {
@@ -147,7 +145,7 @@ func Rewrite(ctx context.Context, m *ir.Model, opts Options) error {
 	if plan.IsPrepared(m) {
 		return errors.New("this model is already prepared; give the float model, or go on with qtool calibrate")
 	}
-	if err := checkOpset(m, opts.Backend); err != nil {
+	if err := cmp.Or(checkOpset(m, opts.Backend), place.CheckFormats(opts.Backend, opts.Recipe)); err != nil {
 		return err
 	}
 	opts.Recipe = RecipeForRewrite(opts.Recipe)
@@ -195,17 +193,6 @@ const largeModel = 1 << 30
 
 func (p *preparer) checkOperators() error { return engine.CheckReachable(p.Model) }
 
-// upgradeOpset also folds the constants that older operators kept in attributes.
-func (p *preparer) upgradeOpset() error {
-	if p.Model.Opsets.Version("") >= perAxisOpset {
-		return nil
-	}
-	if err := rewrite.UpgradeOpset(p.Context, perAxisOpset); err != nil {
-		return err
-	}
-	return rewrite.FoldConstants(p.Context)
-}
-
 // place plans for what the engine can reach, unless a runtime will calibrate in its stead.
 func (p *preparer) place(r *recipe.Recipe) (*plan.Plan, error) {
 	if p.Runner != nil {
@@ -217,35 +204,4 @@ func (p *preparer) place(r *recipe.Recipe) (*plan.Plan, error) {
 func (p *preparer) placeLayers() (err error) {
 	p.plan, err = p.place(p.Recipe)
 	return err
-}
-
-// upgradeForWideTypes places the layers again, since the upgrade changes nodes.
-func (p *preparer) upgradeForWideTypes() error {
-	if !needsWideTypes(p.plan) || p.Model.Opsets.Version("") >= wideTypesOpset {
-		return nil
-	}
-	if err := rewrite.UpgradeOpset(rewrite.NewContext(p.Model), wideTypesOpset); err != nil {
-		return err
-	}
-	p.Model.Graph.Prune()
-	infer.Types(p.Model)
-	return p.placeLayers()
-}
-
-func needsWideTypes(p *plan.Plan) bool {
-	for _, l := range p.Layers {
-		if l.Activation.Format.Type.Bits() > 8 || slices.ContainsFunc(l.Weights(), hasWideDequantizer) {
-			return true
-		}
-	}
-	for _, end := range p.Boundary {
-		if end.Activation.Format.Type.Bits() > 8 {
-			return true
-		}
-	}
-	return false
-}
-
-func hasWideDequantizer(w *plan.Operand) bool {
-	return !w.Packed && (w.Scheme.Format.Type.Bits() != 8 || w.InBlocks())
 }

@@ -31,7 +31,7 @@ func RecipeForRewrite(r *recipe.Recipe) *recipe.Recipe {
 }
 
 func withoutLateSettings(s recipe.Settings) recipe.Settings {
-	s.Float, s.BiasCorrection = nil, nil
+	s.Float, s.Float32, s.BiasCorrection = nil, nil, nil
 	s.Observer, s.Percentile, s.Rounding = "", 0, ""
 	return s
 }

@@ -10,9 +10,11 @@ import (
 	"qtool/internal/algo/gptq"
 	"qtool/internal/algo/tie"
 	"qtool/internal/engine"
+	"qtool/internal/plan"
 	"qtool/internal/prepare/place"
 	"qtool/internal/recipe"
 	"qtool/internal/rewrite"
+	"qtool/internal/tensor"
 )
 
 // Memo spares Plan the weights that it has rounded before.
@@ -25,6 +27,7 @@ type rounding struct {
 	weights, chosen []*tie.Weight
 	walk            gptq.Options
 	meter           *budget.Meter
+	ladder          budget.Ladder
 }
 
 func (p *preparer) tieWeights() error {
@@ -54,19 +57,36 @@ func (p *preparer) joinMeter() error {
 	}
 	p.meter = budget.NewMeter(p.Jobs)
 	p.walk.Watcher = p.meter
-	return nil
+	return p.findLadder()
 }
 
 func (p *preparer) roundWithGPTQ() error { return gptq.Round(p.ctx, p.Model, p.chosen, p.Data, p.walk) }
 
-// spendBudget lifts weights to what they would be if the recipe's default were 8 bits.
-func (p *preparer) spendBudget() error {
-	wanted := *p.Recipe
-	wanted.Default = wanted.Default.With(recipe.Settings{Weights: recipe.WeightChoice{IntegerChoice: recipe.IntegerChoice{Bits: 8}}})
-	wide, err := place.Plan(p.Model, p.Backend, &wanted)
-	if err != nil {
-		return fmt.Errorf("a budget of bits per weight needs 8-bit weights: %w", err)
+// findLadder plans the model as it would be if the recipe's default were 4 bits, or 8.
+func (p *preparer) findLadder() error {
+	asked := p.Recipe.Default.Weights
+	wider := []recipe.WeightChoice{{IntegerChoice: recipe.IntegerChoice{Bits: 8}}}
+	if asked.Type.IsFloat() {
+		wider = []recipe.WeightChoice{{IntegerChoice: recipe.IntegerChoice{Type: tensor.Float8E4M3FN}, Scales: tensor.Float8E8M0}}
+	} else if max(asked.Bits, asked.Type.Bits()) == 2 {
+		wider = slices.Insert(wider, 0, recipe.WeightChoice{IntegerChoice: recipe.IntegerChoice{Bits: 4}})
 	}
-	budget.Spend(p.plan, wide, p.weights, p.meter.Damage, p.Recipe.BitsPerWeight)
+	var plans []*plan.Plan
+	for _, choice := range wider {
+		wanted := *p.Recipe
+		wanted.Default = wanted.Default.With(recipe.Settings{Weights: choice})
+		wide, err := place.Plan(p.Model, p.Backend, &wanted)
+		if err != nil {
+			return fmt.Errorf("a budget of bits per weight needs %d-bit weights: %w", max(choice.Bits, choice.Type.Bits()), err)
+		}
+		plans = append(plans, wide)
+	}
+	p.ladder = budget.NewLadder(plans...)
+	p.ladder.AskWider(p.chosen)
+	return nil
+}
+
+func (p *preparer) spendBudget() error {
+	budget.Spend(p.plan, p.ladder, p.weights, p.meter.Damage, p.Recipe.BitsPerWeight)
 	return nil
 }

@@ -73,7 +73,7 @@ func (c Constants) read(o Operand, axis int) Quantized {
 }
 
 func formatOf(t tensor.DType) quant.Format {
-	if t.IsInteger() && t.Bits() <= 32 {
+	if t.IsInteger() && t.Bits() <= 32 || t.IsMinifloat() {
 		return quant.NewFormat(t, false)
 	}
 	return quant.Format{Type: t}

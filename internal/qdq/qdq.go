@@ -10,11 +10,15 @@ import (
 // IsQuantize reports whether n is a QuantizeLinear, ONNX's or ONNX Runtime's. n may be nil.
 func IsQuantize(n *ir.Node) bool { return n != nil && n.Op == "QuantizeLinear" }
 
-// IsDequantize reports whether n is a DequantizeLinear, ONNX's or ONNX Runtime's. n may be nil.
-func IsDequantize(n *ir.Node) bool { return n != nil && n.Op == "DequantizeLinear" }
+// IsDequantize reports whether n is a DequantizeLinear, ONNX's or a runtime's. n may be nil.
+func IsDequantize(n *ir.Node) bool {
+	return n != nil && (n.Op == "DequantizeLinear" || n.Op == MXFP8Dequantize)
+}
 
 // MakesCodes reports whether n quantizes, with parameters that it is given or that it finds during the run.
-func MakesCodes(n *ir.Node) bool { return IsQuantize(n) || n.Is("DynamicQuantizeLinear") }
+func MakesCodes(n *ir.Node) bool {
+	return IsQuantize(n) || n.Is("DynamicQuantizeLinear") || IsBlockQuantize(n)
+}
 
 // IsConversion reports whether all that n does is to quantize or to dequantize.
 func IsConversion(n *ir.Node) bool { return MakesCodes(n) || IsDequantize(n) }

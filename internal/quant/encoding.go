@@ -1,6 +1,7 @@
 package quant
 
 import (
+	"cmp"
 	"slices"
 
 	"qtool/internal/kernels"
@@ -40,13 +41,13 @@ func (f Format) PerBlock(axis, size int) Scheme {
 	return Scheme{Format: f, Granularity: PerBlock, Axis: axis, Block: size}
 }
 
-// BitsPerElement returns the room that each element takes. In blocks, that includes its share of a scale of the
-// given type and of a zero point.
+// BitsPerElement returns the room that each element takes. In blocks, that includes its share of a zero point
+// and of a scale, which has the given type unless the format says otherwise.
 func (s Scheme) BitsPerElement(scales tensor.DType) float64 {
 	if s.Granularity != PerBlock {
 		return float64(s.Format.Type.Bits())
 	}
-	shared := scales.Bits()
+	shared := cmp.Or(s.Format.Scales, scales).Bits()
 	if !s.Format.Symmetric {
 		shared += s.Format.Type.Bits()
 	}
@@ -123,7 +124,7 @@ func (e Encoding) Quantize(t *tensor.Tensor) *tensor.Tensor {
 
 // Dequantize writes the values that a tensor of codes stands for.
 func (e Encoding) Dequantize(dst []float32, codes *tensor.Tensor) {
-	if codes.Type.Bits() == 8 && e.Granularity == PerTensor {
+	if codes.Type.IsInteger() && codes.Type.Bits() == 8 && e.Granularity == PerTensor {
 		kernels.Dequantize(dst, codes.Bytes, codes.Type.IsSigned(), e.Params[0].Scale, e.Params[0].Zero)
 		return
 	}
@@ -152,9 +153,9 @@ func (e Encoding) dequantizeColumns(codes []float32) {
 
 // RoundTrip writes the values that x has after being quantized with p and dequantized.
 func (f Format) RoundTrip(dst, x []float32, p Params) {
-	if f.Type.Bits() != 8 {
+	if f.Type.Bits() != 8 || f.IsFloat() {
 		for i, value := range x {
-			dst[i] = p.Value(f.Quantize(value, p))
+			dst[i] = f.Value(f.Quantize(value, p), p)
 		}
 		return
 	}

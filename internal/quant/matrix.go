@@ -144,7 +144,12 @@ func QuantizeBias(bias float64, scale float32) int32 {
 	return int32(max(min(math.RoundToEven(bias/float64(scale)), math.MaxInt32), math.MinInt32))
 }
 
-// Tensor stores integers in the format's type.
+// Tensor stores codes in the format's type.
 func (f Format) Tensor(values []int32, shape ...int) *tensor.Tensor {
+	if f.IsFloat() {
+		bits := tensor.Cast(tensor.Of(values, shape...), tensor.Uint8)
+		bits.Type = f.Type
+		return bits
+	}
 	return tensor.Cast(tensor.Of(values, shape...), f.Type)
 }

@@ -4,6 +4,7 @@ package recipe
 import (
 	"bytes"
 	"errors"
+	"slices"
 
 	"gopkg.in/yaml.v3"
 
@@ -28,15 +29,18 @@ type Recipe struct {
 	Default     Settings `yaml:"default,omitempty" doc:"Settings for every layer."`
 	Rules       []Rule   `yaml:"rules,omitempty" doc:"Settings for some layers. Name beats pattern, pattern beats op, and a later rule beats an earlier one."`
 	Keep        []string `yaml:"keep,omitempty" doc:"Local functions or name scopes to leave whole and float."`
-	IO          IO       `yaml:"io,omitempty" doc:"Integer types for the model's float inputs and outputs."`
+	IO          IO       `yaml:"io,omitempty" doc:"Other types for the model's float inputs and outputs."`
 	Steps       Steps    `yaml:"steps,omitempty" doc:"Switches for the steps that are on by default."`
+
+	Remainder tensor.DType `yaml:"remainder,omitempty" enum:"float32,float16,bfloat16" doc:"The type of whatever is not quantized. The backend has a default."`
+	Cache     tensor.DType `yaml:"cache,omitempty" enum:"int8" doc:"The type of the key-value caches of GroupQueryAttention. Needs data."`
 
 	Learning Learning `yaml:"learning,omitempty,flow" doc:"Train ranges, biases and the weights' rounding toward the float model's outputs. Needs data."`
 
 	Preprocess *dataset.Preprocess `yaml:"preprocess,omitempty" doc:"How images become inputs."`
 
 	AimSQNR       *float64 `yaml:"aim_sqnr,omitempty" doc:"Lift layers until the outputs have this SQNR, in decibels, or until the model would be slower than float. Needs data."`
-	BitsPerWeight float64  `yaml:"bits_per_weight,omitempty" doc:"Lift the most sensitive weights in blocks to 8 bits until they average this many, scales included. Needs data."`
+	BitsPerWeight float64  `yaml:"bits_per_weight,omitempty" doc:"Lift the most sensitive weights in blocks to 4 or 8 bits until they average this many, scales included. Needs data."`
 }
 
 // Learning says how long to train.
@@ -44,10 +48,10 @@ type Learning struct {
 	Epochs int `yaml:"epochs,omitempty" doc:"Passes over the samples; 0 is none."`
 }
 
-// IO asks for integer inputs and outputs.
+// IO asks for inputs and outputs of an integer type, or of the remainder's.
 type IO struct {
-	Inputs  tensor.DType `yaml:"inputs,omitempty" enum:"uint8,int8,uint16,int16"`
-	Outputs tensor.DType `yaml:"outputs,omitempty" enum:"uint8,int8,uint16,int16"`
+	Inputs  tensor.DType `yaml:"inputs,omitempty" enum:"uint8,int8,uint16,int16,float16,bfloat16"`
+	Outputs tensor.DType `yaml:"outputs,omitempty" enum:"uint8,int8,uint16,int16,float16,bfloat16"`
 }
 
 // Steps switches accuracy and speed steps. Nil means on.
@@ -68,7 +72,8 @@ func On(option *bool) bool { return option == nil || *option }
 // Settings are the choices for a layer. A zero field leaves the choice open.
 type Settings struct {
 	Float          *bool         `yaml:"float,omitempty" doc:"Leave the layer in float."`
-	Mode           plan.Mode     `yaml:"mode,omitempty" enum:"static,dynamic,weight-only,storage"`
+	Mode           plan.Mode     `yaml:"mode,omitempty" enum:"static,dynamic,weight-only,storage,float"`
+	Float32        *bool         `yaml:"float32,omitempty" doc:"Where the remainder has 16 bits, keep these nodes in float32, or with false never do."`
 	Activations    IntegerChoice `yaml:"activations,omitempty,flow"`
 	Weights        WeightChoice  `yaml:"weights,omitempty,flow"`
 	Observer       string        `yaml:"observer,omitempty" enum:"minmax,percentile,entropy,mse,moving-average" doc:"How a range is chosen from the statistics."`
@@ -80,8 +85,8 @@ type Settings struct {
 
 // IntegerChoice picks among a backend's types.
 type IntegerChoice struct {
-	Type      tensor.DType `yaml:"type,omitempty" enum:"uint4,int4,uint8,int8,uint16,int16"`
-	Bits      int          `yaml:"bits,omitempty" enum:"4,8,16" doc:"Any type of this width."`
+	Type      tensor.DType `yaml:"type,omitempty" enum:"uint2,uint4,int4,uint8,int8,uint16,int16,float4e2m1,float8e4m3fn,float8e5m2"`
+	Bits      int          `yaml:"bits,omitempty" enum:"2,4,8,16" doc:"Any integer type of this width."`
 	Symmetric *bool        `yaml:"symmetric,omitempty"`
 }
 
@@ -90,6 +95,8 @@ type WeightChoice struct {
 	IntegerChoice `yaml:",inline"`
 	Granularity   quant.Granularity `yaml:"granularity,omitempty" enum:"tensor,channel,block"`
 	BlockSize     int               `yaml:"block_size,omitempty"`
+	Scales        tensor.DType      `yaml:"scales,omitempty" enum:"float8e4m3fn,float8e8m0" doc:"The type of the scales of floats in blocks."`
+	FloatInput    *bool             `yaml:"float_input,omitempty" doc:"Leave the input of a product in float, where the target could quantize it in blocks like the weight."`
 }
 
 // Rule gives settings to the layers that its one selector picks.
@@ -159,13 +166,23 @@ func (s *Settings) check() error {
 // Calibrates reports whether the default mode takes ranges from data.
 func (r *Recipe) Calibrates() bool { return r.Default.Mode == "" || r.Default.Mode == plan.Static }
 
+// UsesFloats reports whether the codes of any layer are to be floats.
+func (r *Recipe) UsesFloats() bool {
+	floats := func(s Settings) bool { return s.Activations.Type.IsFloat() || s.Weights.Type.IsFloat() }
+	return floats(r.Default) || slices.ContainsFunc(r.Rules, func(rule Rule) bool { return floats(rule.Settings) })
+}
+
 // Chooses reports whether layers may be lifted beyond what the rules say. A recipe whose default names a mode or a
 // type has chosen for itself, unless it also sets an aim.
-func (r *Recipe) Chooses() bool { return On(r.Steps.Choose) && (r.AimSQNR != nil || !r.Default.pins()) }
+func (r *Recipe) Chooses() bool { return On(r.Steps.Choose) && r.isOpen() }
+
+func (r *Recipe) isOpen() bool {
+	return r.AimSQNR != nil && r.Default.Mode != plan.Float || !r.Default.pins()
+}
 
 // WeighsClipping reports whether ranges are chosen by their effect on the outputs.
 func (r *Recipe) WeighsClipping() bool {
-	return On(r.Steps.WeighClipping) && r.Default.Observer == "" && (r.AimSQNR != nil || !r.Default.pins())
+	return On(r.Steps.WeighClipping) && r.Default.Observer == "" && r.isOpen()
 }
 
 // pins reports whether the settings say how a layer computes, and not only how its encodings are found.

@@ -9,6 +9,7 @@ import (
 	"qtool/internal/onnxio"
 	"qtool/internal/opinfo"
 	"qtool/internal/ops"
+	"qtool/internal/qdq"
 	"qtool/internal/tensor"
 )
 
@@ -76,7 +77,7 @@ var (
 	// neverFolded are random, or say how the model is quantized.
 	neverFolded = []string{
 		"Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
-		"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear",
+		"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", qdq.MXFP8Dequantize,
 	}
 	// views give their input another shape, and need no copy.
 	views = []string{"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}

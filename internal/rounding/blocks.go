@@ -11,6 +11,7 @@ import (
 
 // Blocks is a quantized weight, with a row for each output channel. Integers and zero points are stored as
 // their distance from the least value of their type, which for unsigned types is how MatMulNBits wants them.
+// Floats are stored as their bits.
 type Blocks struct {
 	// Codes is uint8 [outputs, blocks, bytes of a block], with the first of two 4-bit integers in the low bits.
 	// Scales is float32 [outputs, blocks], and Zeros is uint8 of that shape.
@@ -66,14 +67,14 @@ func (b *Blocks) SetRow(output int, p quant.Params, integers []int32) {
 
 // Dequantize returns the values that b stands for, laid out like w. Each input is divided by its factor, if there are any.
 func (b *Blocks) Dequantize(w Weight, factors []float32) *tensor.Tensor {
-	values, size := make([]float32, w.Len()), b.Size()
+	values, size, format := make([]float32, w.Len()), b.Size(), quant.Format{Type: b.Type}
 	for output := range w.Outputs() {
 		var p quant.Params
 		for input := range w.Inputs() {
 			if input%size == 0 {
 				p = b.Params(output, input/size)
 			}
-			v := p.Value(b.Integer(output, input))
+			v := format.Value(b.Integer(output, input), p)
 			if factors != nil {
 				v /= factors[input]
 			}
@@ -85,10 +86,14 @@ func (b *Blocks) Dequantize(w Weight, factors []float32) *tensor.Tensor {
 
 // Put quantizes one block of a strip into b.
 func (f *Fitter) Put(b *Blocks, s Strip, block int, x []float32, grids *kernels.Grids) {
-	grids.Pack(f.words, x, b.Type.Bits())
 	perBlock, count := b.Codes.Shape[2]/4, b.Count()
-	codes := tensor.Reinterpret[float32](b.Codes.Bytes)
-	kernels.Transpose(codes[(s.First*count+block)*perBlock:], count*perBlock, f.words, s.Width(), perBlock, s.Count)
+	if f.Format.IsFloat() {
+		f.putFloats(b, s, block, x, grids)
+	} else {
+		grids.Pack(f.words, x, b.Type.Bits())
+		codes := tensor.Reinterpret[float32](b.Codes.Bytes)
+		kernels.Transpose(codes[(s.First*count+block)*perBlock:], count*perBlock, f.words, s.Width(), perBlock, s.Count)
+	}
 	scales := tensor.Data[float32](b.Scales)
 	for c := range s.Count {
 		at := (s.First+c)*count + block

@@ -16,9 +16,9 @@ var ErrNotFinite = errors.New("holds NaN or infinity")
 
 // Grid says which values a weight may take.
 type Grid struct {
-	// Format has a type of 4 or 8 bits.
+	// Format has a type of 2, 4 or 8 bits. That of floats needs coarse scales.
 	Format quant.Format
-	// Block is how many successive inputs share a scale and a zero point: a multiple of 8.
+	// Block is how many successive inputs share a scale and a zero point: a multiple of 8, and of 16 for 2 bits.
 	Block int
 	// NegativeScales lets a symmetric block turn its longer side towards its largest weight.
 	NegativeScales bool

@@ -58,8 +58,9 @@ type Fitter struct {
 	loss                      [StripWidth]float32
 }
 
-// NewFitter returns a Fitter whose scales the given type can hold.
+// NewFitter returns a Fitter whose scales the given type can hold, unless the format names another.
 func NewFitter(g Grid, scaleType tensor.DType) *Fitter {
+	scaleType = cmp.Or(g.Format.Scales, scaleType)
 	size := g.Block * StripWidth
 	return &Fitter{Grid: g, scaleType: scaleType,
 		block: make([]float32, size), words: make([]float32, size/4), grids: make([]float32, 2*StripWidth)}
@@ -76,6 +77,10 @@ func (f *Fitter) NewGrids(storage []float32, width int) *kernels.Grids {
 func (f *Fitter) Fit(grids *kernels.Grids, x, importance []float32) error {
 	if err := f.span(grids, x); err != nil {
 		return err
+	}
+	if f.Format.IsFloat() {
+		f.fitFloats(grids, x, importance)
+		return nil
 	}
 	if importance != nil {
 		f.search(grids, x, importance)
@@ -123,9 +128,11 @@ func (f *Fitter) search(grids *kernels.Grids, x, importance []float32) {
 	for c := range grids.Loss {
 		grids.Loss[c] = math.MaxFloat32
 	}
+	// A grid of 2 bits has only three steps, and gives up at most half of them.
+	steps := max(levels, 2*mostCut)
 	for cut := float32(leastCut); cut < mostCut+cutStep/2; cut += cutStep {
 		for _, centre := range centres {
-			grids.Try(x, importance, f.step[:], f.middle[:], 1-cut/levels, centre)
+			grids.Try(x, importance, f.step[:], f.middle[:], 1-cut/steps, centre)
 		}
 	}
 }

@@ -1,6 +1,9 @@
 package tensor
 
-import "fmt"
+import (
+	"fmt"
+	"math"
+)
 
 // DType is an element type, numbered as in ONNX's TensorProto.DataType.
 type DType int32
@@ -114,6 +117,35 @@ func (d DType) Limits() (lo, hi int64) {
 	}
 	return 0, 1<<d.Bits() - 1
 }
+
+// IsHalf reports whether d is one of the 16-bit floats.
+func (d DType) IsHalf() bool { return d == Float16 || d == BFloat16 }
+
+// FloatRange describes the finite values of a float type.
+type FloatRange struct {
+	// Mantissa counts the bits after the point, and LeastExponent is that of the smallest normal value.
+	Mantissa, LeastExponent int
+	Largest                 float32
+}
+
+// Range describes a float type of at most 32 bits.
+func (d DType) Range() FloatRange {
+	switch d {
+	case Float32:
+		return FloatRange{23, -126, math.MaxFloat32}
+	case BFloat16:
+		return FloatRange{7, -126, 0x1.fep127}
+	case Float16:
+		return FloatRange{10, -14, 65504}
+	case Float8E8M0:
+		return FloatRange{0, -powerBias, 0x1p127}
+	}
+	f := &minifloats[d]
+	return FloatRange{f.mantissa, 1 - f.bias, d.Decode(f.largest)}
+}
+
+// Least returns the smallest positive value.
+func (r FloatRange) Least() float32 { return float32(math.Ldexp(1, r.LeastExponent-r.Mantissa)) }
 
 // MarshalText writes the type's name.
 func (d DType) MarshalText() ([]byte, error) { return []byte(d.String()), nil }

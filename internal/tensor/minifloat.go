@@ -33,7 +33,7 @@ type minifloat struct {
 	unsignedZero bool
 }
 
-var minifloats = map[DType]minifloat{
+var minifloats = [...]minifloat{
 	Float8E4M3FN:   {mantissa: 3, bias: 7, sign: 0x80, largest: 0x7e, nan: 0x7f, overflow: 0x7f},
 	Float8E4M3FNUZ: {mantissa: 3, bias: 8, sign: 0x80, largest: 0x7f, nan: 0x80, overflow: 0x80, unsignedZero: true},
 	Float8E5M2:     {mantissa: 2, bias: 15, sign: 0x80, largest: 0x7b, nan: 0x7e, overflow: 0x7c, infinite: true},
@@ -56,14 +56,32 @@ func EncodeMinifloats[T Number](dst *Tensor, values []T, r Rounding) {
 }
 
 func decodeMinifloats(dst []float32, src *Tensor) {
-	decode := minifloats[src.Type].decode
-	if src.Type == Float8E8M0 {
-		decode = decodePowerOfTwo
+	values := &minifloatValues[src.Type]
+	for i, code := range src.Bytes {
+		dst[i] = values[code]
 	}
-	each(dst, src.Bytes, func(code uint8) float32 { return float32(decode(code)) })
 }
 
-func (f minifloat) encode(x float64, overflow bool) uint8 {
+// minifloatValues holds what each code of each type stands for.
+var minifloatValues = func() (values [len(types)][256]float32) {
+	for code := range 256 {
+		for t, f := range minifloats {
+			if f.sign != 0 {
+				values[t][code] = float32(f.decode(uint8(code)))
+			}
+		}
+		values[Float8E8M0][code] = float32(decodePowerOfTwo(uint8(code)))
+	}
+	return values
+}()
+
+// Decode returns the value of one code of an 8-bit or 4-bit float.
+func (d DType) Decode(code uint8) float32 { return minifloatValues[d][code] }
+
+// Encode returns the nearest code of an 8-bit or 4-bit float that has a sign. It saturates.
+func (d DType) Encode(x float32) uint8 { return minifloats[d].encode(float64(x), false) }
+
+func (f *minifloat) encode(x float64, overflow bool) uint8 {
 	var sign uint8
 	if math.Signbit(x) {
 		sign = f.sign
@@ -73,8 +91,9 @@ func (f minifloat) encode(x float64, overflow bool) uint8 {
 	}
 	// Codes count steps upwards from zero, so a mantissa that rounds up carries into the exponent.
 	x = math.Abs(x)
-	exponent := min(max(math.Ilogb(x), 1-f.bias), 64)
-	code := math.RoundToEven(math.Ldexp(x, f.mantissa-exponent)) + float64((exponent+f.bias-1)<<f.mantissa)
+	exponent := min(max(int(math.Float64bits(x)>>52)-1023, 1-f.bias), 64)
+	perStep := math.Float64frombits(uint64(f.mantissa-exponent+1023) << 52)
+	code := math.RoundToEven(x*perStep) + float64((exponent+f.bias-1)<<f.mantissa)
 	switch {
 	case code > float64(f.largest) && overflow:
 		return f.overflow | sign
@@ -86,7 +105,7 @@ func (f minifloat) encode(x float64, overflow bool) uint8 {
 	return uint8(code) | sign
 }
 
-func (f minifloat) decode(code uint8) float64 {
+func (f *minifloat) decode(code uint8) float64 {
 	size := code & (f.sign - 1)
 	exponent, steps := int(size>>f.mantissa), int(size)&(1<<f.mantissa-1)
 	if exponent > 0 {

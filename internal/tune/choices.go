@@ -39,6 +39,9 @@ func choicesOf(b *pipeline.Result) map[string]recipe.Settings {
 func weightChoice(w *plan.Operand) recipe.WeightChoice {
 	c := recipe.WeightChoice{Granularity: w.Scheme.Granularity, BlockSize: w.Scheme.Block}
 	c.Type, c.Symmetric = w.Scheme.Format.Type, &w.Scheme.Format.Symmetric
+	if w.Scheme.Format.HasCoarseScales() {
+		c.Scales, c.FloatInput = w.Scheme.Format.Scales, new(!w.BlockInput)
+	}
 	return c
 }
 

@@ -19,7 +19,7 @@ const (
 // tryLearning comes last, since no later trial could afford to repeat it. It trains for as many epochs as leave time
 // to do so again on all the samples.
 func (t *tuner) tryLearning(ctx context.Context) error {
-	if t.done() || t.best.base.Learning.Epochs > 0 || t.fit.Len() < learn.FewestSamples {
+	if t.done() || t.best.base.Learning.Epochs > 0 || t.fit.Len() < learn.FewestSamples || t.best.base.UsesFloats() {
 		return nil
 	}
 	// What is left in such models is the noise of rounding, which no training takes out.

@@ -43,7 +43,7 @@ func (t *tuner) mayTake(c search.Choice) bool {
 
 // findChoices measures the model under the best settings, once.
 func (t *tuner) findChoices(ctx context.Context) error {
-	if t.options != nil || t.MaxLifted == 0 {
+	if t.options != nil || t.MaxLifted == 0 || t.Recipe.Default.Mode == plan.Float {
 		return nil
 	}
 	// The rules that the search has added would pin their layers, as a user's do.

@@ -8,6 +8,7 @@ import (
 	"qtool/internal/choose"
 	"qtool/internal/numsuite/metrics"
 	"qtool/internal/pipeline"
+	"qtool/internal/plan"
 	"qtool/internal/recipe"
 )
 
@@ -38,8 +39,15 @@ func (t *tuner) try(ctx context.Context, job pipeline.Job, base *recipe.Recipe, 
 		return nil, err
 	}
 	c := &trial{Result: build, base: base, lifts: lifts}
+	model := build.Model
+	if build.Summary.Caches != nil {
+		model = model.Clone()
+		if err := plan.FloatPorts(model); err != nil {
+			return nil, err
+		}
+	}
 	start := time.Now()
-	if c.scored, err = t.judge.Score(ctx, build.Model); err == nil && t.leads != nil {
+	if c.scored, err = t.judge.Score(ctx, model); err == nil && t.leads != nil {
 		c.expected = new(c.Accuracy.ExpectedDisagreement(t.leads))
 	}
 	c.runTime = time.Since(start) / time.Duration(t.result.HeldOut)

@@ -113,6 +113,9 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 	if err := t.within(ctx, 1, t.lift); err != nil {
 		return nil, err
 	}
+	if err := t.within(ctx, 1, t.widen); err != nil {
+		return nil, err
+	}
 	if err := t.within(ctx, 1, t.tryLearning); err != nil {
 		return nil, err
 	}

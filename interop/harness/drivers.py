@@ -127,7 +127,7 @@ def _tensorrt_builder() -> tuple[Any, Any]:
     return trt.Builder(logger), logger
 
 
-def _tensorrt(model: str, feeds: Feeds) -> Answer:
+def _tensorrt(model: str, feeds: Feeds, gpu: str = "SM89") -> Answer:
     """Parse and build for the first feed's shapes. Running the engine would need a GPU, so there are no outputs."""
     import tensorrt_rtx as trt
 
@@ -138,7 +138,7 @@ def _tensorrt(model: str, feeds: Feeds) -> Answer:
         raise RuntimeError(f"the parser refuses the model: {parser.get_error(0)}")
     config, profile = builder.create_builder_config(), builder.create_optimization_profile()
     config.num_compute_capabilities = 1
-    config.set_compute_capability(trt.ComputeCapability.SM89, 0)
+    config.set_compute_capability(getattr(trt.ComputeCapability, gpu), 0)
     for tensor in map(network.get_input, range(network.num_inputs)):
         array = feeds[0][tensor.name]
         if tensor.is_shape_tensor:
@@ -181,6 +181,7 @@ DRIVERS: dict[str, Callable[[str, Feeds], Answer]] = {
     "htp": _htp,
     "openvino": _openvino,
     "tensorrt": _tensorrt,
+    "tensorrt-blackwell": functools.partial(_tensorrt, gpu="SM120"),
     "xnnpack": _xnnpack,
 }
 

@@ -100,3 +100,6 @@ BY_BACKEND = {
     "xnnpack": Runtime("xnnpack", _pinned, _with_onnxruntime_web),
 }
 """The runtime that each backend's forecast is for."""
+
+BLACKWELL = Runtime("tensorrt-blackwell", newest.python)
+"""TensorRT for the first GPUs that have floats in blocks."""

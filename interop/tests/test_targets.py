@@ -30,7 +30,9 @@ def convert(qtool, tmp_path_factory):
     def calibrated(name, backend):
         model, folder = zoo.MODELS[name], tmp_path_factory.mktemp(f"{name}-{backend}")
         data = ("--data", model.data.folder("eval", SAMPLES))
-        qtool("prepare", model.path, "--backend", backend, *STATIC, *data, "-o", folder / "prepared.onnx")
+        # The pinned ONNX Runtime, which runs the result, truncates where it quantizes float16.
+        flags = ("--backend", backend, "--remainder", "float32", *STATIC)
+        qtool("prepare", model.path, *flags, *data, "-o", folder / "prepared.onnx")
         qtool("calibrate", folder / "prepared.onnx", *data, "-o", folder / "stats")
         return folder
 

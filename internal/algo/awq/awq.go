@@ -43,7 +43,8 @@ func (s Scaler) Rescale(readers []*tie.Weight, cost []float32) ([]float32, error
 	if source != nil && isFixed(source) {
 		return nil, nil
 	}
-	factors := Factors(matrices, readers[0].Scheme.Block, cost)
+	// The source's scales take the inverses, and coarse ones stay exact only under powers of two.
+	factors := Factors(matrices, readers[0].Scheme.Block, cost, source != nil && source.Codes != nil && source.Scheme.Format.HasCoarseScales())
 	inverses := make([]float32, len(factors))
 	for i, f := range factors {
 		inverses[i] = 1 / f
@@ -53,6 +54,9 @@ func (s Scaler) Rescale(readers []*tie.Weight, cost []float32) ([]float32, error
 	}
 	if source != nil && source.Codes != nil {
 		source.Codes.ScaleOutputs(inverses)
+		if source.Wider != nil {
+			source.Wider.Codes.ScaleOutputs(inverses)
+		}
 	}
 	return factors, s.setAside(append(nodes, in.Source()))
 }

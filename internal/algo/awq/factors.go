@@ -24,8 +24,9 @@ const (
 )
 
 // Factors returns a factor for each input of the weights that read one activation, or nil if none helps. An input
-// whose errors cost much is enlarged, which makes its block's steps finer for it and coarser for the others.
-func Factors(weights []rounding.Weight, block int, cost []float32) []float32 {
+// whose errors cost much is enlarged, which makes its block's steps finer for it and coarser for the others. With
+// powers, each factor is a power of two.
+func Factors(weights []rounding.Weight, block int, cost []float32, powers bool) []float32 {
 	var samples []rounding.Sampled
 	energy := make([]float64, len(cost))
 	for _, w := range weights {
@@ -38,6 +39,9 @@ func Factors(weights []rounding.Weight, block int, cost []float32) []float32 {
 	lowest := (1 - leastGain) * expectedLoss(samples, block, cost, slices.Repeat([]float32{1}, len(energy)))
 	for _, strength := range strengths {
 		factors := factorsAt(strength, cost, energy)
+		for i := 0; powers && i < len(factors); i++ {
+			factors[i] = float32(math.Exp2(math.Round(math.Log2(float64(factors[i])))))
+		}
 		if loss := expectedLoss(samples, block, cost, factors); loss < lowest {
 			lowest, best = loss, factors
 		}

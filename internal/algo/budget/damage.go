@@ -53,7 +53,12 @@ func (m *Meter) Rounded(w *tie.Weight, float *ir.Value, factors []float32) {
 	if w.InBlocks() && float.Graph() == m.float.Graph && !slices.Contains(m.values, float) {
 		m.weights = append(m.weights, w)
 		m.values = append(m.values, float)
-		m.rounded = append(m.rounded, w.Codes.Dequantize(w.Matrix(), factors))
+		// The noise of 2 bits drowns the output, and would rank nothing.
+		codes := w.Codes
+		if w.Wider != nil {
+			codes = w.Wider.Codes
+		}
+		m.rounded = append(m.rounded, codes.Dequantize(w.Matrix(), factors))
 	}
 }
 

@@ -117,6 +117,10 @@ func (r *stripRounder) row(input int) []float32 { return r.values[input*r.width:
 func (r *stripRounder) roundRow(i int) {
 	input := r.order[i]
 	grids, shift, values := r.grids[input/r.Grid.Block], r.shift[i*r.width:][:r.width], r.row(input)
+	if r.Grid.Format.IsFloat() {
+		roundFloats(values, shift, grids.Scale, r.Grid.Format.Rounder())
+		return
+	}
 	neighbours := r.roundedNeighbours(input)
 	for c, weight := range values {
 		scale, lo, hi := grids.Scale[c], grids.Lo-grids.Zero[c], grids.Hi-grids.Zero[c]
@@ -131,6 +135,15 @@ func (r *stripRounder) roundRow(i int) {
 		shift[c] = weight - values[c]
 	}
 	r.rounded[input] = true
+}
+
+func roundFloats(values, shift, scales []float32, rounder quant.Rounder) {
+	for c, weight := range values {
+		if weight != 0 {
+			values[c] = rounder.Nearest((weight+shift[c])/scales[c]) * scales[c]
+		}
+		shift[c] = weight - values[c]
+	}
 }
 
 // roundedNeighbours returns the finished rows with which the target may add this input's products.

@@ -64,7 +64,7 @@ func TestCompensationHelpsOnUnseenInputs(t *testing.T) {
 
 func TestRescaledFeedbackProtectsLoudInputs(t *testing.T) {
 	w, x := rt.RandomWeight(), irtest.New(13).Random(1, samples, inputs).Floats()
-	if factors := awq.Factors([]rounding.Weight{w}, 32, feedbackOf(x, 1).Cost()); factors != nil {
+	if factors := awq.Factors([]rounding.Weight{w}, 32, feedbackOf(x, 1).Cost(), false); factors != nil {
 		t.Errorf("even inputs get the factors %v", factors)
 	}
 	for i := 0; i < len(x); i += 30 {
@@ -72,7 +72,7 @@ func TestRescaledFeedbackProtectsLoudInputs(t *testing.T) {
 	}
 	f := feedbackOf(x, 1)
 	before := rt.OutputNoise(x, w, rt.Must(gptq.Compensate(w, rt.Asymmetric4, f, 1)).Dequantize(w, nil))
-	factors, scaled := awq.Factors([]rounding.Weight{w}, 32, f.Cost()), rounding.NewWeight(w.Clone(), 1, 1)
+	factors, scaled := awq.Factors([]rounding.Weight{w}, 32, f.Cost(), false), rounding.NewWeight(w.Clone(), 1, 1)
 	for i := range scaled.Len() {
 		scaled.Floats()[i] *= factors[i/outputs]
 	}

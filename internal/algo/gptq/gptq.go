@@ -205,6 +205,13 @@ func (r *rounder) roundWeight(w *tie.Weight, feedback []*Feedback) error {
 	if err != nil {
 		return fmt.Errorf("the weight %q of %s %w", w.Use.Value().Name, w.Use.Node, err)
 	}
+	if w.Wider != nil {
+		// The weight was finite for its own grid.
+		wider, _ := Compensate(w.Matrix(), w.Wider.Grid, feedback[0], r.threads)
+		if w.Wider.Codes, err = wider.Kept(r.Spill); err != nil {
+			return err
+		}
+	}
 	onnxio.Release(w.Use.Value().Const)
 	if w.Codes, err = codes.Kept(r.Spill); err != nil {
 		return err

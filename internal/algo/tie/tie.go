@@ -22,6 +22,14 @@ type Weight struct {
 	Tied []*Weight
 	// Codes is nil until an algorithm has rounded the weight.
 	Codes *rounding.Blocks
+	// Wider, if set, is a second grid that GPTQ rounds the weight to, for a budget of bits to choose from.
+	Wider *Alternative
+}
+
+// Alternative is a weight on another grid than its own.
+type Alternative struct {
+	Grid  rounding.Grid
+	Codes *rounding.Blocks
 }
 
 // Matrix returns the weight's present values.
@@ -90,6 +98,6 @@ func (w *Weight) canShare(owner *Weight) bool {
 	mine := *w.Operand
 	mine.Input = owner.Input
 	mine.Scheme.Axis = owner.Scheme.Axis
-	mine.AccuracyLevel = owner.AccuracyLevel
+	mine.AccuracyLevel, mine.BlockInput = owner.AccuracyLevel, owner.BlockInput
 	return mine == *owner.Operand && w.Layout().Groups == owner.Layout().Groups && rounding.Same(w.Matrix(), owner.Matrix())
 }

@@ -108,10 +108,14 @@ func (b *blockWeight) writeDequantized(readers []*Layer) {
 	spread := slices.ContainsFunc(readers, func(l *Layer) bool { return l.RootNode.Graph() != b.home })
 	if spread {
 		b.home = b.model.Graph
+	}
+	if spread = spread && !b.Scheme.Format.IsFloat(); spread {
 		integers, scales, zeros = b.Unpack(b.inputs, 1-axis)
 	}
-	stored := []*ir.Value{b.store("quantized", integers), b.store("scale", tensor.Cast(scales, b.float))}
-	if !b.Scheme.Format.Symmetric || !b.Type.IsSigned() {
+	stored := []*ir.Value{b.store("quantized", integers)}
+	if format := b.Scheme.Format; format.IsFloat() {
+		stored = append(stored, b.storeCoarseScales(scales))
+	} else if stored = append(stored, b.store("scale", tensor.Cast(scales, b.float))); !format.Symmetric || !b.Type.IsSigned() {
 		stored = append(stored, b.store("zero_point", zeros))
 	}
 	for _, l := range readers {
@@ -119,12 +123,13 @@ func (b *blockWeight) writeDequantized(readers []*Layer) {
 		for i := 0; spread && i < len(inputs); i++ {
 			inputs[i] = b.before(l.RootNode, "Transpose", inputs[i]).Output(0)
 		}
-		dq := b.newNode("DequantizeLinear", b.name, "dequantized", inputs...)
-		dq.Attrs = []ir.Attr{ir.Int("axis", 1-axis), ir.Int("block_size", b.Scheme.Block)}
-		v := l.RootNode.Graph().InsertBefore(l.RootNode, dq).Output(0)
+		v := l.RootNode.Graph().InsertBefore(l.RootNode, b.blockDequantizer(b.name, 1-axis, inputs...)).Output(0)
 		if axisOf(l) != axis {
 			v = b.before(l.RootNode, "Transpose", v).Output(0)
 		}
 		l.RootNode.SetInput(l.Weights[0].Index, v)
+		if l.Weights[0].BlockInput {
+			b.quantizeInput(l)
+		}
 	}
 }

@@ -36,5 +36,5 @@ func (w *writer) writeBoundary() error {
 	}
 	g.SetInputs(inputs...)
 	g.SetOutputs(outputs...)
-	return plan.StorePorts(w.model, w.written.Boundary)
+	return plan.StorePorts(w.model, slices.Concat(w.written.Boundary, w.writeCaches()))
 }

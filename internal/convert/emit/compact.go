@@ -17,7 +17,7 @@ func (w *writer) compact() {
 	c := &rewrite.Context{Model: w.model, Names: w.names}
 	rewrite.StoreOnce(c, w.pinned)
 	w.model.Graph.Prune()
-	if w.Plan.Storage {
+	if w.Plan.Storage && w.Plan.Remainder == nil {
 		w.narrowHalves(c)
 		w.model.Graph.Prune()
 	}
@@ -26,7 +26,7 @@ func (w *writer) compact() {
 // narrowHalves stores the constants of a widened half-precision model that stayed float as halves again.
 func (w *writer) narrowHalves(c *rewrite.Context) {
 	ports := slices.Concat(w.model.Graph.Feeds(), w.model.Graph.Outputs())
-	i := slices.IndexFunc(ports, func(v *ir.Value) bool { return v.Type.Elem == tensor.Float16 || v.Type.Elem == tensor.BFloat16 })
+	i := slices.IndexFunc(ports, func(v *ir.Value) bool { return v.Type.Elem.IsHalf() })
 	if i < 0 {
 		return
 	}

@@ -110,6 +110,8 @@ type writer struct {
 	stored map[*ir.Value][]*storedConstant
 	// dynamic holds the DynamicQuantizeLinear of each value in each graph.
 	dynamic map[valueInGraph]*ir.Node
+	// blockInputs holds each value that is quantized in blocks, as its readers take it.
+	blockInputs map[blockInput]*ir.Value
 	// pinned holds the constants that must stay in their graphs and types, such as those of weights in blocks.
 	pinned map[*ir.Value]bool
 }
@@ -131,6 +133,7 @@ func Write(ctx context.Context, m *ir.Model, e *Encoded, opts Options) (*Written
 	w := &writer{
 		Encoded: e, Options: opts, ctx: ctx, model: m, names: ir.NewNames(m),
 		stored: map[*ir.Value][]*storedConstant{}, dynamic: map[valueInGraph]*ir.Node{}, pinned: map[*ir.Value]bool{},
+		blockInputs: map[blockInput]*ir.Value{},
 	}
 	w.writeActivations()
 	w.writeConstants()
@@ -153,6 +156,9 @@ func Write(ctx context.Context, m *ir.Model, e *Encoded, opts Options) (*Written
 	plan.Remove(m)
 	m.Graph.Prune()
 	w.compact()
+	if err := w.narrowRemainder(); err != nil {
+		return nil, err
+	}
 	if err := m.Check(); err != nil {
 		return nil, fmt.Errorf("internal error: convert broke the graph: %w", err)
 	}

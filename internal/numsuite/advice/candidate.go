@@ -1,6 +1,7 @@
 package advice
 
 import (
+	"cmp"
 	"slices"
 
 	"qtool/internal/backend"
@@ -9,6 +10,7 @@ import (
 	"qtool/internal/plan"
 	"qtool/internal/qdq"
 	"qtool/internal/recipe"
+	"qtool/internal/tensor"
 )
 
 const dynamicRecipe = "dynamic"
@@ -16,6 +18,9 @@ const dynamicRecipe = "dynamic"
 // recipeLike names the shipped recipe with the mode and the types that the candidate shows. Any 8-bit static
 // quantizer means the default, which is free to choose other modes for some layers.
 func recipeLike(m *match.Matcher) string {
+	if name := floatRecipeOf(m.Cand.Model); name != "" {
+		return name
+	}
 	var wide, dynamic bool
 	for _, q := range m.Cand.Quantizers {
 		switch {
@@ -36,11 +41,38 @@ func recipeLike(m *match.Matcher) string {
 	name := recipe.Default
 	for _, l := range m.Layers {
 		elem, granularity := m.Storage(l)
-		if granularity != "" && elem.Bits() < 8 {
-			return "int4-weights"
-		}
-		if granularity != "" {
+		switch {
+		case granularity == "":
+			if elem.IsHalf() && name == recipe.Default {
+				name = elem.String()
+			}
+		case elem.Bits() == 2:
+			return "int2-weights"
+		case elem.Bits() == 4:
+			name = "int4-weights"
+		case name != "int4-weights":
 			name = "int8-weights"
+		}
+	}
+	return name
+}
+
+// floatRecipeOf names the recipe of the small floats that a model dequantizes, or returns "".
+func floatRecipeOf(m *ir.Model) (name string) {
+	for n := range m.Nodes() {
+		if !qdq.IsDequantize(n) || n.Input(1) == nil {
+			continue
+		}
+		switch codes := qdq.Read(n); {
+		case !codes.Format.IsFloat():
+		case codes.Format.Type.Bits() == 4 && n.Input(1).Type.Elem == tensor.Float8E8M0:
+			return "mxfp4"
+		case codes.Format.Type.Bits() == 4:
+			return "nvfp4"
+		case codes.Block > 0:
+			name = "mxfp8"
+		default:
+			name = cmp.Or(name, "float8")
 		}
 	}
 	return name

@@ -60,6 +60,13 @@ func newParts(n int) []part {
 	return slices.Repeat([]part{{want: none, got: none}}, n)
 }
 
+// isSilent reports whether a channel is zero in all but name, as weight decay leaves some: under a millionth, and a
+// millionth of the largest channel. float16 makes zeros of those.
+func (c part) isSilent(largestSignal float64) bool {
+	const millionthSquared = 1e-12
+	return c.signal < millionthSquared*min(float64(c.count), largestSignal)
+}
+
 // parts holds an output's channels along every axis that might be its channel axis; the others are nil.
 type parts [][]part
 
@@ -146,7 +153,7 @@ func (p parts) most(faulty func(c part, largestSignal float64) bool) (axis int, 
 		}
 		var here []int
 		for i, c := range channels {
-			if c.count >= fewestValues && faulty(c, largest) {
+			if c.count >= fewestValues && !c.isSilent(largest) && faulty(c, largest) {
 				here = append(here, i)
 			}
 		}

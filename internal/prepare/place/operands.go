@@ -115,6 +115,8 @@ func weightOperand(l *layer, use ir.Use, allowed backend.Weights, choice recipe.
 	}
 	if w.InBlocks() {
 		w.Packed, w.AccuracyLevel = allowed.Packed, allowed.AccuracyLevel
+		w.Scheme.Format.Scales, w.TensorRT = allowed.Scales, allowed.TensorRT
+		w.BlockInput = allowed.TensorRT && (choice.Weights.FloatInput == nil || !*choice.Weights.FloatInput) && hasRowsOfInputs(use.Node)
 	}
 	if w.InBlocks() || choice.Rounding == plan.GPTQ {
 		w.Rounding = choice.Rounding
@@ -124,6 +126,13 @@ func weightOperand(l *layer, use ir.Use, allowed backend.Weights, choice recipe.
 	return w
 }
 
+// hasRowsOfInputs reports whether n multiplies the last axis of an input with two or three, which is what TensorRT
+// can quantize in blocks.
+func hasRowsOfInputs(n *ir.Node) bool {
+	rank := n.Input(0).Type.Rank()
+	return opinfo.Is(n, opinfo.MatrixProduct) && n.Int("transA", 0) == 0 && !n.Input(0).IsConst() && (rank == 2 || rank == 3)
+}
+
 // leastDiffusedPairSum keeps the step that diffusion takes from a pair's range to a small part of it.
 const leastDiffusedPairSum = 16
 
@@ -131,5 +140,5 @@ const leastDiffusedPairSum = 16
 func diffuses(n *ir.Node, layout opinfo.Layout, w *plan.Operand) bool {
 	dilated := slices.ContainsFunc(n.Ints("dilations"), func(d int) bool { return d != 1 })
 	return opinfo.Is(n, opinfo.Convolution) && layout.Taps > 1 && !dilated &&
-		w.Scheme.Format.Type.Bits() == 8 && (w.PairSum == 0 || w.PairSum >= leastDiffusedPairSum)
+		w.Scheme.Format.Type.Bits() == 8 && !w.Scheme.Format.IsFloat() && (w.PairSum == 0 || w.PairSum >= leastDiffusedPairSum)
 }

@@ -48,6 +48,8 @@ type placer struct {
 	// refused lists, for each choice that the backend cannot honour, the layers that it was made for.
 	refused  map[string][]string
 	refusals []string
+	// tables are the weights that lookups read.
+	tables []ir.Use
 	// uncovered is why the recipe's mode cannot take some layer with a weight.
 	uncovered string
 }
@@ -72,6 +74,7 @@ func PlanAround(unreachable map[*ir.Node]*ir.Node, m *ir.Model, b *backend.Backe
 		}
 	}
 	layers := p.divide(m, nodes)
+	p.tables = findTables(layers)
 	for _, l := range layers {
 		p.decide(l)
 	}
@@ -94,6 +97,7 @@ func PlanAround(unreachable map[*ir.Node]*ir.Node, m *ir.Model, b *backend.Backe
 	if problems[0] != "" && !slices.ContainsFunc(layers, func(l *layer) bool { return l.planned.Mode != plan.Float }) {
 		return nil, fmt.Errorf("nothing can be quantized: %s", problems[0])
 	}
+	planRemainder(result, b, r)
 	result.Boundary = boundary(m, r)
 	result.Observed = observed(m, layers, result.Boundary)
 	return result, nil
@@ -138,6 +142,10 @@ func (p *placer) decide(l *layer) {
 		l.planned.Reason, l.planned.Excluded = cmp.Or(choice.Reason, "excluded"), true
 		return
 	}
+	if choice.Mode == plan.Float {
+		l.planned.Reason = "the recipe does not quantize it"
+		return
+	}
 	if l.planned.Reason = p.obstacle(l, choice); l.planned.Reason != "" {
 		return
 	}
@@ -149,6 +157,7 @@ func (p *placer) decide(l *layer) {
 		}
 	}
 	l.optional = l.Pattern.Quantize == backend.Between && !choice.Insisted
+	choice.Settings = p.sparingTables(l, choice.Settings)
 	types, problem := p.chooseTypes(l, choice.Settings)
 	if types == nil {
 		l.planned.Reason = problem
@@ -158,7 +167,7 @@ func (p *placer) decide(l *layer) {
 			p.uncovered = problem
 			return
 		}
-		if !l.optional && (l.weighted() || choice.Mode == "" || choice.Mode == plan.Static) {
+		if !l.optional && !onlyFloats(l.Pattern) && (l.weighted() || choice.Mode == "" || choice.Mode == plan.Static) {
 			p.refuse(l, problem+", so these layers stay float")
 		}
 		return
@@ -258,7 +267,7 @@ func typeObstacle(l *layer, choice recipe.Choice) string {
 }
 
 func fitsScales(t tensor.DType) bool {
-	return t == tensor.Float32 || t == tensor.Float16 || t == tensor.BFloat16
+	return t == tensor.Float32 || t.IsHalf()
 }
 
 func constantObstacle(l *layer) string {
@@ -278,7 +287,7 @@ func boundary(m *ir.Model, r *recipe.Recipe) []plan.Boundary {
 	var ends []plan.Boundary
 	add := func(values []*ir.Value, t tensor.DType) {
 		for _, v := range values {
-			if t != tensor.Undefined && v.Type.Elem == tensor.Float32 && !v.IsConst() {
+			if t.IsInteger() && v.Type.Elem == tensor.Float32 && !v.IsConst() {
 				symmetric := r.Default.Activations.Symmetric
 				format := quant.NewFormat(t, symmetric != nil && *symmetric)
 				ends = append(ends, plan.Boundary{Name: v.Name, Activation: activation(format, recipe.Choice{Settings: r.Default})})

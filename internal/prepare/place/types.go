@@ -28,19 +28,26 @@ func (p *placer) chooseTypes(l *layer, s recipe.Settings) (*backend.Types, strin
 		allowed = []*backend.Types{storage}
 	}
 	for _, t := range allowed {
-		if t.Mode == mode && (!mode.QuantizesActivations() || allows(t.Activation, s.Activations)) &&
-			(!l.weighted() || allowsWeights(t.Weight, s.Weights)) {
+		if honours(t, mode, s, l.weighted()) {
 			return t, ""
 		}
 	}
+	return nil, fmt.Sprintf("the backend's %s pattern cannot run %s", l.Pattern.Name, describeChoice(mode, s, l.weighted()))
+}
+
+func honours(t *backend.Types, mode plan.Mode, s recipe.Settings, weighted bool) bool {
+	return t.Mode == mode && (!mode.QuantizesActivations() || allows(t.Activation, s.Activations)) && (!weighted || allowsWeights(t.Weight, s.Weights))
+}
+
+func describeChoice(mode plan.Mode, s recipe.Settings, weighted bool) string {
 	wanted := []string{string(mode) + " quantization"}
 	if words := integerWords(s.Activations); len(words) > 0 {
 		wanted = append(wanted, strings.Join(words, " ")+" activations")
 	}
-	if words := weightWords(s.Weights); len(words) > 0 && l.weighted() {
+	if words := weightWords(s.Weights); len(words) > 0 && weighted {
 		wanted = append(wanted, strings.Join(words, " ")+" weights")
 	}
-	return nil, fmt.Sprintf("the backend's %s pattern cannot run %s", l.Pattern.Name, strings.Join(wanted, " with "))
+	return strings.Join(wanted, " with ")
 }
 
 // limitOf says why a mode cannot take l on any backend, or returns "".
@@ -84,14 +91,18 @@ func isFloatMatrix(l *layer) bool {
 	return len(l.Weights) == 1 && use.Node == l.Root && v.IsConst() && v.Const.Rank() == 2 && plan.LayoutOf(use).Axis >= 0
 }
 
+// allows takes a float or a type of 2 bits only when the recipe asks for it.
 func allows(n backend.Integers, c recipe.IntegerChoice) bool {
+	if c.Type == 0 && (n.Type.IsFloat() || n.Type.Bits() == 2 && c.Bits == 0) {
+		return false
+	}
 	return (c.Type == 0 || c.Type == n.Type) && (c.Bits == 0 || c.Bits == n.Type.Bits()) &&
 		(c.Symmetric == nil || slices.Contains(n.Symmetric, *c.Symmetric))
 }
 
 func allowsWeights(w backend.Weights, c recipe.WeightChoice) bool {
 	return allows(w.Integers, c.IntegerChoice) && (c.Granularity == "" || slices.Contains(w.Granularity, c.Granularity)) &&
-		(c.BlockSize == 0 || slices.Contains(w.BlockSizes, c.BlockSize))
+		(c.Scales == 0 || c.Scales == w.Scales) && (c.BlockSize == 0 || slices.Contains(w.BlockSizes, c.BlockSize))
 }
 
 func integerWords(c recipe.IntegerChoice) []string {
@@ -115,6 +126,9 @@ func weightWords(c recipe.WeightChoice) []string {
 	}
 	if c.BlockSize != 0 {
 		words = append(words, fmt.Sprintf("block-%d", c.BlockSize))
+	}
+	if c.Scales != 0 {
+		words = append(words, c.Scales.String()+"-scaled")
 	}
 	return words
 }
