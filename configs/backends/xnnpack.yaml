@@ -2,7 +2,7 @@ format: 2
 name: xnnpack
 description: ONNX Runtime's XNNPACK provider, all int8; what it leaves goes to the CPU provider
 formats: [qdq, qoperator, fakequant]
-rewrites: [expand-hardswish, bound-activations, pool-means]
+rewrites: [expand-hardswish, bound-activations, pool-means, pad-overhanging-pools]
 workarounds: [ort-shield-float-layers, ort-shield-padding, ort-shield-captures]
 
 types:

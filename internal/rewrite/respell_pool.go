@@ -12,10 +12,11 @@ import (
 // its windows reach further into the padding at the start than at the end. A Mul restores the divisors.
 func PadPools(c *Context) error { return c.padPools(func(*ir.Node) bool { return true }) }
 
-// PadOverhangingPools does so only to a pool with ceil_mode that has padding and counts it.
+// PadOverhangingPools does so only to a pool with ceil_mode that counts padding. Before opset 19, where runtimes differ
+// on the divisor, the pool must also have some.
 func PadOverhangingPools(c *Context) error {
 	return c.padPools(func(n *ir.Node) bool {
-		return n.Int("ceil_mode", 0) != 0 && n.Int("count_include_pad", 0) != 0 && !allEqual(n.Ints("pads"), 0)
+		return n.Int("ceil_mode", 0) != 0 && n.Int("count_include_pad", 0) != 0 && (c.opset() >= 19 || !allEqual(n.Ints("pads"), 0))
 	})
 }
 
