@@ -133,12 +133,15 @@ def test_corpus(deploy, backend, name):
 @pytest.mark.parametrize("name", CORPUS)
 def test_quantize_prints_what_onnxruntime_gives(deploy, name, recipe):
     done = deploy("onnxruntime", corpus_model(name), samples(name, 4 if name == "ocr_rec" else 16), "--recipe", recipe)
-    lines = re.findall(rf'Output "(.*)": SQNR (\S+) dB on {len(done.feeds)} calibration', done.done.stdout)
+    assert f"Checked on {len(done.feeds)} calibration" in done.done.stdout
+    lines = re.findall(r'Output "(.*)": SQNR (\S+) dB', done.done.stdout)
+    assert lines
     want = ort.run(done.source, done.feeds)
     assert done.forecast["traps"] == []
     for backend in ("onnxruntime", NEWEST):
         measured = output_sqnrs(want, runtimes.BY_BACKEND[backend](done.path, done.feeds).outputs)
-        assert {output: float(figure) for output, figure in lines} == pytest.approx(measured, abs=1), backend
+        for output, figure in lines:
+            assert float(figure) == pytest.approx(measured[output], abs=1), (backend, output)
 
 
 @pytest.mark.parametrize("name", ["MatMul-bare", "MatMul-sequence", "Gemm"])
