@@ -108,6 +108,9 @@ func (j *judge) verdict(n *ir.Node) Verdict {
 	switch {
 	case qdq.IsConversion(n) || n.Input(0) == nil || n.Output(0) == nil || n.Is("Shape", "Size") || n.Subgraphs() != nil:
 		return Verdict{}
+	case n.Is("Cast") && (n.Input(0).Type.Elem.IsHalf() || n.Output(0).Type.Elem.IsHalf()):
+		// Like Q and DQ, it only joins two types.
+		return Verdict{}
 	case qdq.IsIntegerOperator(n) || qdq.IsWeightOnlyOperator(n):
 		return j.operatorForm(n)
 	case isNarrowInteger(n.Input(0).Type.Elem) && isNarrowInteger(n.Output(0).Type.Elem):
