@@ -3,14 +3,15 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import soundfile
-from scipy.signal import lfilter
+from scipy.signal import lfilter, resample_poly
 
-from harness import graphs, ort
+from harness import folders, graphs, ort, samples, speech
 from harness.arrays import save_feeds, sqnr
-from harness.paths import STATIC
+from harness.paths import STATIC, corpus
 
 RUNTIME = ("--runtime", Path(onnxruntime.__file__).parent)
 
@@ -72,3 +73,113 @@ def test_each_model_carries_its_own_state(qtool, tmp_path, rng, command):
     args = (*command, *models, "--data", data, "--state", "next=h")
     assert qtool.json(*args)["outputs"][0]["sqnr_db"] == pytest.approx(want, abs=0.01)
     assert 'Good: output "y"' in qtool(*args).stdout
+
+
+def voice_detected(model, signals):
+    session, decisions = ort.session(model, threads=1), []
+    for signal in signals:
+        state, padded = np.zeros((2, 1, 128), np.float32), np.pad(signal, (64, 0))
+        for start in range(0, len(padded) - 575, 512):
+            feed = {"input": padded[None, start : start + 576], "state": state, "sr": np.array(samples.SAMPLE_RATE)}
+            chance, state = session.run(None, feed)
+            decisions.append(chance.item() > 0.5)
+    return np.array(decisions)
+
+
+@pytest.mark.full
+def test_a_voice_detector_keeps_its_decisions(qtool, tmp_path):
+    model, out = corpus("models/silero_vad.onnx"), tmp_path / "out.onnx"
+    qtool("quantize", model, "--data", speech.folder("calib"), "--state", "stateN=state", "-o", out)
+    ort.check(out)
+    signals = list(speech.waveforms("eval"))
+    want = voice_detected(model, signals)
+    agreement, size = np.mean(want == voice_detected(out, signals)), out.stat().st_size / model.stat().st_size
+    print(f"{agreement:.2%} of {len(want)} decisions agree, at {size:.2f} of the size")
+    assert 0.1 < want.mean() < 0.9
+    assert agreement >= 0.995
+    assert size < 0.4
+
+
+def transcriber(folder):
+    """Load a wav2vec2 export as Optimum does, and return a function from signals at 16 kHz to their texts."""
+    from optimum.onnxruntime import ORTModelForCTC
+    from transformers import AutoProcessor
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    processor, model = (
+        AutoProcessor.from_pretrained(folder),
+        ORTModelForCTC.from_pretrained(folder, session_options=options),
+    )
+
+    def transcribe(signal):
+        logits = model(**processor(signal, sampling_rate=samples.SAMPLE_RATE, return_tensors="np")).logits
+        return processor.decode(logits[0].argmax(-1))
+
+    return lambda signals: [transcribe(signal) for signal in signals]
+
+
+@pytest.mark.full
+def test_wav2vec2_keeps_its_words(qtool, tmp_path):
+    folder, out = folders.optimum(folders.WAV2VEC2), tmp_path / "out"
+    done = qtool("quantize", folder, "--data", speech.folder("calib"), "-o", out)
+    want, got = (transcriber(each)(speech.waveforms("eval")) for each in (folder, out))
+    size = (out / "model.onnx").stat().st_size / (folder / "model.onnx").stat().st_size
+    print(done.stdout, f"{speech.word_errors(want, got):.2%} of the words differ, at {size:.2f} of the size")
+    assert "POOR" not in done.stderr
+    assert speech.word_errors(speech.texts("eval"), want) < 0.15
+    assert speech.word_errors(want, got) <= 0.02
+    assert size < 0.33
+
+
+def with_coarse_weights(model, path):
+    """Save a model with its convolutions' weights rounded to 3 bits."""
+    proto = onnx.load(model)
+    for weight in proto.graph.initializer:
+        if len(weight.dims) == 3 and np.prod(weight.dims) > 2000:
+            values = onnx.numpy_helper.to_array(weight)
+            step = np.abs(values).max((1, 2), keepdims=True) / 3 + 1e-12
+            weight.CopyFrom(onnx.numpy_helper.from_array(np.round(values / step) * step, weight.name))
+    return graphs.save(proto, path)
+
+
+def phonemes(folder, name, texts):
+    return save_feeds(folder, [speech.voice_feed(text, name) for text in texts])
+
+
+@pytest.mark.full
+def test_a_voice_is_good_when_it_is_understood_and_poor_when_not(qtool, tmp_path):
+    name, texts = speech.VOICES[1], speech.texts("eval")[:8]
+    model, out = speech.voice(name), tmp_path / "out.onnx"
+    done = qtool("quantize", model, "--data", phonemes(tmp_path / "calib", name, speech.texts("calib")[:8]), "-o", out)
+    ort.check(out)
+    transcribe, data = transcriber(folders.optimum(folders.WAV2VEC2)), phonemes(tmp_path / "eval", name, texts[:4])
+
+    def misheard(voice):
+        spoken = ort.run(voice, [speech.voice_feed(text, name, noise=False) for text in texts])
+        signals = (resample_poly(result["output"].ravel(), samples.SAMPLE_RATE, 22050) for result in spoken)
+        return speech.word_errors(texts, transcribe(signals))
+
+    voices = (out, with_coarse_weights(model, tmp_path / "coarse.onnx"))
+    verdicts = [qtool("compare", model, v, "--data", data, "--views", "none", "--no-advice").stdout for v in voices]
+    original, quantized, coarse = map(misheard, (model, *voices))
+    print(done.stdout, *verdicts, f"Words misheard: {original:.1%} float, {quantized:.1%} int8, {coarse:.1%} 3-bit")
+    assert "POOR" not in done.stderr
+    assert [verdict.split(":")[0] for verdict in verdicts] == ["Good", "Poor"]
+    assert quantized <= original + 0.03
+    assert coarse >= original + 0.1
+    assert out.stat().st_size < 0.5 * model.stat().st_size
+
+
+@pytest.mark.full
+def test_a_voice_is_tuned_compared_and_verified(qtool, tmp_path):
+    model, out = speech.voice(), tmp_path / "out.onnx"
+    data = phonemes(tmp_path / "data", speech.VOICES[0], ["Good morning.", "Who is there?", "Try again."])
+    goal = ("--data", data, "--max-spectral-distance", 2.5)
+    tuned = qtool("tune", model, *goal, "-o", out)
+    compared = qtool.json("compare", model, out, *goal)
+    verified = qtool("verify", model, out, *goal, *RUNTIME)
+    print(tuned.stdout, compared["outputs"], verified.stdout)
+    assert "spectral distance" in tuned.stdout
+    assert sum(layer["output_share"] or 0 for layer in compared["layers"]) == pytest.approx(1)
+    assert "Good: " in verified.stdout
