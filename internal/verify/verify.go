@@ -168,6 +168,10 @@ func agreement(inEngine, inRuntime *metrics.Result) *Agreement {
 	for _, ours := range inEngine.Outputs {
 		for _, theirs := range inRuntime.Outputs {
 			gap := math.Abs(min(ours.Quality(), floatNoise) - min(theirs.Quality(), floatNoise))
+			// One duration that rounds the other way multiplies a small distance, and adds little to it.
+			if ours.Sound != nil && theirs.Sound != nil {
+				gap = math.Abs(ours.Sound.Distance - theirs.Sound.Distance)
+			}
 			if (ours.NonFinite > 0) != (theirs.NonFinite > 0) {
 				gap = math.Inf(1)
 			}
