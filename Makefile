@@ -40,7 +40,7 @@ test-arm64: PACKAGES ?= ./internal/kernels ./internal/ops ./internal/engine
 test-arm64: EMULATED = GOARCH=arm64 go test -count=1 -vet=off -exec qemu-aarch64 $(PACKAGES)
 test-arm64:
 	QEMU_CPU=neoverse-n1 $(EMULATED) -skip '^TestProcess'
-	QEMU_CPU=cortex-a72 $(EMULATED) -skip '^TestProcess|FiniteDifferences|LinearInNodes|Winograd'
+	QEMU_CPU=cortex-a72 $(EMULATED) -skip '^TestProcess|FiniteDifferences|LinearInNodes|Winograd|InBands'
 
 # The assembly generators are a module of their own.
 generate:

@@ -11,6 +11,7 @@ import (
 	"qtool/internal/dataset"
 	"qtool/internal/export"
 	"qtool/internal/ir"
+	"qtool/internal/memory"
 	"qtool/internal/numsuite"
 	"qtool/internal/numsuite/advice"
 	"qtool/internal/numsuite/match"
@@ -139,6 +140,9 @@ func (o *compareOptions) run(cmd *cobra.Command, paths []string) error {
 	opts, err := o.options(cmd, goal)
 	if err != nil {
 		return err
+	}
+	if opts.Propagation || opts.Shadows {
+		o.data.work = memory.Comparing
 	}
 	if !export.IsFolder(paths[0]) {
 		return o.runModels(cmd, paths, goal, opts)

@@ -15,6 +15,7 @@ import (
 	"qtool/internal/dataset"
 	"qtool/internal/export"
 	"qtool/internal/ir"
+	"qtool/internal/memory"
 	"qtool/internal/onnxio"
 	"qtool/internal/recipe"
 )
@@ -34,6 +35,8 @@ type dataFlags struct {
 	audio          dataset.Audio
 	overlap        int
 	states         []string
+	// work is the most that the command does with a sample.
+	work memory.Work
 	// recipePreprocess is what the image flags change, when the command has a recipe.
 	recipePreprocess *dataset.Preprocess
 	// folder is nil unless the command was given an export, of which model is the one in hand.
@@ -50,6 +53,7 @@ func (d *dataFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&d.path, "data", "", "samples at `PATH`: .npy, .npz, .safetensors, a folder of those, of images or of recordings, or text")
 	flags.IntVar(&d.samples, "samples", 0, "use `N` evenly spaced samples (default all)")
 	flags.IntVar(&d.jobs, "jobs", 0, "work on `N` cores (default all)")
+	flags.Var(new(byteSize), maxMemoryFlag, "stay within `SIZE` of memory, such as 2GiB (default: the cgroup's limit, or what is available)")
 	flags.StringArrayVar(&d.constants, "const", nil, "`NAME=VALUE` for an input that the data lacks: a number or an .npy file (repeatable)")
 	flags.StringArrayVar(&d.states, "state", nil, "`OUTPUT=INPUT` that carries a state from each chunk of a recording to the next (repeatable)")
 	flags.StringVar(&d.mask, "mask", "", "the `INPUT` whose zeros mark padded positions, or none (default: found by its name)")
@@ -84,14 +88,21 @@ func (d *dataFlags) add(cmd *cobra.Command) {
 }
 
 // open returns the samples as feeds for a model, or nil when --data was not given.
-func (d *dataFlags) open(cmd *cobra.Command, file *onnxio.File) (*dataset.Set, error) {
+func (d *dataFlags) open(cmd *cobra.Command, file *onnxio.File) (data *dataset.Set, err error) {
 	if d.folder == nil {
 		alone := *d
-		data, err := alone.openAlone(cmd, file.Paths[0], file.Model)
+		data, err = alone.openAlone(cmd, file.Paths[0], file.Model)
 		d.task = alone.task
-		return data, err
+	} else {
+		data, err = d.openInFolder(cmd, file.Model)
 	}
-	return d.openInFolder(cmd, file.Model)
+	if data == nil || err != nil {
+		return nil, err
+	}
+	if err := expectSamples(file.Model, data, d.work); err != nil {
+		return nil, errors.Join(err, data.Close())
+	}
+	return data, nil
 }
 
 func (d *dataFlags) openInFolder(cmd *cobra.Command, m *ir.Model) (*dataset.Set, error) {

@@ -11,6 +11,7 @@ import (
 	"qtool/internal/backend"
 	"qtool/internal/export"
 	"qtool/internal/ir"
+	"qtool/internal/memory"
 	"qtool/internal/onnxio"
 	"qtool/internal/pipeline"
 	"qtool/internal/recipe"
@@ -125,6 +126,7 @@ func (f *jobFlags) add(cmd *cobra.Command) {
 	f.plan.add(cmd)
 	f.data.add(cmd)
 	f.inputs.add(cmd)
+	f.data.work = memory.Quantizing
 }
 
 // run opens the model, the configs and the data for work.

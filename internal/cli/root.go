@@ -126,6 +126,7 @@ func guarded(cmd *cobra.Command) *cobra.Command {
 		if err := kernels.CheckTier(); err != nil {
 			return exitError{exitUsage, err}
 		}
+		limitMemory(cmd)
 		if err := files.open(cmd); err != nil {
 			return err
 		}

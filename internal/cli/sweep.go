@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"qtool/internal/atomicfile"
+	"qtool/internal/memory"
 	"qtool/internal/onnxio"
 	"qtool/internal/recipe"
 	"qtool/internal/report"
@@ -41,6 +42,7 @@ func newSweepCommand() *cobra.Command {
 	}
 	o.plan.add(cmd)
 	o.data.add(cmd)
+	o.data.work = memory.Comparing
 	flags := cmd.Flags()
 	flags.StringArrayVar(&o.tries, "try", nil, "another `RECIPE`, by name or as a file, the cheapest first (repeatable)")
 	flags.Float64Var(&o.choosing.Tolerance, "tolerance", tune.DefaultChoosing.Tolerance, "count a recipe as good as the best when it is within `DB`")

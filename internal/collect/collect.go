@@ -31,7 +31,7 @@ type Options struct {
 type Need struct {
 	// Values are the ones to tap.
 	Values []*ir.Value
-	// NewCollector is called once for each worker, before any sample runs.
+	// NewCollector is called once for each worker, and never while a sample runs.
 	NewCollector func() Collector
 }
 

@@ -7,12 +7,14 @@ import (
 	"runtime/debug"
 	"sync"
 
+	"qtool/internal/memory"
 	"qtool/internal/tensor"
 	"qtool/internal/text"
 )
 
-// Each hands every sample to one of at most jobs workers (0 means one a core). newWorker is called once a worker,
-// on the calling goroutine. A feed is valid only until the call that received it returns. progress, if not nil, is
+// Each hands every sample to one of at most jobs workers (0 means one a core), and to fewer if memory is short.
+// newWorker is called once a worker, on the calling goroutine, and never while a sample runs. A feed is valid only
+// until the call that received it returns. progress, if not nil, is
 // called after each sample, never concurrently. The error returned is that of the earliest sample that failed.
 // When it is nil, the context's display is used.
 // Samples that cannot be read are left out if the set was opened with SkipUnreadable.
@@ -36,13 +38,24 @@ func (s *Set) EachInOrder(ctx context.Context, jobs int, progress func(), newWor
 	}
 	l := &loop{set: s, progress: progress, end: s.Len()}
 	l.advanced = sync.NewCond(&l.mu)
-	workers := make([]Worker, min(cores(jobs), s.Len()))
-	for i := range workers {
-		workers[i] = newWorker()
-	}
+	l.gate = memory.NewGate(min(cores(jobs), s.Len()), cores(jobs))
+	defer l.gate.Close()
+	var workers []*hired
 	var group sync.WaitGroup
-	for _, work := range workers {
-		group.Go(func() { l.run(ctx, work) })
+	if l.gate.InDoubt() {
+		workers = append(workers, &hired{Worker: newWorker()})
+		group.Go(func() { l.step(ctx, workers[0]) })
+		group.Wait()
+	}
+	for len(workers) < l.gate.Workers() {
+		workers = append(workers, &hired{Worker: newWorker()})
+	}
+	for rank, w := range workers {
+		group.Go(func() {
+			for more := true; more && rank < l.gate.Workers(); {
+				more = l.step(ctx, w)
+			}
+		})
 	}
 	group.Wait()
 	switch {
@@ -68,6 +81,7 @@ func cores(jobs int) int {
 type loop struct {
 	set      *Set
 	progress func()
+	gate     *memory.Gate
 	// turn keeps the reads of an ordered source in order.
 	turn sync.Mutex
 
@@ -81,29 +95,48 @@ type loop struct {
 	advanced *sync.Cond
 }
 
-func (l *loop) run(ctx context.Context, work Worker) {
+// hired is a worker with the storage of its feeds.
+type hired struct {
+	Worker
+	buffers
+}
+
+// step does the next sample, and reports whether there was one.
+func (l *loop) step(ctx context.Context, w *hired) bool {
 	debug.SetPanicOnFault(true) // a mapped model may be cut short
-	var b buffers
-	for ctx.Err() == nil {
-		i, feed, err := l.take(&b)
-		readable := err == nil
-		switch {
-		case i < 0:
-			return
-		case readable:
-			err = l.call(i, func() error { return work.Run(i, feed) })
-		case l.set.source.skip != nil:
-			l.skip(i, err)
-			err = nil
-		}
-		if work.Commit != nil {
-			l.await(i)
-			if readable && err == nil {
-				err = l.call(i, func() error { work.Commit(); return nil })
-			}
-		}
-		l.finish(i, err)
+	if ctx.Err() != nil {
+		return false
 	}
+	i, feed, err := l.take(&w.buffers)
+	if i < 0 {
+		return false
+	}
+	readable := err == nil
+	defer l.gate.Enter(i, bytesOf(feed))()
+	switch {
+	case readable:
+		err = l.call(i, func() error { return w.Run(i, feed) })
+	case l.set.source.skip != nil:
+		l.skip(i, err)
+		err = nil
+	}
+	if w.Commit != nil {
+		l.await(i)
+		if readable && err == nil {
+			err = l.call(i, func() error { w.Commit(); return nil })
+		}
+	}
+	l.finish(i, err)
+	return true
+}
+
+func bytesOf(feed []*tensor.Tensor) (size int64) {
+	for _, t := range feed {
+		if t != nil {
+			size += int64(len(t.Bytes))
+		}
+	}
+	return size
 }
 
 // await returns when every sample before i is done. They were all taken before it, and none waits for a later one.
@@ -134,7 +167,10 @@ func (l *loop) take(b *buffers) (int, []*tensor.Tensor, error) {
 
 func (l *loop) call(i int, work func() error) (err error) {
 	defer func() {
-		if r := recover(); r != nil {
+		r := recover()
+		if shortage, ok := r.(memory.ShortageError); ok {
+			err = shortage
+		} else if r != nil {
 			err = fmt.Errorf("internal error: %v", r)
 		}
 		if err != nil {

@@ -123,7 +123,9 @@ func (d *differentiation) reverse(n *ir.Node) {
 		if !d.wanted[v] {
 			continue
 		}
-		rule, share := ops.BuildRule(n, d.opset(n), i), &ir.Value{Name: v.Name}
+		var rule *ops.Rule
+		d.hidingWeights(n, func() { rule = ops.BuildRule(n, d.opset(n), i) })
+		share := &ir.Value{Name: v.Name}
 		operands := slices.Concat(d.operands(n.Inputs(), rule.ReadsInput), d.operands(n.Outputs(), rule.ReadsOutput), gradients)
 		backward := d.graph.Append(ir.NewNode(n.Name, "the gradient of "+n.Op, operands, []*ir.Value{share}))
 		d.kernels[backward], d.guards[backward] = unlessAbsent(rule.Kernel, len(gradients)), d.guards[n]

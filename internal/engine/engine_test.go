@@ -9,6 +9,7 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/ir/irtest"
+	"qtool/internal/memory"
 	"qtool/internal/tensor"
 )
 
@@ -23,6 +24,24 @@ func TestWritingInPlaceSparesWhatIsStillNeeded(t *testing.T) {
 
 	feed := floats(1, -2)
 	expect(t, results(t, compile(t, m, Options{}), feed), floats(0, 4), floats(-1, 2).Reshaped(1, 2), floats(1, 2), floats(1, -2))
+}
+
+func TestFootprintFollowsTheFeedAndLifetimes(t *testing.T) {
+	const row = 4 * 8
+	b := irtest.New(17)
+	x := b.Input("x", tensor.Float32, -1, 8)
+	y := x
+	for range 5 {
+		y = b.Op("Relu", b.Op("MatMul", y, b.Weight(8, 8)))
+	}
+	feed := tensors(b.Random(1, 10, 8))
+	want := memory.Footprint{Weights: 5 * 8 * row, Feed: 10 * row, Peak: 2 * 10 * row, Total: 5 * 10 * row}
+	if got := Footprint(b.Model(y), feed); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+	if !Footprint(b.Model(b.Op("NonZero", y)), feed).Partial {
+		t.Error("a size that depends on the data counts as known")
+	}
 }
 
 func TestBuffersAreReusedByLifetime(t *testing.T) {

@@ -24,6 +24,11 @@ type GradientOptions struct {
 	StraightThrough bool
 	// Threads is how many cores one operator may use; 0 means 1.
 	Threads int
+	// Stream is as in Options.
+	Stream bool
+	// Recompute keeps few of the forward values, for the price of one more forward pass. The gradients are the same,
+	// but the results of Forward last only until Backward.
+	Recompute bool
 }
 
 // GradientPlan is a model compiled with its backward pass. Any number of workers may share it.
@@ -45,11 +50,15 @@ func CompileGradient(m *ir.Model, opts GradientOptions) (*GradientPlan, error) {
 	if err != nil {
 		return nil, err
 	}
+	p.stream = opts.Stream
 	if err := p.optimize(gradientPasses); err != nil {
 		return nil, err
 	}
 	feeds, blocked := len(p.graph.Inputs()), make([]bool, len(opts.Points))
 	turn := differentiate(p, len(opts.Outputs), opts.StraightThrough, blocked)
+	if opts.Recompute {
+		recompute(p, turn)
+	}
 	plan, err := p.schedule(opts.Threads)
 	if err != nil {
 		return nil, err
@@ -57,6 +66,9 @@ func CompileGradient(m *ir.Model, opts GradientOptions) (*GradientPlan, error) {
 	main := plan.main
 	backward := &block{inputs: main.inputs[feeds:], steps: main.steps[turn:]}
 	main.inputs, main.steps = main.inputs[:feeds], main.steps[:turn]
+	if opts.Recompute {
+		releaseAfterLastRead(backward, main.outputs)
+	}
 	return &GradientPlan{plan, backward, blocked}, nil
 }
 
@@ -83,6 +95,12 @@ func (w *GradientWorker) Forward(ctx context.Context, inputs []*tensor.Tensor, t
 	results, err := w.worker.RunContext(ctx, inputs, tap)
 	w.results = results
 	return results, err
+}
+
+// Release gives up the last Forward, and frees what it holds.
+func (w *GradientWorker) Release() {
+	w.results = nil
+	w.worker.reset()
 }
 
 // Backward takes a float32 gradient for each of Outputs, and hands visit the value x and the float32 gradient g at

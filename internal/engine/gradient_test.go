@@ -11,8 +11,22 @@ import (
 	"qtool/internal/tensor"
 )
 
-// gradientsOf runs twice, so that buffers are reused. A point that is not visited has a nil gradient.
+// gradientsOf also checks that recomputing changes no bit. A point that is not visited has a nil gradient.
 func gradientsOf(t *testing.T, m *ir.Model, opts GradientOptions, feed, seeds []*tensor.Tensor) []*tensor.Tensor {
+	t.Helper()
+	kept := runBackward(t, m, opts, feed, seeds)
+	opts.Recompute = true
+	same := func(a, b *tensor.Tensor) bool {
+		return a == b || a != nil && b != nil && slices.Equal(a.Bytes, b.Bytes)
+	}
+	if !slices.EqualFunc(kept, runBackward(t, m, opts, feed, seeds), same) {
+		t.Error("recomputing changes the gradients")
+	}
+	return kept
+}
+
+// runBackward runs twice, so that buffers are reused.
+func runBackward(t *testing.T, m *ir.Model, opts GradientOptions, feed, seeds []*tensor.Tensor) []*tensor.Tensor {
 	t.Helper()
 	plan, err := CompileGradient(m, opts)
 	if err != nil {
@@ -40,6 +54,34 @@ func TestGradientThroughFusionsAndSharedValues(t *testing.T) {
 	y := b.Op("Add", b.Op("Tanh", b.Op("MatMul", h, w)), b.Op("Mul", h, h))
 	unread := b.Node("Split", 2, b.Op("Add", y, x), ir.Int("axis", 1))
 	expectFiniteDifferences(t, b.Model(unread.Output(1), h), values(x, w))
+}
+
+func TestRecomputingKeepsFewValues(t *testing.T) {
+	const side, layers = 16, 100
+	b := irtest.New(17)
+	x := b.Input("x", tensor.Float32, side, side)
+	y := x
+	for range layers {
+		y = b.Op("Tanh", y)
+	}
+	m, feed := b.Model(y), tensors(b.Random(1, side, side))
+	held := func(recompute bool) int {
+		plan, err := CompileGradient(m, GradientOptions{Points: []Point{{Value: x}}, Recompute: recompute})
+		if err != nil {
+			t.Fatal(err)
+		}
+		w := plan.NewWorker()
+		if _, err = w.Forward(t.Context(), feed, nil); err == nil {
+			err = w.Backward(t.Context(), feed, func(int, *tensor.Tensor, *tensor.Tensor) {})
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		return w.worker.pool.total / len(feed[0].Bytes)
+	}
+	if all, few := held(false), held(true); all < layers || few > layers/3 {
+		t.Errorf("the worker holds %d values, and %d if it recomputes", all, few)
+	}
 }
 
 func TestGradientAsOneReaderSeesIt(t *testing.T) {

@@ -3,9 +3,11 @@ package engine
 import (
 	"fmt"
 	"math/bits"
+	"slices"
 
 	"github.com/dustin/go-humanize"
 
+	"qtool/internal/memory"
 	"qtool/internal/ops"
 	"qtool/internal/tensor"
 )
@@ -30,24 +32,27 @@ func (s *slot) borrow(t *tensor.Tensor) {
 	s.Type, s.Shape, s.Bytes, s.Items = t.Type, append(s.Shape[:0], t.Shape...), t.Bytes, t.Items
 }
 
-// memory is a worker's storage, and the ops.Memory of the step that it is running.
-type memory struct {
+// store is a worker's storage, and the ops.Memory of the step that it is running.
+type store struct {
 	slots   []slot
 	current *step
 	pool    pool
 	scratch arena
+	// largeScratch is what the step has been given beside the arena.
+	largeScratch []*buffer
 	// unasked describes the outputs that a kernel makes beyond those of its node.
 	unasked []*tensor.Tensor
 }
 
 // reset takes back every buffer, including those of the last results or of a run that failed.
-func (m *memory) reset() {
+func (m *store) reset() {
+	m.releaseScratch()
 	for i := range m.slots {
 		m.release(i)
 	}
 }
 
-func (m *memory) tensor(slot int) *tensor.Tensor {
+func (m *store) tensor(slot int) *tensor.Tensor {
 	if slot == noSlot {
 		return nil
 	}
@@ -55,7 +60,7 @@ func (m *memory) tensor(slot int) *tensor.Tensor {
 }
 
 // tensors lists the values of slots, reusing the storage of list.
-func (m *memory) tensors(list []*tensor.Tensor, slots []int) []*tensor.Tensor {
+func (m *store) tensors(list []*tensor.Tensor, slots []int) []*tensor.Tensor {
 	list = list[:0]
 	for _, slot := range slots {
 		list = append(list, m.tensor(slot))
@@ -64,7 +69,7 @@ func (m *memory) tensors(list []*tensor.Tensor, slots []int) []*tensor.Tensor {
 }
 
 // allocate gives a slot a buffer of its own.
-func (m *memory) allocate(slot int, t tensor.DType, shape []int) *tensor.Tensor {
+func (m *store) allocate(slot int, t tensor.DType, shape []int) *tensor.Tensor {
 	m.release(slot)
 	size, s := tensor.Count(shape)*t.Size(), &m.slots[slot]
 	s.buffer = m.pool.get(size)
@@ -73,7 +78,7 @@ func (m *memory) allocate(slot int, t tensor.DType, shape []int) *tensor.Tensor 
 }
 
 // share makes the slot dst hold the same value as src.
-func (m *memory) share(dst, src int) {
+func (m *store) share(dst, src int) {
 	m.release(dst)
 	to, from := &m.slots[dst], &m.slots[src]
 	to.borrow(&from.Tensor)
@@ -82,17 +87,17 @@ func (m *memory) share(dst, src int) {
 	}
 }
 
-func (m *memory) release(slots ...int) {
+func (m *store) release(slots ...int) {
 	for _, slot := range slots {
 		if s := &m.slots[slot]; s.buffer != nil {
 			m.pool.put(s.buffer)
-			s.buffer = nil
+			s.buffer, s.Bytes = nil, nil
 		}
 	}
 }
 
 // spent returns the set of s's inputs whose storage nothing else will read.
-func (m *memory) spent(s *step) uint64 {
+func (m *store) spent(s *step) uint64 {
 	set := s.lastReads
 	for rest := set; rest != 0; rest &= rest - 1 {
 		i := bits.TrailingZeros64(rest)
@@ -103,14 +108,14 @@ func (m *memory) spent(s *step) uint64 {
 	return set
 }
 
-func (m *memory) Output(i int, t tensor.DType, shape []int) *tensor.Tensor {
+func (m *store) Output(i int, t tensor.DType, shape []int) *tensor.Tensor {
 	if i < len(m.current.out) {
 		return m.allocate(m.current.out[i], t, shape)
 	}
 	return m.describeUnasked(i, t, shape, m.Scratch(tensor.Count(shape)*t.Size()))
 }
 
-func (m *memory) View(i, src int, shape []int) *tensor.Tensor {
+func (m *store) View(i, src int, shape []int) *tensor.Tensor {
 	s := m.current
 	if i >= len(s.out) {
 		from := m.tensor(s.in[src])
@@ -122,9 +127,24 @@ func (m *memory) View(i, src int, shape []int) *tensor.Tensor {
 	return view
 }
 
-func (m *memory) Scratch(bytes int) []byte { return m.scratch.get(bytes) }
+func (m *store) Scratch(bytes int) []byte {
+	if bytes <= memory.LargeBuffer {
+		return m.scratch.get(bytes)
+	}
+	b := m.pool.get(bytes)
+	m.largeScratch = append(m.largeScratch, b)
+	return b.bytes[:bytes:bytes]
+}
 
-func (m *memory) describeUnasked(i int, t tensor.DType, shape []int, bytes []byte) *tensor.Tensor {
+func (m *store) releaseScratch() {
+	m.scratch.reset()
+	for _, b := range m.largeScratch {
+		m.pool.put(b)
+	}
+	m.largeScratch = slices.Delete(m.largeScratch, 0, len(m.largeScratch))
+}
+
+func (m *store) describeUnasked(i int, t tensor.DType, shape []int, bytes []byte) *tensor.Tensor {
 	for len(m.unasked) <= i {
 		m.unasked = append(m.unasked, new(tensor.Tensor))
 	}
@@ -134,7 +154,7 @@ func (m *memory) describeUnasked(i int, t tensor.DType, shape []int, bytes []byt
 }
 
 // pool keeps free buffers by size, in powers of two. It hands out the one freed last, which is likeliest
-// to be in cache.
+// to be in cache. Large buffers are only borrowed, from the whole process.
 type pool struct {
 	free  [bits.UintSize][]*buffer
 	total int
@@ -147,6 +167,12 @@ func sizeClass(size int) int { return bits.Len(uint(max(size, alignment) - 1)) }
 
 func (p *pool) get(size int) *buffer {
 	class := sizeClass(size)
+	if size > memory.LargeBuffer {
+		checkTotal(p.total + size)
+		b := &buffer{bytes: memory.Take(size), refs: 1}
+		p.total += len(b.bytes)
+		return b
+	}
 	for k := class; k <= class+oversize; k++ {
 		if last := len(p.free[k]) - 1; last >= 0 {
 			b := p.free[k][last]
@@ -160,7 +186,12 @@ func (p *pool) get(size int) *buffer {
 }
 
 func (p *pool) put(b *buffer) {
-	if b.refs--; b.refs == 0 {
+	switch b.refs--; {
+	case b.refs > 0:
+	case len(b.bytes) > memory.LargeBuffer:
+		p.total -= len(b.bytes)
+		memory.Give(b.bytes)
+	default:
 		class := sizeClass(len(b.bytes))
 		p.free[class] = append(p.free[class], b)
 	}

@@ -29,6 +29,8 @@ type program struct {
 	// input may be absent.
 	guards map[*ir.Node]*ir.Value
 	merges map[*ir.Node]bool
+	// repeats holds, for a node that a backward pass runs again, the forward node whose kernel it shares.
+	repeats map[*ir.Node]*ir.Node
 	// folded counts the bytes that folding has made.
 	folded int
 	stream bool

@@ -41,10 +41,13 @@ type scheduler struct {
 	plan    *Plan
 	slots   map[*ir.Value]int
 	refused refusals
+	// built holds the kernels that repeats may share.
+	built map[*ir.Node]ops.Kernel
 }
 
 func (p *program) schedule(threads int) (*Plan, error) {
-	sc := &scheduler{program: p, plan: &Plan{threads: max(threads, 1), supplied: p.supplied()}, slots: map[*ir.Value]int{nil: noSlot}}
+	sc := &scheduler{program: p, plan: &Plan{threads: max(threads, 1), supplied: p.supplied()}, slots: map[*ir.Value]int{nil: noSlot},
+		built: map[*ir.Node]ops.Kernel{}}
 	sc.plan.main = sc.block(p.graph)
 	if len(sc.refused.causes) > 0 {
 		return nil, &sc.refused
@@ -111,10 +114,16 @@ func (sc *scheduler) build(s *step) (err error) {
 		s.action, s.kernel = sc.actions[s.node], sc.kernels[s.node]
 	} else if s.node.Is("If", "Loop", "Scan", "SequenceMap") {
 		s.action, err = sc.control(s.node)
-	} else if slices.ContainsFunc(s.node.Inputs(), sc.streams) {
-		s.kernel, err = sc.buildStreaming(s.node)
+	} else if first := sc.repeats[s.node]; first != nil {
+		s.kernel = sc.built[first]
 	} else {
-		s.kernel, err = ops.Build(s.node, sc.opset(s.node))
+		sc.hidingWeights(s.node, func() { s.kernel, err = ops.Build(s.node, sc.opset(s.node)) })
+	}
+	if sc.repeats != nil {
+		sc.built[s.node] = s.kernel
+	}
+	if s.kernel != nil {
+		s.kernel = sc.releasingWeights(s.node, s.kernel)
 	}
 	return err
 }

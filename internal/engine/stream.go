@@ -2,6 +2,7 @@ package engine
 
 import (
 	"qtool/internal/ir"
+	"qtool/internal/memory"
 	"qtool/internal/onnxio"
 	"qtool/internal/ops"
 	"qtool/internal/tensor"
@@ -10,22 +11,32 @@ import (
 // leastStreamed is the size in bytes from which a constant counts as a weight.
 const leastStreamed = 16 << 10
 
-func (p *program) streams(v *ir.Value) bool {
-	return p.stream && v.IsConst() && len(v.Const.Bytes) >= leastStreamed
-}
+func isWeight(v *ir.Value) bool { return v.IsConst() && len(v.Const.Bytes) >= leastStreamed }
 
-// buildStreaming hides a node's weights while its kernel is built, so that the kernel takes them as it would
-// any other input and prepares no copy.
-func (p *program) buildStreaming(n *ir.Node) (ops.Kernel, error) {
-	weights := map[*ir.Value]*tensor.Tensor{}
+func (p *program) streams(v *ir.Value) bool { return p.stream && isWeight(v) }
+
+// hidingWeights calls build with those of n's weights that stream hidden, so that the kernel that it builds takes them
+// as it would any other input and prepares no copy.
+func (p *program) hidingWeights(n *ir.Node, build func()) {
 	for _, v := range n.Inputs() {
 		if p.streams(v) {
-			weights[v], v.Const = v.Const, nil
+			defer func(t *tensor.Tensor) { v.Const = t }(v.Const)
+			v.Const = nil
 		}
 	}
-	kernel, err := ops.Build(n, p.opset(n))
-	for v, t := range weights {
-		v.Const = t
+	build()
+}
+
+// releasingWeights returns n's kernel, made to release its mapped weights after each run if memory calls for that.
+func (p *program) releasingWeights(n *ir.Node, kernel ops.Kernel) ops.Kernel {
+	var weights []*tensor.Tensor
+	for _, v := range n.Inputs() {
+		if isWeight(v) && (p.stream || memory.WeightsAreLarge()) {
+			weights = append(weights, v.Const)
+		}
+	}
+	if weights == nil {
+		return kernel
 	}
 	return func(c *ops.Call) error {
 		err := kernel(c)
@@ -33,5 +44,5 @@ func (p *program) buildStreaming(n *ir.Node) (ops.Kernel, error) {
 			onnxio.Release(t)
 		}
 		return err
-	}, err
+	}
 }

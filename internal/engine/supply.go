@@ -11,14 +11,20 @@ import (
 // as it is until the same value is asked for again, or the run ends.
 type Supply func(index int) (*tensor.Tensor, error)
 
+// SupplyStorage returns a float32 tensor for the running Supply to fill and return. It is freed after its last reader.
+func (w *Worker) SupplyStorage(shape []int) *tensor.Tensor {
+	return w.allocate(w.current.out[0], tensor.Float32, shape)
+}
+
 // supply returns the value that the readers of v get in its place.
 func (l *lowering) supply(dst *ir.Graph, v *ir.Value, index int) *ir.Value {
 	n := dst.Append(ir.NewNode(v.Name, "the supplier of", nil, []*ir.Value{{Name: v.Name, Type: v.Type}}))
 	l.supplies[n] = index
 	l.actions[n] = func(w *Worker, s *step) error {
+		w.release(s.out[0])
 		t, err := w.Supply(index)
-		if err == nil {
-			w.slots[s.out[0]].borrow(t)
+		if out := &w.slots[s.out[0]]; err == nil && t != &out.Tensor {
+			out.borrow(t)
 		}
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"qtool/internal/memory"
 	"qtool/internal/ops"
 	"qtool/internal/tensor"
 )
@@ -16,7 +17,7 @@ type Worker struct {
 	Supply Supply
 
 	plan *Plan
-	memory
+	store
 	call    ops.Call
 	results []*tensor.Tensor
 
@@ -30,7 +31,7 @@ type Worker struct {
 
 // NewWorker returns a worker that has no buffers yet.
 func (p *Plan) NewWorker() *Worker {
-	w := &Worker{plan: p, memory: memory{slots: make([]slot, len(p.constants))}}
+	w := &Worker{plan: p, store: store{slots: make([]slot, len(p.constants))}}
 	for i, t := range p.constants {
 		if t != nil {
 			w.slots[i].Tensor = *t
@@ -38,7 +39,7 @@ func (p *Plan) NewWorker() *Worker {
 			w.slots[i].Shape = slices.Clone(t.Shape)
 		}
 	}
-	w.call = ops.Call{Memory: &w.memory, Threads: p.threads}
+	w.call = ops.Call{Memory: &w.store}
 	return w
 }
 
@@ -66,7 +67,7 @@ func (w *Worker) runOn(ctx context.Context, b *block, inputs []*tensor.Tensor) (
 			results, err = nil, w.failure(w.current, ops.PanicError(r))
 		}
 	}()
-	w.ctx, w.trips = ctx, 0
+	w.ctx, w.trips, w.call.Threads = ctx, 0, max(w.plan.threads, memory.Threads())
 	for i, t := range inputs {
 		w.slots[b.inputs[i]].borrow(t)
 	}
@@ -105,10 +106,10 @@ func (w *Worker) runStep(s *step) error {
 	c.Out = slices.Grow(c.Out[:0], len(s.out))[:len(s.out)]
 	clear(c.Out)
 	c.Spent = w.spent(s)
-	w.scratch.reset()
 	if err := s.kernel(c); err != nil {
 		return err
 	}
+	w.releaseScratch()
 	for i, t := range c.Out {
 		if out := &w.slots[s.out[i]]; t != nil && t != &out.Tensor {
 			out.borrow(t)

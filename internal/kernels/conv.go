@@ -40,26 +40,30 @@ func (c *Conv) Run(threads int, scratch Scratch) {
 func (c *Conv) multiply(threads int, scratch Scratch) {
 	channels, filters := c.Channels/c.Groups, c.Filters/c.Groups
 	inputs, outputs, depth := c.Window.Inputs(), c.Window.Outputs(), channels*c.Window.Taps()
-	p := Product{B: Dense(nil, depth, outputs), Epilogue: Epilogue{Clamp: c.Clamp, Lo: c.Lo, Hi: c.Hi}, integerSums: c.integerSums}
+	p := Product{Stride: outputs, Epilogue: Epilogue{Clamp: c.Clamp, Lo: c.Lo, Hi: c.Hi}, integerSums: c.integerSums}
 	p.dots = c.encoding == plainFloats
-	l := newLayout(&c.Window, false)
-	if !c.Window.pointwise() {
-		w := acquireWorkspace()
-		defer w.release()
-		p.B.Data, p.B.RowStride, p.taps = scratch(channels*l.channel), l.channel, l.tapOffsets(w)
-		setAll(p.B.Data, c.padding)
-	}
-	for i := range c.Batch * c.Groups {
-		if x := c.X[i*channels*inputs:]; p.taps == nil {
-			p.B.Data = x
-		} else {
-			l.fill(p.B.Data, x, channels)
+	w := acquireWorkspace()
+	defer w.release()
+	bands := newBands(&c.Window, channels)
+	laidOut := scratch(bands.words)
+	for band := range bands.count {
+		l, start := bands.layout(band)
+		if p.B = Dense(nil, depth, l.window.Outputs()); !c.Window.pointwise() {
+			p.B.Data, p.B.RowStride, p.taps = laidOut[:channels*l.channel], l.channel, l.tapOffsets(w)
+			setAll(p.B.Data, c.padding)
 		}
-		first, at := i%c.Groups*filters, i*filters*outputs
-		p.A, p.rowBias = Dense(c.Weights[first*depth:], filters, depth), rest(c.Bias, first)
-		p.C, p.Residual = c.Y[at:], rest(c.Residual, at)
-		p.offsets, p.scales = rest(c.offsets, first), rest(c.scales, first)
-		p.Run(threads)
+		for i := range c.Batch * c.Groups {
+			if x := c.X[i*channels*inputs:]; p.taps == nil {
+				p.B.Data = x
+			} else {
+				l.fill(p.B.Data, x, channels)
+			}
+			first, at := i%c.Groups*filters, i*filters*outputs+start
+			p.A, p.rowBias = Dense(c.Weights[first*depth:], filters, depth), rest(c.Bias, first)
+			p.C, p.Residual = c.Y[at:], rest(c.Residual, at)
+			p.offsets, p.scales = rest(c.offsets, first), rest(c.scales, first)
+			p.Run(threads)
+		}
 	}
 }
 

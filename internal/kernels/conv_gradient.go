@@ -11,38 +11,43 @@ func (c *Conv) WeightGradient(threads int, scratch Scratch) {
 	}
 	w := acquireWorkspace()
 	defer w.release()
-	l := newLayout(&c.Window, false)
 	if c.Depthwise() {
+		l := newLayout(&c.Window, false)
 		c.depthwiseWeightGradient(&l, l.tapOffsets(w), scratch)
 	} else {
-		c.denseWeightGradient(&l, l.tapOffsets(w), threads, scratch)
+		c.denseWeightGradient(w, threads, scratch)
 	}
 }
 
-func (c *Conv) denseWeightGradient(l *layout, taps []int, threads int, scratch Scratch) {
+func (c *Conv) denseWeightGradient(w *workspace, threads int, scratch Scratch) {
 	channels, filters := c.Channels/c.Groups, c.Filters/c.Groups
-	inputs, outputs, depth := c.Window.Inputs(), c.Window.Outputs(), channels*len(taps)
-	width, rows := tilings[active].width, depth
+	inputs, outputs, depth := c.Window.Inputs(), c.Window.Outputs(), channels*c.Window.Taps()
+	bands, width, rows := newBands(&c.Window, channels), tilings[active].width, depth
 	var laidOut, patches []float32
 	if !c.Window.pointwise() {
-		rows = min(depth, max(patchWords/outputs/width, 1)*width)
-		laidOut, patches = scratch(channels*l.channel), scratch(rows*outputs)
-		clear(laidOut)
+		longest, _ := bands.layout(0)
+		rows = min(depth, max(patchWords/longest.window.Outputs()/width, 1)*width)
+		laidOut, patches = scratch(bands.words), scratch(rows*longest.window.Outputs())
 	}
-	for i := range c.Batch * c.Groups {
-		x := c.X[i*channels*inputs:]
-		if laidOut != nil {
-			l.fill(laidOut, x, channels)
-			x = patches
-		}
-		for first := 0; first < depth; first += rows {
-			count := min(rows, depth-first)
-			for row := 0; row < count && laidOut != nil; row++ {
-				k := first + row
-				copy(patches[row*outputs:][:outputs], laidOut[k/len(taps)*l.channel+taps[k%len(taps)]:])
+	for band := range bands.count {
+		l, start := bands.layout(band)
+		taps, length := l.tapOffsets(w), l.window.Outputs()
+		clear(laidOut)
+		for i := range c.Batch * c.Groups {
+			x := c.X[i*channels*inputs:]
+			if laidOut != nil {
+				l.fill(laidOut, x, channels)
+				x = patches
 			}
-			Product{A: Dense(c.Y[i*filters*outputs:], filters, outputs), B: Dense(x, count, outputs).T(),
-				C: c.Weights[i%c.Groups*filters*depth+first:], Stride: depth, Accumulate: i >= c.Groups}.Run(threads)
+			for first := 0; first < depth; first += rows {
+				count := min(rows, depth-first)
+				for row := 0; row < count && laidOut != nil; row++ {
+					k := first + row
+					copy(patches[row*length:][:length], laidOut[k/len(taps)*l.channel+taps[k%len(taps)]:])
+				}
+				Product{A: Matrix{c.Y[i*filters*outputs+start:], filters, length, outputs, 1}, B: Dense(x, count, length).T(),
+					C: c.Weights[i%c.Groups*filters*depth+first:], Stride: depth, Accumulate: band > 0 || i >= c.Groups}.Run(threads)
+			}
 		}
 	}
 }

@@ -79,6 +79,38 @@ func TestConvMatchesNaive(t *testing.T) {
 	})
 }
 
+// The windows are large enough for their inputs to be laid out in several bands.
+func TestConvInBands(t *testing.T) {
+	r := rand.New(rand.NewPCG(3, 4))
+	for _, w := range []kernels.Window{
+		{kernels.UnitAxis, paddedAxis(701, 3, 2, 2, 2, 1), paddedAxis(600, 5, 2, 1, 2, 2)},
+		{kernels.UnitAxis, kernels.UnitAxis, paddedAxis(600_001, 5, 4, 1, 2, 3)},
+	} {
+		sparse := func(n int) []float32 {
+			values := make([]float32, n)
+			for i := range values {
+				values[i] = float32(r.IntN(3) - 1)
+			}
+			return kerneltest.Guarded(t, values)
+		}
+		c := filledConv(w, 1, 1, 2, 1, sparse)
+		c.Residual = sparse(len(c.Y))
+		if c.Run(1, dirtyScratch(t)); !slices.Equal(c.Y, naiveConv(c)) {
+			t.Errorf("%+v: wrong result", w)
+		}
+		want, patch := make([]float32, len(c.Weights)), make([]float32, len(c.Weights))
+		for out, g := range c.Y {
+			w.Patch(patch, c.X, out)
+			for i, v := range patch {
+				want[i] += g * v
+			}
+		}
+		if c.WeightGradient(1, dirtyScratch(t)); !slices.Equal(c.Weights, want) {
+			t.Errorf("%+v: the weights' gradient is %v, want %v", w, c.Weights, want)
+		}
+	}
+}
+
 func TestConvIsTheSameOnAnyNumberOfThreads(t *testing.T) {
 	r := rand.New(rand.NewPCG(3, 4))
 	for _, groups := range []int{1, 2, 48} {

@@ -3,6 +3,8 @@ package kernels
 import (
 	"runtime"
 	"sync/atomic"
+
+	"qtool/internal/memory"
 )
 
 // Matrix is a view in which element (i, j) is Data[i*RowStride+j*ColStride]. Strides are not negative.
@@ -42,20 +44,21 @@ func packedSize(rows, cols int) int {
 
 // packBudget bounds the bytes of all live copies of weights, so that a model that is mapped because it is
 // huge does not become resident after all.
-const packBudget = 1 << 30
+func packBudget() int64 { return memory.Share(1 << 30) }
 
 var packedBytes atomic.Int64
 
 // CanPack reports whether there is room, at present, to pack so many elements.
-func CanPack(elements int) bool { return packedBytes.Load()+4*int64(elements) <= packBudget }
+func CanPack(elements int) bool { return packedBytes.Load()+4*int64(elements) <= packBudget() }
 
 // Reserve returns n aligned elements for a copy of weights, which count against the budget until owner is collected, or nil.
 func Reserve[T any](owner *T, n int) []float32 {
 	bytes := int64(4 * n)
-	if packedBytes.Add(bytes) > packBudget {
+	if packedBytes.Add(bytes) > packBudget() {
 		packedBytes.Add(-bytes)
 		return nil
 	}
+	memory.NoteShared(bytes)
 	runtime.AddCleanup(owner, func(bytes int64) { packedBytes.Add(-bytes) }, bytes)
 	return aligned(make([]float32, n+lineWords), n)
 }

@@ -17,8 +17,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"qtool/internal/backend"
+	"qtool/internal/collect"
 	"qtool/internal/dataset"
+	"qtool/internal/engine"
 	"qtool/internal/ir"
+	"qtool/internal/memory"
 	"qtool/internal/numsuite/advice"
 	"qtool/internal/numsuite/match"
 	"qtool/internal/numsuite/metrics"
@@ -102,7 +105,8 @@ func measure(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts O
 
 func compare(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, opts Options, misfits map[string]bool) (*comparison, error) {
 	reference := pass.NewReference(ref)
-	reference.Runner = opts.Runner
+	// Five plans would each have their own copy of the weights.
+	reference.Runner, reference.Stream = opts.Runner, engine.WeightBytes(ref) > memory.LargeModel
 	st, err := newStudy(reference, cand, opts.byLayer())
 	if err != nil {
 		return nil, err
@@ -175,6 +179,7 @@ func (c *comparison) weights(ctx context.Context) error {
 				return ctx.Err()
 			}
 			entry := &c.report.Layers[i]
+			defer collect.ReleaseWeights([]*ir.Node{l.Root})
 			defer func() {
 				if r := recover(); r != nil {
 					err = fmt.Errorf("internal error at the weights of %q: %v", entry.Name, r)

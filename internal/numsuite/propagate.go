@@ -91,7 +91,7 @@ func (p *propagation) view(ctx context.Context) (pass.View, error) {
 	for i, l := range p.loggers {
 		taps[i] = l.tap()
 	}
-	plan, err := runner.Compile(ctx, p.reference.Runner, p.Cand.Model, engine.Options{Taps: taps})
+	plan, err := runner.Compile(ctx, p.reference.Runner, p.Cand.Model, engine.Options{Taps: taps, Stream: p.reference.Stream})
 	if err != nil {
 		return nil, fmt.Errorf("the candidate: %w", err)
 	}

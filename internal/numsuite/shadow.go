@@ -40,7 +40,7 @@ func (st *study) compileShadows(layers []*match.Layer, inner []*match.Quantizer,
 			bypassQuantizer(q, copies)
 		}
 	}
-	var opts engine.Options
+	opts := engine.Options{Stream: st.reference.Stream}
 	var fed []*match.Pair
 	for _, p := range st.Pairs() {
 		if p.Cand.Producer() == nil {
@@ -87,13 +87,12 @@ func bypassQuantizer(q *match.Quantizer, copies map[string]*ir.Value) {
 // shadowWorker runs a shadowPlan.
 type shadowWorker struct {
 	*shadowPlan
-	worker   *engine.Worker
-	rescaled []tensor.Tensor
-	wide     tensor.Tensor
+	worker *engine.Worker
+	wide   tensor.Tensor
 }
 
 func (p *shadowPlan) newWorker() *shadowWorker {
-	return &shadowWorker{shadowPlan: p, worker: p.plan.NewWorker(), rescaled: make([]tensor.Tensor, len(p.feeds))}
+	return &shadowWorker{shadowPlan: p, worker: p.plan.NewWorker()}
 }
 
 // errAstray ends a run that has taken another branch than the reference, or more turns of a loop.
@@ -107,11 +106,7 @@ func (w *shadowWorker) run(p *pass.Ports, s *pass.Sample, tap func(i int, ref, t
 		if t == nil {
 			return nil, errAstray
 		}
-		// A loop may still be reading what its last turn was given.
-		if fed[i] > 1 {
-			return w.feeds[i].convert(&tensor.Tensor{}, t), nil
-		}
-		return w.feeds[i].convert(&w.rescaled[i], t), nil
+		return w.feeds[i].convert(w.worker, t), nil
 	}
 	_, err := w.worker.RunContext(s.Ctx, p.Feed(s.Feed), func(i int, t *tensor.Tensor) {
 		if t.Type != tensor.Float32 {
@@ -130,11 +125,12 @@ func (w *shadowWorker) run(p *pass.Ports, s *pass.Sample, tap func(i int, ref, t
 	return nil
 }
 
-// convert gives the reference's tensor the candidate's scale and type, using buffer if it must.
-func (f shadowFeed) convert(buffer, t *tensor.Tensor) *tensor.Tensor {
+// convert gives the reference's tensor the candidate's scale and type.
+func (f shadowFeed) convert(w *engine.Worker, t *tensor.Tensor) *tensor.Tensor {
 	if run := f.forward.Run(t.Shape); f.forward != nil && run > 0 {
-		f.forward.Apply(tensor.Data[float32](pass.Resize(buffer, t.Shape)), t.Floats(), 0, run)
-		t = buffer
+		rescaled := w.SupplyStorage(t.Shape)
+		f.forward.Apply(tensor.Data[float32](rescaled), t.Floats(), 0, run)
+		t = rescaled
 	}
 	if f.elem.IsFloat() {
 		return tensor.Cast(t, f.elem)

@@ -7,6 +7,7 @@ import (
 
 	"qtool/internal/dataset"
 	"qtool/internal/kernels"
+	"qtool/internal/memory"
 	"qtool/internal/numsuite/pass"
 	"qtool/internal/sensitivity"
 	"qtool/internal/tensor"
@@ -60,7 +61,7 @@ type blame struct {
 
 // outputNoise returns that noise for every layer of the study, as a ratio to the outputs' signal.
 func (st *study) outputNoise(ctx context.Context, data *dataset.Set, jobs int) (noise []float64, err error) {
-	b := &blame{shadows: st.newShadows(st.Layers, false), data: data, options: sensitivity.Options{Jobs: jobs}}
+	b := &blame{shadows: st.newShadows(st.Layers, false), data: data, options: sensitivity.Options{Jobs: jobs, Stream: st.reference.Stream}}
 	b.byGradient, b.byPerturbation = make([]float64, len(b.layers)), make([]float64, len(b.layers))
 	if b.plan, err = st.compileShadows(st.Layers, nil, false); err != nil {
 		return nil, err
@@ -107,10 +108,10 @@ func (b *blame) newWorker(ctx context.Context) *blamer {
 func (w *blamer) measure(index int, feed []*tensor.Tensor) (record func(), err error) {
 	noise, signal := make([]float64, len(w.layers)), 0.0
 	for draw := range min(shareDraws/w.data.Len(), mostDraws) {
-		w.sample.Start(w.ctx, index, feed)
-		err := w.gradient.Forward(w.ctx, feed, w.sample.Keep)
-		if err == nil && draw == 0 {
-			err = w.findErrors()
+		if draw == 0 {
+			err = w.findErrors(index, feed)
+		} else {
+			err = w.gradient.Forward(w.ctx, feed, nil)
 		}
 		if err != nil {
 			return nil, err
@@ -137,12 +138,40 @@ func (w *blamer) measure(index int, feed []*tensor.Tensor) (record func(), err e
 	}, nil
 }
 
-func (w *blamer) findErrors() error {
-	for layer, own := range w.errors {
-		w.errors[layer] = own[:0]
+// findErrors leaves the worker ready for a backward pass.
+func (w *blamer) findErrors(index int, feed []*tensor.Tensor) error {
+	w.forgetErrors()
+	w.sample.Start(w.ctx, index, feed)
+	if err := w.gradient.Forward(w.ctx, feed, w.sample.Keep); err != nil {
+		return err
 	}
+	if !memory.ActivationsAreLarge() {
+		return w.runShadow()
+	}
+	// The forward values and the log are never held together with the errors.
+	w.gradient.Release()
+	if err := w.runShadow(); err != nil {
+		return err
+	}
+	return w.gradient.Forward(w.ctx, feed, nil)
+}
+
+func (w *blamer) forgetErrors() {
+	for layer, own := range w.errors {
+		if w.errors[layer] = own[:0]; 4*cap(own) > memory.LargeBuffer {
+			memory.Give(tensor.Reinterpret[byte](own[:cap(own)]))
+			w.errors[layer] = nil
+		}
+	}
+}
+
+func (w *blamer) runShadow() error {
+	defer w.sample.Forget()
 	return w.shadow.run(w.Ports, w.sample, func(layer int, ref, t *tensor.Tensor) {
 		if sh, done := w.layers[layer], len(w.errors[layer]); sh.fits(ref, t) {
+			if done == 0 && len(t.Bytes) > memory.LargeBuffer {
+				w.errors[layer] = tensor.Reinterpret[float32](memory.Take(len(t.Bytes)))[:0]
+			}
 			w.errors[layer] = slices.Grow(w.errors[layer], t.Len())[:done+t.Len()]
 			w.subtract(w.errors[layer][done:], sh, ref, t)
 		}

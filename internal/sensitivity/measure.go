@@ -35,6 +35,8 @@ type Options struct {
 	// Outputs are the values whose error counts; nil means Judged(m).
 	Outputs []Output
 	Jobs    int
+	// Stream is as in engine.Options.
+	Stream bool
 	// Progress is called once for each sample.
 	Progress func()
 	// Draws is the number of sets of random signs for each sample; 0 means 1. A result that rests on n draws in

@@ -10,6 +10,7 @@ import (
 	"qtool/internal/engine"
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
+	"qtool/internal/memory"
 	"qtool/internal/tensor"
 )
 
@@ -25,7 +26,7 @@ type Probe struct {
 }
 
 // NewProbe plans the gradients at distinct points. Forward will hand the values of taps to its
-// callback. Of opts it reads Outputs and Jobs. With several outputs it runs m on data, to learn their powers.
+// callback. Of opts it reads Outputs, Jobs and Stream. With several outputs it runs m on data, to learn their powers.
 func NewProbe(ctx context.Context, m *ir.Model, data *dataset.Set, points []Point, taps []*ir.Value, opts Options) (*Probe, error) {
 	p := &Probe{data: data, outputs: opts.Outputs, weights: []float64{1}}
 	if p.outputs == nil {
@@ -34,7 +35,7 @@ func NewProbe(ctx context.Context, m *ir.Model, data *dataset.Set, points []Poin
 	p.smooth = slices.ContainsFunc(p.outputs, func(o Output) bool { return mayBeFloat(o.Value) })
 	var err error
 	p.plan, err = engine.CompileGradient(m, engine.GradientOptions{Outputs: valuesOf(p.outputs), Taps: taps, Points: points,
-		StraightThrough: true, Threads: data.Threads(opts.Jobs)})
+		StraightThrough: true, Threads: data.Threads(opts.Jobs), Stream: opts.Stream, Recompute: memory.ActivationsAreLarge()})
 	if err != nil || len(p.outputs) == 1 {
 		return p, err
 	}
@@ -104,15 +105,27 @@ func (w *Worker) Forward(ctx context.Context, feed []*tensor.Tensor, tap func(in
 	return err
 }
 
+// Release gives up the last Forward, and frees what it holds.
+func (w *Worker) Release() { w.engine.Release() }
+
 // Backward follows a Forward. It gives the outputs random signs that depend on draw, such as the sample's index, and
 // hands visit the value x and the gradient g at each point, which it must not keep or change. Points that are
 // blocked or have no effect are left out. Backward returns the sample's signal power.
 func (w *Worker) Backward(ctx context.Context, draw int, visit func(point int, x, g *tensor.Tensor)) (signal float64, err error) {
 	for i, result := range w.results {
 		weight := w.probe.weights[i]
+		// The seed's storage serves the reader first.
+		if w.reader.buffer = w.seeds[i].Floats(); 4*result.Len() > memory.LargeBuffer {
+			borrowed := memory.Take(4 * result.Len())
+			w.reader.buffer = tensor.Reinterpret[float32](borrowed)
+			defer func() {
+				w.seeds[i], w.reader.buffer = tensor.Vector[float32](), nil
+				memory.Give(borrowed)
+			}()
+		}
 		r := w.reader.read(result, w.probe.outputs[i])
 		signal += weight * r.signal
-		seed := resized(w.seeds[i].Floats(), result.Len())
+		seed := resized(w.reader.buffer, result.Len())
 		randomSigns(seed, float32(math.Sqrt(weight)), rand.NewPCG(uint64(draw), uint64(i)))
 		r.project(seed)
 		if r.levels != nil {

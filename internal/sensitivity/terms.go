@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"qtool/internal/ir"
+	"qtool/internal/memory"
 	"qtool/internal/tensor"
 )
 
@@ -33,7 +34,7 @@ const maxFixedErrors = 1 << 30
 // indexTerms moves, if byRows is set, a term on a table to the rows that a Gather picks from it.
 // The gradient of a whole embedding table would cost more than all the rest of a sample.
 func indexTerms(sources []Source, byRows bool) *termIndex {
-	index, known, room := &termIndex{pointsOf: make([][]int, len(sources))}, map[Point]int{}, maxFixedErrors
+	index, known, room := &termIndex{pointsOf: make([][]int, len(sources))}, map[Point]int{}, int(memory.Share(maxFixedErrors))
 	for source, terms := range sources {
 		for _, term := range terms {
 			point := Point{Value: term.Value, Reader: term.Reader}
@@ -51,6 +52,7 @@ func indexTerms(sources []Source, byRows bool) *termIndex {
 				room -= 4 * term.Value.Const.Len()
 				t.fixed = sync.OnceValue(func() []float32 {
 					errors := make([]float32, term.Value.Const.Len())
+					memory.NoteShared(4 * int64(len(errors)))
 					term.Error(errors, term.Value.Const)
 					return errors
 				})

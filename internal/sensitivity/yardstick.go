@@ -10,12 +10,13 @@ import (
 	"qtool/internal/engine"
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
+	"qtool/internal/memory"
 	"qtool/internal/tensor"
 	"qtool/internal/text"
 )
 
-// maxRemembered bounds the bytes of judged values that a Yardstick keeps. For the samples that do not fit, it runs
-// the float model again. Only tests change it.
+// maxRemembered bounds the bytes of judged values that a Yardstick keeps. If they do not all fit, it runs the float model
+// again for every candidate. Only tests change it.
 var maxRemembered int64 = 256 << 20
 
 // Yardstick measures candidates against a float model, in the units in which Measure predicts.
@@ -52,6 +53,7 @@ func NewYardstick(ctx context.Context, m *ir.Model, data *dataset.Set, jobs int)
 		return nil, err
 	}
 	var bytes atomic.Int64
+	room := memory.Share(maxRemembered)
 	err = data.Each(ctx, jobs, nil, func() func(int, []*tensor.Tensor) error {
 		w, r := y.plan.NewWorker(), &reader{padding: data.NewPadding()}
 		return func(sample int, feed []*tensor.Tensor) error {
@@ -61,7 +63,12 @@ func NewYardstick(ctx context.Context, m *ir.Model, data *dataset.Set, jobs int)
 				y.signals[sample] = append(y.signals[sample], one.signal)
 				size += 4 * len(one.values)
 			}
-			if bytes.Add(int64(size)) <= maxRemembered {
+			// A sample of twice the mean size that would fit shows early that they will not.
+			if int64(size*data.Len()) > 2*room && size > memory.LargeBuffer {
+				bytes.Add(room)
+			}
+			if bytes.Add(int64(size)) <= room {
+				memory.NoteShared(int64(size))
 				for i := range readings {
 					readings[i].values = slices.Clone(readings[i].values)
 				}
@@ -73,7 +80,9 @@ func NewYardstick(ctx context.Context, m *ir.Model, data *dataset.Set, jobs int)
 	if err != nil {
 		return nil, err
 	}
-	if bytes.Load() <= maxRemembered {
+	if bytes.Load() > room {
+		clear(y.remembered)
+	} else {
 		// Its packed weights are not needed again.
 		y.plan = nil
 	}

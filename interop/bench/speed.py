@@ -108,6 +108,34 @@ class Bench:
         headers = ["Command", "5,000 nodes", "50,000 nodes", "Time", "Memory"]
         print_table("Ten times the nodes", headers, ((name, *_growth(small, large)) for name, small, large in rows))
 
+    def memory(self) -> None:
+        rng = np.random.default_rng(0)
+        model, prepared = cached("models/large-image.onnx", _three_convolutions), self.scratch / "prepared.onnx"
+        images = "--data", save_feeds(self.scratch / "images", graphs.uniform_feeds(rng, 4, x=(1, 3, 1280, 1280)))
+        self.qtool("prepare", model, "-o", prepared)
+
+        def run(name: str, *flags: object) -> tuple[list[Cost], list[bytes]]:
+            stats, result, report = (self.scratch / f"{name}.{suffix}" for suffix in ("stats", "onnx", "json"))
+            costs = [
+                self._qtool("calibrate", prepared, *images, *flags, "-o", stats),
+                self._qtool("quantize", model, *images, *flags, "-o", result),
+                self._qtool("compare", model, result, *images, *flags, "--json", report),
+            ]
+            return costs, [path.read_bytes() for path in (stats, result, report)]
+
+        (free, wanted), (held, got) = run("free"), run("held", "--jobs", 16, "--max-memory", "1GiB")
+        rows = zip(("calibrate", "quantize", "compare"), free, held, wanted, got, strict=True)
+        print_table(
+            "Three convolutions on 1280x1280 images",
+            ["Command", "By default", "To calibrate", "--jobs 16 --max-memory 1GiB", "Same bytes"],
+            ((name, a, ratio(a.mebibytes, free[0].mebibytes), b, x == y) for name, a, b, x, y in rows),
+        )
+
+        text, dynamic = Workload("smollm2", 2), self.scratch / "dynamic.onnx"
+        self.qtool("quantize", text.model, "--recipe", "dynamic", "-o", dynamic)
+        cost = self._qtool("compare", text.model, dynamic, "--data", text.data())
+        print_table("A language model at 256 tokens", ["Model, samples", "compare"], [(text, cost)])
+
     def _chosen(self, *workloads: Workload) -> list[Workload]:
         return [work for work in workloads if not self.models or work.name in self.models]
 
@@ -178,8 +206,18 @@ def _residual_chain(nodes: int, path: Path) -> None:
     graphs.save(graphs.parse(text, opset=17, ir_version=8, ones=np.ones(16), zeros=np.zeros(16), **constants), path)
 
 
+def _three_convolutions(path: Path) -> None:
+    rng = np.random.default_rng(0)
+    constants = {f"w{i}": graphs.weights(rng, 16, channels, 3, 3) for i, channels in enumerate((3, 16, 16))}
+    text = """g (float[1, 3, 1280, 1280] x) => (float[1, 16, 1280, 1280] y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, w0) b = Relu(a)
+        c = Conv<pads = [1, 1, 1, 1]>(b, w1) d = Relu(c)
+        y = Conv<pads = [1, 1, 1, 1]>(d, w2) }"""
+    graphs.save(graphs.parse(text, opset=17, ir_version=8, **constants), path)
+
+
 def main() -> None:
-    sections = ["quantize", "engine", "compare", "samples", "nodes"]
+    sections = ["quantize", "engine", "compare", "samples", "nodes", "memory"]
     parser = argparse.ArgumentParser(prog="python -m bench.speed", description=__doc__)
     parser.add_argument("--sections", nargs="+", choices=sections, default=sections)
     parser.add_argument("--models", nargs="+", choices=["resnet18", "resnet50", "mobilenetv2", "minilm"])

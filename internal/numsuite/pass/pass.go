@@ -12,6 +12,7 @@ import (
 	"qtool/internal/engine"
 	"qtool/internal/infer"
 	"qtool/internal/ir"
+	"qtool/internal/memory"
 	"qtool/internal/qdq"
 	"qtool/internal/rewrite"
 	"qtool/internal/runner"
@@ -31,6 +32,8 @@ type Sample struct {
 	// data holds the sample, at position. A view may be given another Index.
 	data     *dataset.Set
 	position int
+	// borrowed are the logged tensors whose storage is from memory.Take.
+	borrowed []*tensor.Tensor
 }
 
 // Keep adds a copy of t to a slot, in the storage of earlier samples.
@@ -40,8 +43,23 @@ func (s *Sample) Keep(slot int, t *tensor.Tensor) {
 	if log[turn] == nil {
 		log[turn] = &tensor.Tensor{}
 	}
+	if size := max(len(t.Bytes), 4*t.Len()); size > memory.LargeBuffer {
+		log[turn].Bytes, s.borrowed = memory.Take(size), append(s.borrowed, log[turn])
+	}
 	CopyTensor(log[turn], t)
 	s.Logged[slot] = log
+}
+
+// Forget empties the log, and frees its large tensors.
+func (s *Sample) Forget() {
+	for slot, log := range s.Logged {
+		s.Logged[slot] = log[:0]
+	}
+	for _, t := range s.borrowed {
+		memory.Give(t.Bytes)
+		t.Bytes = nil
+	}
+	s.borrowed = s.borrowed[:0]
 }
 
 // Turns counts how often each of several readers has asked for a logged tensor during one run.
@@ -74,8 +92,8 @@ type Reference struct {
 	slots map[*ir.Value]int
 	// plan is compiled by the first run, and taps only what was logged by then.
 	plan runner.Program
-	// memory, if set, keeps the outputs for later runs on the same samples.
-	memory *memory
+	// recall, if set, keeps the outputs for later runs on the same samples.
+	recall *recall
 	// Stream is as in engine.Options.
 	Stream bool
 	// Runner is nil for the engine.
@@ -113,7 +131,7 @@ func (r *Reference) Candidate(m *ir.Model, lower bool) (*ir.Model, *Ports, error
 }
 
 // Remember makes later runs keep the outputs of these samples, and use them again. It is for a reference that logs nothing.
-func (r *Reference) Remember(samples *dataset.Set) { r.memory = newMemory(samples) }
+func (r *Reference) Remember(samples *dataset.Set) { r.recall = newRecall(samples) }
 
 // Log asks for a value to be kept for the length of each sample, and returns its slot.
 func (r *Reference) Log(v *ir.Value) int {
@@ -145,11 +163,11 @@ func (r *Reference) Run(ctx context.Context, data *dataset.Set, jobs int, progre
 		return func(index int, feed []*tensor.Tensor) (record func(), err error) {
 			s.Start(ctx, index, feed)
 			row, _ := data.Rows(index)
-			if s.Outputs = r.memory.recall(row); s.Outputs == nil {
+			if s.Outputs = r.recall.get(row); s.Outputs == nil {
 				if s.Outputs, err = worker.RunContext(ctx, feed, s.Keep); err != nil {
 					return nil, fmt.Errorf("the reference: %w", err)
 				}
-				r.memory.keep(row, s.Outputs)
+				r.recall.keep(row, s.Outputs)
 			}
 			records := make([]func(), len(meters))
 			for i, measure := range meters {
@@ -181,9 +199,7 @@ func (r *Reference) NewSample(data *dataset.Set) *Sample {
 // Start makes s stand for another feed.
 func (s *Sample) Start(ctx context.Context, index int, feed []*tensor.Tensor) {
 	s.Ctx, s.Index, s.position, s.Feed = ctx, index, index, feed
-	for slot, log := range s.Logged {
-		s.Logged[slot] = log[:0]
-	}
+	s.Forget()
 	s.Padding[0].Find(feed)
 	s.Padding[1].Find(feed)
 }
@@ -194,11 +210,11 @@ func CopyTensor(dst, src *tensor.Tensor) {
 		dst.Type, dst.Shape, dst.Bytes = src.Type, append(dst.Shape[:0], src.Shape...), append(dst.Bytes[:0], src.Bytes...)
 		return
 	}
-	tensor.CastInto(Resize(dst, src.Shape), src)
+	tensor.CastInto(resize(dst, src.Shape), src)
 }
 
-// Resize makes t a float32 tensor of a shape, with arbitrary contents.
-func Resize(t *tensor.Tensor, shape []int) *tensor.Tensor {
+// resize makes t a float32 tensor of a shape, with arbitrary contents.
+func resize(t *tensor.Tensor, shape []int) *tensor.Tensor {
 	size := 4 * tensor.Count(shape)
 	t.Type, t.Shape, t.Bytes = tensor.Float32, append(t.Shape[:0], shape...), slices.Grow(t.Bytes[:0], size)[:size]
 	return t
