@@ -89,10 +89,48 @@ type shadowWorker struct {
 	*shadowPlan
 	worker *engine.Worker
 	wide   tensor.Tensor
+	// consumes makes a run take each tensor out of the log once it has no more use for it.
+	consumes bool
 }
 
 func (p *shadowPlan) newWorker() *shadowWorker {
 	return &shadowWorker{shadowPlan: p, worker: p.plan.NewWorker()}
+}
+
+// reading is one run's use of a sample's log.
+type reading struct {
+	logged [][]*tensor.Tensor
+	// left, if the run consumes the log, counts for each slot the reads that are still to come.
+	left []int
+}
+
+func (w *shadowWorker) newReading(s *pass.Sample) reading {
+	r := reading{logged: s.Logged}
+	if !w.consumes {
+		return r
+	}
+	r.left = make([]int, len(s.Logged))
+	for _, slot := range w.slots {
+		r.left[slot] += len(s.Logged[slot])
+	}
+	for _, i := range w.plan.Supplied() {
+		r.left[w.feeds[i].slot] += len(s.Logged[w.feeds[i].slot])
+	}
+	return r
+}
+
+// next returns a reader's next tensor from a slot, or nil if there is none.
+func (r reading) next(turns pass.Turns, reader, slot int) *tensor.Tensor {
+	if r.logged[slot] == nil {
+		return nil
+	}
+	t := turns.Next(reader, r.logged[slot])
+	if t != nil && r.left != nil {
+		if r.left[slot]--; r.left[slot] == 0 {
+			r.logged[slot] = nil
+		}
+	}
+	return t
 }
 
 // errAstray ends a run that has taken another branch than the reference, or more turns of a loop.
@@ -101,12 +139,19 @@ var errAstray = errors.New("the reference has no such tensor")
 // run hands tap float32 tensors, and with a layer's result the reference's.
 func (w *shadowWorker) run(p *pass.Ports, s *pass.Sample, tap func(i int, ref, t *tensor.Tensor)) error {
 	fed, tapped := make(pass.Turns, len(w.feeds)), make(pass.Turns, len(w.slots))
+	log := w.newReading(s)
 	w.worker.Supply = func(i int) (*tensor.Tensor, error) {
-		t := fed.Next(i, s.Logged[w.feeds[i].slot])
+		t := log.next(fed, i, w.feeds[i].slot)
 		if t == nil {
 			return nil, errAstray
 		}
-		return w.feeds[i].convert(w.worker, t), nil
+		converted := w.feeds[i].convert(w.worker, t)
+		if w.consumes && converted == t && t.Type == tensor.Float32 {
+			// The engine would keep a tensor that is not its own until the run ends.
+			converted = w.worker.SupplyStorage(t.Shape)
+			copy(converted.Bytes, t.Bytes)
+		}
+		return converted, nil
 	}
 	_, err := w.worker.RunContext(s.Ctx, p.Feed(s.Feed), func(i int, t *tensor.Tensor) {
 		if t.Type != tensor.Float32 {
@@ -115,7 +160,7 @@ func (w *shadowWorker) run(p *pass.Ports, s *pass.Sample, tap func(i int, ref, t
 		}
 		if i >= len(w.slots) {
 			tap(i, nil, t)
-		} else if ref := tapped.Next(i, s.Logged[w.slots[i]]); ref != nil {
+		} else if ref := log.next(tapped, i, w.slots[i]); ref != nil {
 			tap(i, ref, t)
 		}
 	})

@@ -140,15 +140,16 @@ func (w *blamer) measure(index int, feed []*tensor.Tensor) (record func(), err e
 
 // findErrors leaves the worker ready for a backward pass.
 func (w *blamer) findErrors(index int, feed []*tensor.Tensor) error {
+	w.shadow.consumes = memory.ActivationsAreLarge()
 	w.forgetErrors()
 	w.sample.Start(w.ctx, index, feed)
 	if err := w.gradient.Forward(w.ctx, feed, w.sample.Keep); err != nil {
 		return err
 	}
-	if !memory.ActivationsAreLarge() {
+	if !w.shadow.consumes {
 		return w.runShadow()
 	}
-	// The forward values and the log are never held together with the errors.
+	// The forward values wait until the errors have taken the log's place.
 	w.gradient.Release()
 	if err := w.runShadow(); err != nil {
 		return err
@@ -158,8 +159,11 @@ func (w *blamer) findErrors(index int, feed []*tensor.Tensor) error {
 
 func (w *blamer) forgetErrors() {
 	for layer, own := range w.errors {
-		if w.errors[layer] = own[:0]; 4*cap(own) > memory.LargeBuffer {
+		large := 4*cap(own) > memory.LargeBuffer
+		if large {
 			memory.Give(tensor.Reinterpret[byte](own[:cap(own)]))
+		}
+		if w.errors[layer] = own[:0]; large || w.shadow.consumes {
 			w.errors[layer] = nil
 		}
 	}
