@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -130,13 +131,32 @@ func TestProcessStoppedWhileWorking(t *testing.T) {
 			// The warning about the odd row out says that the work is about to start.
 			lines := bufio.NewScanner(pipe)
 			lines.Scan()
-			time.Sleep(30 * time.Millisecond)
+			w.awaitWork(cmd.Process)
 			w.check(cmd.Process.Signal(signal))
 			lines.Scan()
 			if err := cmd.Wait(); signal != syscall.SIGKILL && (cmd.ProcessState.ExitCode() != 1 || lines.Text() != "qtool: interrupted") {
 				t.Errorf("qtool %s on %v: %v, %q", args, signal, err, lines.Text())
 			}
 		})
+	}
+}
+
+// awaitWork returns once the process has computed for 30 ms more, however busy the machine is.
+func (w workspace) awaitWork(p *os.Process) {
+	ticks := func() int {
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.Pid))
+		w.check(err)
+		const state, userTime = 2, 13
+		fields := strings.Fields(string(stat))
+		if fields[state] == "Z" {
+			w.Fatal("the process has ended")
+		}
+		count, err := strconv.Atoi(fields[userTime])
+		w.check(err)
+		return count
+	}
+	for start := ticks(); ticks() < start+3; {
+		time.Sleep(time.Millisecond)
 	}
 }
 

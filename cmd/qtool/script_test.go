@@ -57,6 +57,7 @@ func head(ts *testscript.TestScript, _ bool, args []string) {
 }
 
 // same WANT GOT checks that two models have one graph and the same constants.
+// With -nodes it leaves out the constants, which a better default may change.
 func same(ts *testscript.TestScript, _ bool, args []string) {
 	load := func(name string) *ir.Model {
 		m, err := onnxio.Decode([]byte(ts.ReadFile(name)))
@@ -66,6 +67,9 @@ func same(ts *testscript.TestScript, _ bool, args []string) {
 	want, got := load(args[0]), load(args[1])
 	if want.Graph.String() != got.Graph.String() || !slices.Equal(want.Opsets, got.Opsets) {
 		ts.Fatalf("got %v\n%s\nwant %v\n%s", got.Opsets, got.Graph, want.Opsets, want.Graph)
+	}
+	if slices.Contains(args, "-nodes") {
+		return
 	}
 	values := got.ValuesByName()
 	for v := range want.Values() {
