@@ -23,7 +23,7 @@ func withBudget(t *testing.T, b budget) {
 
 func TestASampleThatCannotFitIsRefusedWithTheSizeThatWould(t *testing.T) {
 	f := Footprint{Weights: 10 * mebibyte, Feed: mebibyte, Peak: 80 * mebibyte, Total: 400 * mebibyte}
-	if !(f.Need(Running) < f.Need(Quantizing) && f.Need(Quantizing) < f.Need(Comparing)) {
+	if f.Need(Running) >= f.Need(Quantizing) || f.Need(Quantizing) >= f.Need(Comparing) {
 		t.Errorf("the needs are %d, %d and %d", f.Need(Running), f.Need(Quantizing), f.Need(Comparing))
 	}
 	withBudget(t, budget{limit: 128 * mebibyte})
