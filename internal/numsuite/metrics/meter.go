@@ -32,6 +32,8 @@ type Meter struct {
 	totals   []outputTally
 	accuracy *scorer
 	language *languageScorer
+	// hearsSound is apart from the totals, since workers ask for it while those change.
+	hearsSound bool
 }
 
 // NewMeter returns a meter that has seen no sample.
@@ -41,6 +43,7 @@ func NewMeter(r *pass.Reference, p *pass.Ports, scoring Scoring) (meter *Meter, 
 	for i, v := range outputs {
 		t := &meter.totals[slices.Index(r.Graph.Outputs(), v)]
 		t.classifies, t.waveform = judged[i].Centred, judged[i].Waveform
+		meter.hearsSound = meter.hearsSound || t.waveform
 	}
 	if scoring.Accuracy {
 		meter.accuracy, err = newScorer(p, scoring.Labels)
@@ -49,9 +52,7 @@ func NewMeter(r *pass.Reference, p *pass.Ports, scoring Scoring) (meter *Meter, 
 }
 
 // HearsSound reports whether the reference has a waveform among its outputs.
-func (meter *Meter) HearsSound() bool {
-	return slices.ContainsFunc(meter.totals, func(t outputTally) bool { return t.waveform })
-}
+func (meter *Meter) HearsSound() bool { return meter.hearsSound }
 
 // Measure compares the candidate's outputs with the sample's, and returns the function that adds them to the totals.
 func (meter *Meter) Measure(s *pass.Sample, got []*tensor.Tensor) (func(), error) {
