@@ -260,7 +260,7 @@ def test_search_gptq_and_awq(convert, rng, recipe):
     nearest, search, gptq, awq = figures
     assert gptq > max(nearest, search) + 3, figures
     # A float's steps follow its size, which leaves AWQ little to gain. A scale that it made inexact would cost much.
-    assert awq != gptq
+    assert awq != gptq or recipe == "mxfp8"  # E4M3 rounds a weight alike under any power of two
     assert awq > gptq + (0.2 if recipe == "int2-weights" else -0.5), figures
 
 
