@@ -129,7 +129,7 @@ def test_corpus(deploy, backend, name):
     deploy(backend, corpus_model(name), feeds, *flags).assert_as_forecast(floor=10, within=3)
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", [*RECIPES, "int2-weights", "float16"])
 @pytest.mark.parametrize("name", CORPUS)
 def test_quantize_prints_what_onnxruntime_gives(deploy, name, recipe):
     done = deploy("onnxruntime", corpus_model(name), samples(name, 4 if name == "ocr_rec" else 16), "--recipe", recipe)
@@ -138,10 +138,12 @@ def test_quantize_prints_what_onnxruntime_gives(deploy, name, recipe):
     assert lines
     want = ort.run(done.source, done.feeds)
     assert done.forecast["traps"] == []
+    # A CPU computes most float16 operators in float32, and rounds in other places than the engine does.
+    within = 5 if recipe == "float16" else 1
     for backend in ("onnxruntime", NEWEST):
         measured = output_sqnrs(want, runtimes.BY_BACKEND[backend](done.path, done.feeds).outputs)
         for output, figure in lines:
-            assert float(figure) == pytest.approx(measured[output], abs=1), (backend, output)
+            assert float(figure) == pytest.approx(measured[output], abs=within), (backend, output)
 
 
 @pytest.mark.parametrize("name", ["MatMul-bare", "MatMul-sequence", "Gemm"])
