@@ -6,9 +6,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"qtool/internal/atomicfile"
 	"qtool/internal/export"
 	"qtool/internal/numsuite/metrics"
 	"qtool/internal/onnxio"
+	"qtool/internal/qdq"
 	"qtool/internal/verify"
 )
 
@@ -107,7 +109,7 @@ func (o *verifyOptions) verify(cmd *cobra.Command, ref, cand *onnxio.File, goal 
 		return nil, err
 	}
 	r, err = verify.Run(cmd.Context(), ref.Model, cand.Model, data, verify.Options{
-		Runtime: o.runtime.started, Jobs: o.data.jobs, Progress: progressOf(cmd),
+		Runtime: o.runtime.started, ReferenceFile: untouchedFile(ref), Jobs: o.data.jobs, Progress: progressOf(cmd),
 		Scoring: metrics.Scoring{Accuracy: labels != nil || goal.MaxDrop != nil, Labels: labels},
 	})
 	if err != nil {
@@ -115,4 +117,18 @@ func (o *verifyOptions) verify(cmd *cobra.Command, ref, cand *onnxio.File, goal 
 	}
 	r.ReferenceBytes, r.CandidateBytes = ref.Size, cand.Size
 	return r, nil
+}
+
+// untouchedFile returns the path of a float model that lies in one regular file, or "". A quantized one may have been
+// given conversions at its ports.
+func untouchedFile(f *onnxio.File) string {
+	for n := range f.Model.Nodes() {
+		if qdq.IsQuantize(n) || qdq.IsDequantize(n) {
+			return ""
+		}
+	}
+	if len(f.Paths) != 1 || atomicfile.IsStream(f.Paths[0]) {
+		return ""
+	}
+	return f.Paths[0]
 }

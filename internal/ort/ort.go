@@ -89,6 +89,8 @@ type Options struct {
 	Threads int
 	// Profile records the kernels that run, for Session.Kernels.
 	Profile bool
+	// File, if set, holds the model and is loaded as it is. It cannot be tapped.
+	File string
 }
 
 // Session is a loaded model. Any number of goroutines may run it.
@@ -130,7 +132,9 @@ func (r *Runtime) Open(ctx context.Context, m *ir.Model, opts Options) (*Session
 	if opts.Profile {
 		open.Profile = filepath.Join(folder, "profile")
 	}
-	if _, err := onnxio.Save(m, open.Model, onnxio.SaveOptions{}); err != nil {
+	if opts.File != "" {
+		open.Model = opts.File
+	} else if _, err := onnxio.Save(m, open.Model, onnxio.SaveOptions{}); err != nil {
 		return nil, err
 	}
 	s.process, _, err = r.launch(ctx, open)

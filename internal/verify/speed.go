@@ -34,7 +34,7 @@ const (
 // the fastest run of each sample, since whatever else happens only adds time.
 func (v *verifier) measureSpeed(ctx context.Context) error {
 	opts := ort.Options{Threads: cmp.Or(v.Jobs, runtime.GOMAXPROCS(0))}
-	reference, err := v.Runtime.Open(ctx, v.reference.Model, opts)
+	reference, err := v.Runtime.Open(ctx, v.reference.Model, ort.Options{Threads: opts.Threads, File: v.ReferenceFile})
 	if err != nil {
 		return fmt.Errorf("the reference: %w", err)
 	}

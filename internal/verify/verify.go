@@ -24,6 +24,9 @@ const Format = 1
 // Options say where and how to run.
 type Options struct {
 	Runtime *ort.Runtime
+	// ReferenceFile, if set, is timed in place of the reference as qtool would save it. Initializers that a file lists
+	// as inputs, for one, keep the runtime from its fastest kernels.
+	ReferenceFile string
 	metrics.Scoring
 	// Jobs is the number of cores to use, and so of threads in a timed run; 0 means all.
 	Jobs     int
