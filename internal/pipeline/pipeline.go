@@ -234,6 +234,10 @@ func (j Job) Calibrate(ctx context.Context, p *Prepared) (*observe.Stats, error)
 	return observed.stats, nil
 }
 
+func (j Job) collectOptions() collect.Options {
+	return collect.Options{Jobs: j.Jobs, Progress: j.Progress, Runner: j.Runner}
+}
+
 // calibration is what one pass over the data found.
 type calibration struct {
 	targets  []observe.Target
@@ -243,13 +247,14 @@ type calibration struct {
 
 func (j Job) observe(ctx context.Context, m *ir.Model, targets []observe.Target) (c *calibration, err error) {
 	c = &calibration{targets: targets}
-	warn := func(warning string) { c.warnings = append(c.warnings, warning) }
+	opts := j.collectOptions()
+	opts.Warn = func(warning string) { c.warnings = append(c.warnings, warning) }
 	// Rewrites change a state's last bits, and calibrate has only the rewritten model.
 	data, err := j.Data.CarriedBy(ctx, m, j.Runner)
 	if err != nil {
 		return nil, err
 	}
-	c.stats, err = collect.Statistics(ctx, m, targets, data, collect.Options{Jobs: j.Jobs, Progress: j.Progress, Warn: warn, Runner: j.Runner})
+	c.stats, err = collect.Statistics(ctx, m, targets, data, opts)
 	return c, err
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"qtool/internal/algo/remainder"
-	"qtool/internal/collect"
 	"qtool/internal/ir"
 	"qtool/internal/plan"
 )
@@ -25,8 +24,4 @@ func (j Job) chooseRemainder(ctx context.Context, p *Prepared) error {
 		opts.Aim = j.Recipe.AimSQNR
 	}
 	return remainder.Choose(ctx, p.Model, p.Plan, opts)
-}
-
-func (j Job) collectOptions() collect.Options {
-	return collect.Options{Jobs: j.Jobs, Progress: j.Progress, Runner: j.Runner}
 }
