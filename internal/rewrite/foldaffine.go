@@ -126,6 +126,11 @@ func (c *Context) foldChain(n *ir.Node, whole map[*ir.Node]bool) {
 		return
 	}
 	if c.foldDownstream(ch, ch.channelMap) {
+		if l := c.linearOf(ch.in.Producer()); l != nil && l.add == n {
+			// The product is now its layer's result. Before its bias it may have stood for none of the user's values.
+			ch.in.Name, ch.in.Origin = ch.last().Output(0).Name, ch.last().Output(0).Origin
+			c.rescaled(ch.in, ch.inverse())
+		}
 		ch.last().Output(0).ReplaceUses(ch.in)
 		remove(ch.nodes)
 		return

@@ -1,6 +1,7 @@
 package match_test
 
 import (
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -10,6 +11,7 @@ import (
 	"qtool/internal/numsuite/match"
 	"qtool/internal/numsuite/pass"
 	"qtool/internal/plan"
+	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
 
@@ -72,5 +74,33 @@ func TestARescalingAppliesToAnyStretchOfATensor(t *testing.T) {
 	}
 	if forward.Run([]int{1, 3, 2}) != 0 {
 		t.Error("two factors fit three channels")
+	}
+}
+
+// Constants between products are folded either way, and channels rescaled, until few of the user's values are left.
+func TestEveryProductOfAChainWithoutActivationsIsALayer(t *testing.T) {
+	const width, products = 8, 6
+	for seed := range uint64(40) {
+		b, random := irtest.New(13), rand.New(rand.NewPCG(seed, 0))
+		shape := [][]int{{1, width}, {1, 4, width}}[seed%2]
+		y := b.Input("x", tensor.Float32, shape...)
+		for range products {
+			y = b.Op("MatMul", y, b.Weight(width, width))
+			for range random.IntN(3) {
+				switch op := []string{"Add", "Add", "Sub", "Mul", "Reshape"}[random.IntN(5)]; {
+				case op == "Reshape":
+					y = b.Op("Squeeze", b.Op("Unsqueeze", y, tensor.Vector[int64](0)), tensor.Vector[int64](0))
+				case random.IntN(4) == 0:
+					y = b.Op(op, y, tensor.Scalar[float32](1.5))
+				default:
+					y = b.Op(op, y, b.Random(1, width))
+				}
+			}
+		}
+		ref := b.Model(y)
+		cand := fixture.Quantize(t, ref, fixture.Samples(b, 4, shape...), []plan.Form{plan.QDQ, plan.QOperator}[seed/2%2], recipe.Recipe{})
+		if left := cut(t, ref, cand).Unmatched(); len(left.Reference)+len(left.Candidate) > 0 {
+			t.Errorf("seed %d leaves %+v of\n%s", seed, left, ref.Graph)
+		}
 	}
 }
