@@ -99,7 +99,11 @@ func (e *encoder) placeQuantizers() error {
 	}
 	for _, l := range static {
 		v := l.LastNode.Output(0)
-		if q := e.quantizers.byKey[quantizerKey{v, l.Activation.Format.Type}]; q != nil && l.Output == plan.Optional && v.SoleReader() != nil {
+		if l.Output != plan.Optional || e.quantizers.byKey[quantizerKey{v, l.Activation.Format.Type}] == nil {
+			continue
+		}
+		// The layer asks for no quantizer on its result, but its rule has a say in one that is there.
+		if q := e.quantizers.claim(v, l.Activation); v.SoleReader() != nil {
 			l.Result = q.Quantizer
 		}
 	}

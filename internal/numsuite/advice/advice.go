@@ -106,7 +106,10 @@ func Find(ctx context.Context, c Case, opts Options) (*Advice, error) {
 	}
 	worst := metrics.Worst(c.Result.Outputs)
 	var found *Advice
-	trials := c.trials(opts.Recipe)
+	trials, err := c.trials(opts.Recipe)
+	if err != nil {
+		return nil, err
+	}
 	step, done := text.StartLoop(text.Doing(ctx, "trying remedies"), len(trials))
 	defer done()
 	for _, t := range trials {
@@ -146,19 +149,23 @@ type trial struct {
 }
 
 // trials lists what to build from the given recipe, or if there is none from the one most like the candidate.
-func (c *Case) trials(given string) (list []trial) {
+func (c *Case) trials(given string) (list []trial, err error) {
 	base := given
 	if base == "" {
 		base = recipeLike(c.Matched)
 	}
-	for _, rules := range c.proposals() {
+	loaded, err := recipe.Load(base)
+	if err != nil {
+		return nil, err
+	}
+	for _, rules := range c.proposals(loaded) {
 		list = append(list, trial{base, rules})
 	}
 	// The default aims at what dynamic quantization does, which is not so for wider activations or narrower weights.
 	if given == "" && base == dynamicRecipe {
 		list = slices.Insert(list, 1, trial{recipe.Default, []string{}})
 	}
-	return list
+	return list, nil
 }
 
 func (t trial) score(ctx context.Context, job pipeline.Job, judge *metrics.Judge) (*metrics.Result, error) {

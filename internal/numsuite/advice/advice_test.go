@@ -10,6 +10,7 @@ import (
 	"qtool/internal/backend"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
+	"qtool/internal/ir/irtest"
 	"qtool/internal/numsuite"
 	"qtool/internal/numsuite/advice"
 	"qtool/internal/numsuite/fixture"
@@ -91,5 +92,48 @@ func TestAdviceStartsFromTheRecipeAndFormThatTheCandidateShows(t *testing.T) {
 		if a.Recipe != c.recipe || a.Form != c.form || a.Samples != 8 || a.Calibrated != 8 {
 			t.Errorf("for %s in %s: %+v", c.recipe, c.form, a)
 		}
+	}
+}
+
+// A rule's observer reaches every tensor that its layer touches, and the layer that answers for one may be another.
+func TestClippingIsMendedWhicheverLayerHasTheRule(t *testing.T) {
+	cnn, pictures := fixture.Network()
+	perceptron, rows := fixture.Perceptron()
+	b := irtest.New(13)
+	y := b.Input("x", tensor.Float32, 1, 6, 32)
+	for range 8 {
+		y = b.Op("MatMul", y, b.Weight(32, 32))
+	}
+	chain := b.Model(y)
+	var everyLayer []string
+	for n := range chain.Nodes() {
+		everyLayer = append(everyLayer, "name: "+n.Name)
+	}
+	for _, c := range []struct {
+		model     *ir.Model
+		data      *dataset.Set
+		selectors []string
+	}{
+		{cnn, pictures, []string{"name: Conv_2"}}, {cnn, pictures, []string{"name: MaxPool"}}, {cnn, pictures, []string{"name: Gemm"}},
+		{perceptron, rows, []string{"name: MatMul"}}, {perceptron, rows, []string{"name: MatMul_2"}},
+		{chain, rows, []string{"name: MatMul_3"}}, {chain, rows, []string{"pattern: '*_3'"}}, {chain, rows, []string{"op: MatMul"}},
+		{chain, rows, everyLayer},
+	} {
+		t.Run(strings.Join(c.selectors, ","), func(t *testing.T) {
+			var bad []string
+			for _, selector := range c.selectors {
+				bad = append(bad, "{"+selector+", percentile: 80}")
+			}
+			quality := func(m *ir.Model) float64 {
+				return fixture.Must(metrics.NewJudge(c.model, c.data, metrics.Scoring{}, 0).Score(t.Context(), m)).Outputs[0].SQNR
+			}
+			build := func(rules ...string) *ir.Model {
+				return fixture.Quantize(t, c.model, c.data, plan.QDQ, *fixture.Must(recipe.Load(recipeFile(t, rules...))))
+			}
+			a := advise(t, c.model, build(bad...), c.data, recipeFile(t, bad...))
+			if got, unharmed := quality(build(slices.Concat(bad, a.Rules)...)), quality(build()); got < unharmed-2 {
+				t.Errorf("%v give %.1f dB, and no rule at all %.1f", a.Rules, got, unharmed)
+			}
+		})
 	}
 }

@@ -11,15 +11,18 @@ import (
 	"qtool/internal/numsuite/match"
 	"qtool/internal/numsuite/metrics"
 	"qtool/internal/prepare"
+	"qtool/internal/quant"
 	"qtool/internal/recipe"
 )
 
 // Remedy is a recipe's settings for one layer.
 type Remedy string
 
+const widestObserver = "minmax"
+
 // The remedies. All but the last keep the layer on integers.
 const (
-	WidenRanges  Remedy = "observer: minmax"
+	WidenRanges  Remedy = "observer: " + widestObserver
 	FinerWeights Remedy = "weights: {bits: 8, granularity: channel}"
 	WiderBlocks  Remedy = "weights: {bits: 8}"
 	KeepFloat    Remedy = "float: true"
@@ -47,12 +50,12 @@ type treatment struct {
 	named   map[*match.Layer]Remedy
 }
 
-// proposals lists the rules that are worth trying. The first list is empty, and each includes the one before.
-func (c *Case) proposals() [][]string {
+// proposals lists the rules that are worth adding to base. The first list is empty, and each includes the one before.
+func (c *Case) proposals(base *recipe.Recipe) [][]string {
 	t := treatment{general: c.generalRemedies(), named: map[*match.Layer]Remedy{}}
 	lists := [][]string{{}}
 	propose := func() {
-		if rules := c.rules(t); !c.floatsMost(t) && !slices.Equal(rules, lists[len(lists)-1]) {
+		if rules := c.rules(t, base); !c.floatsMost(t) && !slices.Equal(rules, lists[len(lists)-1]) {
 			lists = append(lists, rules)
 		}
 	}
@@ -128,19 +131,67 @@ func (c *Case) floatReaders(t treatment, l *match.Layer) {
 	}
 }
 
-func (c *Case) rules(t treatment) []string {
+func (c *Case) rules(t treatment, base *recipe.Recipe) []string {
 	var rules []string
 	for _, remedy := range t.general {
 		rules = append(rules, fmt.Sprintf(`{pattern: "*", %s}`, remedy))
 	}
+	rivals := c.rivals(t, base)
 	for _, l := range c.Matched.Layers {
-		remedy, treated := t.named[l]
-		if name := l.Root.Root().Name; treated && c.canName(name) {
-			// Go's quoting is a subset of YAML's.
-			rules = append(rules, fmt.Sprintf("{name: %s, %s}", strconv.Quote(name), remedy))
+		if remedy, treated := t.named[l]; treated {
+			rules = c.appendRule(rules, l, remedy)
+		}
+		if rivals[l] && t.named[l] != KeepFloat {
+			rules = c.appendRule(rules, l, WidenRanges)
 		}
 	}
 	return slices.Compact(rules)
+}
+
+func (c *Case) appendRule(rules []string, l *match.Layer, remedy Remedy) []string {
+	name := l.Root.Root().Name
+	if !c.canName(name) {
+		return rules
+	}
+	// Go's quoting is a subset of YAML's.
+	return append(rules, fmt.Sprintf("{name: %s, %s}", strconv.Quote(name), remedy))
+}
+
+// rivals returns the layers whose own rules in base could keep the ranges that a treatment is to widen. One range
+// serves the writer of a tensor, all its readers, and whatever shares their encoding.
+func (c *Case) rivals(t treatment, base *recipe.Recipe) map[*match.Layer]bool {
+	general, trial := slices.Contains(t.general, WidenRanges), *base
+	if general {
+		trial.Rules = append(slices.Clip(base.Rules), recipe.Rule{Pattern: "*", Settings: recipe.Settings{Observer: widestObserver}})
+	}
+	widened := map[quant.Params]bool{}
+	for l, remedy := range t.named {
+		for _, params := range rangesOf(l) {
+			widened[params] = widened[params] || remedy == WidenRanges
+		}
+	}
+	rivals, selector := map[*match.Layer]bool{}, trial.Selector()
+	for _, l := range c.Matched.Layers {
+		if slices.ContainsFunc(rangesOf(l), func(params quant.Params) bool { return general || widened[params] }) {
+			choice := selector.Choose(l.Root, l.Nodes()...)
+			rivals[l] = choice.Precedence > 0 && choice.Observer != widestObserver
+		}
+	}
+	return rivals
+}
+
+// rangesOf returns the parameters of the static quantizers on a layer's inputs, inside it and on its result.
+func rangesOf(l *match.Layer) (ranges []quant.Params) {
+	quantizers := append(slices.Clip(l.Inner), l.Out.Own)
+	for _, in := range l.Inputs {
+		quantizers = append(quantizers, in.Own)
+	}
+	for _, q := range quantizers {
+		if q != nil && q.Plain {
+			ranges = append(ranges, q.Params())
+		}
+	}
+	return ranges
 }
 
 // canName reports whether quantize would accept a rule with this name for the user's model.
