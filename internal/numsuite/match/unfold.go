@@ -27,7 +27,7 @@ func Unfold(ctx context.Context, m, ref *ir.Model, data *dataset.Set, jobs int) 
 	if err != nil {
 		return nil, err
 	}
-	p.FloatPorts(c.Model)
+	p.AddConversions(c.Model)
 	tried := map[*ir.Node]bool{}
 	for {
 		ifs := slices.DeleteFunc(branchings(c.Model), func(n *ir.Node) bool { return tried[n] })

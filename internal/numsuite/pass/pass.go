@@ -120,7 +120,7 @@ func (r *Reference) Candidate(m *ir.Model, lower bool) (*ir.Model, *Ports, error
 	if lower {
 		qdq.Lower(m)
 	}
-	p.FloatPorts(m)
+	p.AddConversions(m)
 	m.Identify()
 	infer.Types(m)
 	p.candidate, p.runner = m, r.Runner

@@ -81,9 +81,9 @@ func (p *Ports) OwnFeed(s *Sample) ([]*tensor.Tensor, error) {
 	return p.Feed(feed), nil
 }
 
-// FloatPorts quantizes the inputs, and dequantizes the outputs, that are floats in the reference but
+// AddConversions quantizes the inputs, and dequantizes the outputs, that are floats in the reference but
 // integers in the candidate m.
-func (p *Ports) FloatPorts(m *ir.Model) {
+func (p *Ports) AddConversions(m *ir.Model) {
 	names := ir.NewNames(m)
 	for i, v := range m.Graph.Feeds() {
 		uses := v.Uses()
