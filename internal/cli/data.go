@@ -99,6 +99,10 @@ func (d *dataFlags) open(cmd *cobra.Command, file *onnxio.File) (data *dataset.S
 	if data == nil || err != nil {
 		return nil, err
 	}
+	// A decoder's samples are generated from the whole of the data, so only they can be cut.
+	if d.shards > 0 {
+		data = data.Shard(d.shard, d.shards)
+	}
 	if err := expectSamples(file.Model, data, d.work); err != nil {
 		return nil, errors.Join(err, data.Close())
 	}
@@ -156,7 +160,7 @@ func (d *dataFlags) completedOptions(cmd *cobra.Command) (dataset.Options, error
 
 func (d *dataFlags) options(cmd *cobra.Command) (dataset.Options, error) {
 	opts := dataset.Options{
-		Samples: d.samples, Shard: d.shard, Shards: d.shards, SkipUnreadable: d.skipUnreadable,
+		Samples: d.samples, SkipUnreadable: d.skipUnreadable,
 		Constants: map[string]string{}, Mask: d.mask,
 		Warn: func(message string) { warnf(cmd, "%s", message) },
 	}

@@ -10,15 +10,19 @@ import (
 	"qtool/internal/tensor"
 )
 
-// Peaks returns the largest magnitude, up to its bound, of each of the values that some sample reaches. Padded positions
-// count, since an overflow there spreads to the others.
+// peakSamples bounds a pass that prepare makes, and that therefore cannot be sharded. It is higher than the other
+// such bounds, since an extreme settles more slowly than a mean.
+const peakSamples = 256
+
+// Peaks returns the largest magnitude, up to its bound, of each value that one of up to peakSamples reaches. Padded
+// positions count, since an overflow there spreads to the others.
 func Peaks(ctx context.Context, m *ir.Model, values []*ir.Value, data *dataset.Set, opts Options, bound func(*ir.Value) float32) (map[*ir.Value]float32, error) {
 	var all []*peakCollector
 	need := Need{Values: values, NewCollector: func() Collector {
 		all = append(all, &peakCollector{values, bound, map[*ir.Value]float32{}})
 		return all[len(all)-1]
 	}}
-	if err := Run(ctx, m, data, opts, need); err != nil {
+	if err := Run(ctx, m, data.Spread(peakSamples), opts, need); err != nil {
 		return nil, err
 	}
 	peaks := map[*ir.Value]float32{}

@@ -61,16 +61,15 @@ func TestONNXTestLayout(t *testing.T) {
 
 func TestSamplesAndShards(t *testing.T) {
 	path := save(t, "x.npy", npy(counting(tensor.Float32, 10)))
-	for want, opts := range map[string]Options{
-		"[0 2 5 7]": {Samples: 4}, "[0 1 2 3 4 5 6 7 8 9]": {Samples: 11}, "[3 4 5]": {Shard: 2, Shards: 3},
-		"[5 7]": {Samples: 4, Shard: 2, Shards: 2}, "[]": {Shard: 1, Shards: 11},
+	for want, c := range map[string]struct{ samples, shard, shards int }{
+		"[0 2 5 7]": {4, 1, 1}, "[0 1 2 3 4 5 6 7 8 9]": {11, 1, 1}, "[3 4 5]": {0, 2, 3}, "[5 7]": {4, 2, 2}, "[]": {0, 1, 11},
 	} {
-		s := open(t, path, floatInput(), opts)
+		s := open(t, path, floatInput(), Options{Samples: c.samples}).Shard(c.shard, c.shards)
 		var got []float32
 		for i := range s.Len() {
 			got = append(got, must(s.Read(i))[0].Floats()...)
 		}
-		expect(t, fmt.Sprint(opts), fmt.Sprint(got), want)
+		expect(t, fmt.Sprint(c), fmt.Sprint(got), want)
 	}
 }
 

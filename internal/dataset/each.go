@@ -61,7 +61,7 @@ func (s *Set) EachInOrder(ctx context.Context, jobs int, progress func(), newWor
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case l.skipped > 0 && l.skipped == s.Len():
+	case l.skipped > 0 && l.skipped == s.Part().Total:
 		return fmt.Errorf("%s: none of the samples can be read", s.source.path)
 	}
 	return l.err

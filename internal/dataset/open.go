@@ -15,8 +15,6 @@ import (
 type Options struct {
 	// Samples keeps that many evenly spaced samples; 0 keeps all.
 	Samples int
-	// Shard, counting from 1, keeps one of Shards parts of those samples. Zeros keep all.
-	Shard, Shards int
 	// Images, Text and Audio apply to data of those kinds.
 	Images Preprocess
 	Text   Text
@@ -67,11 +65,7 @@ func Open(path string, inputs []*ir.Value, opts Options) (*Set, error) {
 	if left := s.rows % s.batch; left > 0 {
 		opts.Warn(fmt.Sprintf("%s: the model takes batches of %d, which leaves out the last %s", path, s.batch, text.Count(left, "row")))
 	}
-	set := (&Set{source: s}).Spread(opts.Samples)
-	if opts.Shards > 0 {
-		set = set.Shard(opts.Shard, opts.Shards)
-	}
-	return set, nil
+	return (&Set{source: s}).Spread(opts.Samples), nil
 }
 
 func (s *source) unusedOptions(opts Options) (warnings []string) {

@@ -3,12 +3,16 @@ package numsuite_test
 import (
 	"math"
 	"slices"
+	"sync/atomic"
 	"testing"
 
+	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/ir/irtest"
 	"qtool/internal/numsuite"
 	"qtool/internal/numsuite/fixture"
+	"qtool/internal/numsuite/metrics"
+	"qtool/internal/plan"
 	"qtool/internal/tensor"
 )
 
@@ -87,5 +91,26 @@ func TestALayerThatBreaksTheOutputRanksFirst(t *testing.T) {
 	r := compare(t, branches(false, fixture.Identity), broken, fixture.Samples(irtest.New(13), 2, 1, 256), allViews)
 	if worst := r.WorstLayers()[0]; worst.Name != "Mul" {
 		t.Errorf("the worst is %s", worst.Name)
+	}
+}
+
+func TestOnlyOnePassOfACheckOrAComparisonGrowsWithTheSamples(t *testing.T) {
+	ref, rows := fixture.Perceptron()
+	cand, feed := fixture.Quantize(t, ref, rows, plan.QDQ, fixture.Unscaled), fixture.Must(rows.Read(0))
+	opts := allViews
+	opts.Saturation, opts.Advice = true, adviceBelow(60)
+	reads := func(samples int) [2]int {
+		var count atomic.Int64
+		data := dataset.Computed(make([]string, samples), nil, func(int) ([]*tensor.Tensor, error) {
+			count.Add(1)
+			return feed, nil
+		})
+		fixture.Must(metrics.Check(t.Context(), ref, cand, data, false, 0))
+		checked := int(count.Swap(0))
+		compare(t, ref, cand, data, opts)
+		return [2]int{checked, int(count.Load()) - samples}
+	}
+	if few, many := reads(150), reads(1500); few != many {
+		t.Errorf("the check, and the comparison's other passes, read %v of 150 samples and %v of 1500", few, many)
 	}
 }

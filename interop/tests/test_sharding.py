@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import yaml
 
+from harness import arrays, folders, samples
 from harness.paths import REPO, Missing
 
 PAGE = (REPO / "docs" / "sharding.md").read_text()
@@ -30,12 +31,16 @@ def slurm(shell):
 
 def kubernetes(shell):
     job = yaml.safe_load(KUBERNETES)["spec"]
-    (container,) = job["template"]["spec"]["containers"]
+    pod = job["template"]["spec"]
+    (container,) = pod["containers"]
+    assert job["completionMode"] == "Indexed"
+    assert {mount["name"] for mount in container["volumeMounts"]} == {v["name"] for v in pod["volumes"]}
+    assert container["workingDir"] in [mount["mountPath"] for mount in container["volumeMounts"]]
     for index in range(job["completions"]):
         shell(shlex.join(container["command"]), JOB_COMPLETION_INDEX=str(index))
 
 
-@pytest.mark.parametrize(("spread", "count"), [(gnu_parallel, 20), (gnu_parallel, 5), (slurm, 12), (kubernetes, 12)])
+@pytest.mark.parametrize(("spread", "count"), [(gnu_parallel, 100), (gnu_parallel, 5), (slurm, 12), (kubernetes, 12)])
 def test_shards_give_the_model_of_one_run(qtool, tmp_path, spread, count):
     shutil.copy(REPO / "demo" / "fashion.onnx", tmp_path / "model.onnx")
     np.savez(tmp_path / "samples.npz", np.load(REPO / "demo" / "calib.npz")["image"][:count])
@@ -50,3 +55,30 @@ def test_shards_give_the_model_of_one_run(qtool, tmp_path, spread, count):
     shell(FINISH)
     shell("qtool quantize model.onnx --data samples.npz -o whole.onnx")
     assert (tmp_path / "model.int8.onnx").read_bytes() == (tmp_path / "whole.onnx").read_bytes()
+
+
+def assert_shards_merge(qtool, prepared, tmp_path, count, *flags):
+    shards = [tmp_path / f"{i}.stats" for i in range(1, count + 1)]
+    for shard in shards:
+        qtool("calibrate", prepared, *flags, "--shard", f"{shard.stem}/{count}", "-o", shard)
+    assert "missing" not in qtool("merge", *shards, "-o", tmp_path / "merged.stats").stderr
+    qtool("calibrate", prepared, *flags, "-o", tmp_path / "whole.stats")
+    assert (tmp_path / "merged.stats").read_bytes() == (tmp_path / "whole.stats").read_bytes()
+
+
+def test_a_shard_may_skip_all_its_samples(qtool, tmp_path):
+    data, prepared = tmp_path / "feeds", tmp_path / "prepared.onnx"
+    arrays.save_feeds(data, [{"image": image[None]} for image in np.load(REPO / "demo" / "calib.npz")["image"][:3]])
+    sorted(data.iterdir())[1].write_bytes(b"damaged")
+    qtool("prepare", REPO / "demo" / "fashion.onnx", "-o", prepared)
+    assert_shards_merge(qtool, prepared, tmp_path, 3, "--data", data, "--skip-unreadable")
+
+
+def test_a_decoder_is_sharded_by_its_steps(qtool, tmp_path):
+    source = folders.miniature_t5()
+    unused = shutil.ignore_patterns("decoder*.onnx")
+    export = shutil.copytree(source, tmp_path / "export", ignore=unused, copy_function=os.symlink)
+    prepared = export / "decoder_model_merged.onnx"
+    qtool("prepare", source / prepared.name, "-o", prepared)
+    data = samples.write_lines(tmp_path / "prompts.txt", ["Good morning.", "Thank you.", "Where is it?"])
+    assert_shards_merge(qtool, prepared, tmp_path, 2, "--data", data)
