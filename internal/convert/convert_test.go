@@ -178,7 +178,7 @@ func TestARuleReachesAResultThatOnlyTheNextLayerNeedsQuantized(t *testing.T) {
 	b := irtest.New(17)
 	m := b.Model(b.Op("MatMul", b.Op("MatMul", b.Input("x", tensor.Float32, 8, 32), b.Weight(32, 32)), b.Weight(32, 32)))
 	between := func(rules ...recipe.Rule) float32 {
-		result := must(job(m, "onnxruntime", 0, recipe.Settings{Percentile: 80}, rules...).Run(t.Context())).Model
+		result := must(job(m, "onnxruntime", 0, recipe.Settings{Observer: "percentile", Percentile: 80}, rules...).Run(t.Context())).Model
 		return qdq.Read(result.NodesByName()["MatMul_1"].Input(0).Producer()).Params[0].Scale
 	}
 	if narrow, wide := between(), between(recipe.Rule{Name: "MatMul", Settings: recipe.Settings{Observer: "minmax"}}); wide < 2*narrow {
