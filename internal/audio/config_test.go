@@ -1,6 +1,7 @@
 package audio
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -22,9 +23,15 @@ func TestEachFamilyShapesASecondOfSound(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		f, err := e.Extract(tone(440, e.Rate, e.Rate), e.Rate)
-		if err != nil || !slices.Equal(f.Shape, c.shape) || f.Heard != c.heard || e.Window != c.window {
-			t.Errorf("%s: shape %v, %d steps heard, a window of %d, %v", family, f.Shape, f.Heard, e.Window, err)
+		f := e.Extract(tone(440, e.Rate, e.Rate), e.Rate)
+		if !slices.Equal(f.Shape, c.shape) || f.Heard != c.heard || e.Window != c.window {
+			t.Errorf("%s: shape %v, %d steps heard, a window of %d", family, f.Shape, f.Heard, e.Window)
+		}
+		if long := e.Extract(tone(440, e.Rate, e.Rate), 2*e.Rate); long.Heard != f.Heard || !slices.Equal(long.Values[:len(f.Values)], f.Values) {
+			t.Errorf("%s: padding changes the features, or counts among the %d steps heard", family, long.Heard)
+		}
+		if last := e.Extract([]float32{0.5}, 1); last.Heard == 0 || slices.ContainsFunc(last.Values, func(v float32) bool { return math.IsNaN(float64(v)) }) {
+			t.Errorf("%s: a chunk of one sample has %d steps heard, or NaN", family, last.Heard)
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package audio
 
 import (
-	"fmt"
 	"math"
 	"slices"
 
@@ -17,8 +16,8 @@ type Extractor struct {
 	Window int
 	// Raw is set when the features are the samples themselves.
 	Raw bool
-	// Extract returns the features of a signal that is first padded to length samples.
-	Extract func(signal []float32, length int) (Features, error)
+	// Extract returns the features of a signal, padded to those of length samples.
+	Extract func(signal []float32, length int) Features
 }
 
 // Features are the input for one signal, without a batch axis.
@@ -33,12 +32,12 @@ type Features struct {
 func Waveform(rate int) *Extractor { return waveform(rate, false, 0) }
 
 func waveform(rate int, normalise bool, padding float32) *Extractor {
-	extract := func(signal []float32, length int) (Features, error) {
+	extract := func(signal []float32, length int) Features {
 		values := padded(signal, length, padding)
 		if normalise {
 			standardise(values[:len(signal)])
 		}
-		return Features{Values: values, Shape: []int{length}, Steps: length, Heard: len(signal)}, nil
+		return Features{Values: values, Shape: []int{length}, Steps: length, Heard: len(signal)}
 	}
 	return &Extractor{Rate: rate, Raw: true, Extract: extract}
 }
@@ -70,7 +69,7 @@ func (c *config) whisper() *Extractor {
 	const topHertz, decades = 8000, 8
 	bank := &filterBank{window: hann(c.FFTSize, c.FFTSize, 1), hop: c.Hop, fftSize: c.FFTSize, bands: slaneyBands(c.FeatureSize, c.FFTSize, c.Rate, topHertz)}
 	window := c.Seconds * c.Rate
-	extract := func(signal []float32, _ int) (Features, error) {
+	extract := func(signal []float32, _ int) Features {
 		power := bank.power(mirrored(padded(signal, window, c.Padding), c.FFTSize/2))
 		power = power[:len(power)-1]
 		floor := 1e-10
@@ -84,7 +83,7 @@ func (c *config) whisper() *Extractor {
 			}
 		}
 		heard := min((len(signal)+c.Hop-1)/c.Hop, len(power))
-		return Features{Values: values, Shape: []int{c.FeatureSize, len(power)}, Steps: len(power), Heard: heard}, nil
+		return Features{Values: values, Shape: []int{c.FeatureSize, len(power)}, Steps: len(power), Heard: heard}
 	}
 	return &Extractor{Rate: c.Rate, Window: window, Extract: extract}
 }
@@ -105,31 +104,30 @@ const (
 	int16Power = 1 << 30
 )
 
-// kaldi returns an extractor of Kaldi's log filter banks. finish makes features of [frames][bands].
-func (c *config) kaldi(windowPower, gain float64, finish func(frames [][]float64) Features) *Extractor {
+// kaldi returns an extractor of Kaldi's log filter banks. finish makes features of [frames][bands], padded to a
+// number of frames. Those of the padding are left out, so that they have no part in a band's mean and variance.
+func (c *config) kaldi(windowPower, gain float64, finish func(frames [][]float64, count int) Features) *Extractor {
 	const floor = 0x1p-23
 	bank := &filterBank{
 		window: hann(kaldiFrame, kaldiFrame-1, windowPower), hop: kaldiHop, fftSize: kaldiFFTSize,
 		bands: kaldiBands(c.Bands, kaldiFFTSize, c.Rate), kaldi: true,
 	}
-	extract := func(signal []float32, length int) (Features, error) {
-		frames := bank.power(padded(signal, length, 0))
-		if len(frames) < 2 {
-			return Features{}, fmt.Errorf("%d samples are too few for two frames", length)
-		}
+	extract := func(signal []float32, length int) Features {
+		// A variance takes two frames, and the last chunk of a recording may be shorter.
+		frames := bank.power(padded(signal, max(len(signal), kaldiFrame+kaldiHop), 0))
 		for _, frame := range frames {
 			for m, v := range frame {
 				frame[m] = math.Log(max(v*gain, floor))
 			}
 		}
-		return finish(frames), nil
+		return finish(frames, max(bank.frames(length), len(frames)))
 	}
 	return &Extractor{Rate: c.Rate, Extract: extract}
 }
 
 // spectrogramTransformer gives a fixed number of frames, scaled by fixed figures.
 func (c *config) spectrogramTransformer() *Extractor {
-	e := c.kaldi(1, 1, func(frames [][]float64) Features {
+	e := c.kaldi(1, 1, func(frames [][]float64, _ int) Features {
 		f := stacked(frames, c.MaxFrames, 1, 0)
 		for i := 0; c.Normalise && i < len(f.Values); i++ {
 			f.Values[i] = (f.Values[i] - c.Mean) / (2 * c.Std)
@@ -142,7 +140,7 @@ func (c *config) spectrogramTransformer() *Extractor {
 
 // speechToText standardises each band over the recording.
 func (c *config) speechToText() *Extractor {
-	return c.kaldi(poveyPower, int16Power, func(frames [][]float64) Features {
+	return c.kaldi(poveyPower, int16Power, func(frames [][]float64, count int) Features {
 		scaleBands(frames, func(values []float64) (offset, divisor float64) {
 			mean, std := stat.PopMeanStdDev(values, nil)
 			if !c.NormaliseBands || !c.NormaliseMeans {
@@ -154,18 +152,18 @@ func (c *config) speechToText() *Extractor {
 			}
 			return mean, std
 		})
-		return stacked(frames, len(frames), 1, 0)
+		return stacked(frames, count, 1, c.Padding)
 	})
 }
 
 // seamless standardises each band, pads to an even number of frames, and joins neighbouring frames.
 func (c *config) seamless() *Extractor {
-	return c.kaldi(poveyPower, int16Power, func(frames [][]float64) Features {
+	return c.kaldi(poveyPower, int16Power, func(frames [][]float64, count int) Features {
 		scaleBands(frames, func(values []float64) (offset, divisor float64) {
 			mean, variance := stat.MeanVariance(values, nil)
 			return mean, math.Sqrt(variance + varianceFloor)
 		})
-		return stacked(frames, (len(frames)+len(frames)%2)/c.Stride, c.Stride, c.Padding)
+		return stacked(frames, (count+count%2)/c.Stride, c.Stride, c.Padding)
 	})
 }
 

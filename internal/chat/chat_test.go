@@ -16,6 +16,7 @@ func TestRender(t *testing.T) {
 	for _, c := range []struct{ source, config, messages, tools, want string }{
 		{lines, "{}", asked, "null", `"user\ HiTrue`},
 		{lines, "{}", answered, "null", `"user\ Hi"assistant\ YoFalse`},
+		{strings.ReplaceAll(lines, "\n", "\r"), "{}", asked, "null", `"user\ HiTrue`},
 		{"", named, asked, "null", "</s>"},
 		{"", named, asked, `[{"z": 1, "a": [2.5, "<é>"]}]`, `[{"z": 1, "a": [2.5, "<é>"]}]`},
 		{"{{ tools|tojson(indent=2) }}", "{}", asked, "[]", "error: indented JSON"},

@@ -17,6 +17,7 @@ var (
 	rawBlock = regexp.MustCompile(`\{%-?\s*raw\b`)
 	// indentedJSON comes out of the library with sorted keys and escapes for HTML.
 	indentedJSON = regexp.MustCompile(`tojson\s*\([^)]*indent`)
+	lineEnds     = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 	escaper      = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 )
 
@@ -32,7 +33,7 @@ func compile(source string) (*program, error) {
 	if rawBlock.MatchString(source) {
 		return nil, errors.New("a raw block is not supported")
 	}
-	source = strings.TrimSuffix(strings.ReplaceAll(source, "\r\n", "\n"), "\n")
+	source = strings.TrimSuffix(lineEnds.Replace(source), "\n")
 	var out strings.Builder
 	done, before := 0, ""
 	for _, at := range append(tags.FindAllStringIndex(source, -1), []int{len(source), len(source)}) {

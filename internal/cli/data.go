@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -168,7 +167,7 @@ func (d *dataFlags) options(cmd *cobra.Command) (dataset.Options, error) {
 		d.images.PadValue = &d.padValue
 	}
 	images := d.images
-	if ext := filepath.Ext(images.Preset); ext == ".yaml" || ext == ".yml" {
+	if hasExtension(images.Preset, ".yaml", ".yml") {
 		wanted, err := recipe.Load(images.Preset)
 		if err == nil && wanted.Preprocess == nil {
 			err = fmt.Errorf("%s has no preprocess key", images.Preset)
@@ -185,7 +184,7 @@ func (d *dataFlags) options(cmd *cobra.Command) (dataset.Options, error) {
 		opts.Images = images.Over(*d.recipePreprocess)
 	}
 	opts.Audio = d.audio
-	if filepath.Ext(opts.Images.Preset) == ".json" {
+	if hasExtension(opts.Images.Preset, ".json") {
 		opts.Audio.Config = opts.Images.Preset
 	}
 	if cmd.Flags().Changed("overlap") {

@@ -157,7 +157,7 @@ func eachPair(cmd *cobra.Command, paths []string, data dataFlags, on runner.Runn
 
 // writesFolder reports whether the result for the input at path is a folder.
 func (f *saveFlags) writesFolder(path string) bool {
-	return export.IsFolder(path) && f.output != "" && filepath.Ext(f.output) != ".onnx"
+	return export.IsFolder(path) && f.output != "" && !hasExtension(f.output, ".onnx") && !atomicfile.IsStream(f.output)
 }
 
 // rewriteStep is one model for quantize or tune, with the flags as they apply to it.

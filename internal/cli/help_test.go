@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -37,6 +38,26 @@ func TestASuggestedCommandReadsTheSameData(t *testing.T) {
 	const want = `qtool tune m.onnx --backend qnn --const a=1 --const 'it'\''s=2' --data 'my photos' --ignore-exif`
 	if got := suggestCommand(cmd, []string{"tune", "m.onnx"}, "backend"); got != want {
 		t.Errorf("got %s", got)
+	}
+}
+
+func TestASuggestedCommandKeepsTheRecipesPreprocessingAndTheRuntime(t *testing.T) {
+	t.Chdir(t.TempDir())
+	if err := os.WriteFile("r.yaml", []byte("preprocess: {preset: imagenet}"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range [][3]string{
+		{"--recipe r.yaml", "compare", " --preprocess r.yaml"}, {"--recipe r.yaml --preprocess yolo", "compare", " --preprocess yolo"},
+		{"--recipe dynamic --runtime v", "compare", ""}, {"--runtime v", "verify", " --runtime v"},
+		{"--engine onnxruntime --custom-ops o.so", "compare", " --custom-ops o.so --engine onnxruntime"},
+	} {
+		cmd := newQuantizeCommand()
+		if err := cmd.ParseFlags(strings.Fields(c[0])); err != nil {
+			t.Fatal(err)
+		}
+		if got, want := suggestCommand(cmd, []string{c[1]}), "qtool "+c[1]+c[2]; got != want {
+			t.Errorf("after %s: got %s, want %s", c[0], got, want)
+		}
 	}
 }
 

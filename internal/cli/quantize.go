@@ -103,14 +103,19 @@ func (o *quantizeOptions) check(cmd *cobra.Command, quantized *ir.Model, job pip
 		return nil, warnUnchecked(cmd, fmt.Sprint("qtool cannot run ", foreign)), nil
 	}
 	r, err = metrics.Check(cmd.Context(), job.Model, quantized, job.Data, job.Recipe.Default.Mode == plan.WeightOnly, job.Jobs)
-	if errors.Is(err, metrics.ErrIncomparable) {
-		return nil, warnUnchecked(cmd, err.Error()), nil
-	}
 	if err != nil {
-		return nil, "", fmt.Errorf("the model was written, but checking it failed: %w", err)
+		return failedCheck(cmd, err)
 	}
 	warnIfPoor(cmd, r)
 	return r, "", nil
+}
+
+// failedCheck makes a warning of outputs that cannot be compared, and an error of anything else.
+func failedCheck(cmd *cobra.Command, err error) (_ *metrics.Result, unchecked string, _ error) {
+	if errors.Is(err, metrics.ErrIncomparable) {
+		return nil, warnUnchecked(cmd, err.Error()), nil
+	}
+	return nil, "", fmt.Errorf("the model was written, but checking it failed: %w", err)
 }
 
 // warnUnchecked returns its reason.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -47,7 +46,7 @@ func (o *runOptions) toFolder() bool {
 }
 
 func (o *runOptions) run(cmd *cobra.Command, path string) (err error) {
-	if !o.toFolder() && !strings.EqualFold(filepath.Ext(o.output), ".npz") {
+	if !o.toFolder() && !hasExtension(o.output, ".npz") {
 		return usageErrorf("-o must name an .npz file, or a folder with a slash at its end")
 	}
 	file, err := loadModel(cmd, path)

@@ -8,6 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"qtool/internal/recipe"
 )
 
 var plainWord = regexp.MustCompile(`^[\pL\pN_@%+=:,./-]+$`)
@@ -17,7 +19,12 @@ var plainWord = regexp.MustCompile(`^[\pL\pN_@%+=:,./-]+$`)
 func suggestCommand(cmd *cobra.Command, words []string, others ...string) string {
 	var reading cobra.Command
 	new(dataFlags).add(&reading)
-	words = slices.Clone(words)
+	if words[0] == "verify" {
+		others = slices.Concat(others, runtimeFlagNames)
+	} else if slices.Equal(flagValues(cmd, "engine"), []string{runtimeEngine}) && words[0] != "tune" {
+		others = slices.Concat(others, runtimeFlagNames, []string{"engine"})
+	}
+	words = slices.Concat(words, preprocessOfRecipe(cmd))
 	cmd.Flags().Visit(func(f *pflag.Flag) {
 		if reading.Flags().Lookup(f.Name) == nil && !slices.Contains(others, f.Name) {
 			return
@@ -35,6 +42,18 @@ func suggestCommand(cmd *cobra.Command, words []string, others ...string) string
 		}
 	}
 	return "qtool " + strings.Join(words, " ")
+}
+
+// preprocessOfRecipe returns the flag that reads images as the command's --recipe does, for commands that build no model.
+func preprocessOfRecipe(cmd *cobra.Command) []string {
+	if !cmd.Flags().Changed("recipe") || cmd.Flags().Changed("preprocess") {
+		return nil
+	}
+	name := flagValues(cmd, "recipe")[0]
+	if wanted, err := recipe.Load(name); err != nil || wanted.Preprocess == nil {
+		return nil
+	}
+	return []string{"--preprocess", name}
 }
 
 // renamed returns a path beside a model or a folder: model.onnx becomes model.tuned.onnx.

@@ -141,6 +141,9 @@ func (o *tuneOptions) runModel(cmd *cobra.Command, path string, goal metrics.Goa
 		if err := o.write(cmd, file, r); err != nil {
 			return err
 		}
+		if err := warnOfTraps(cmd, r.Model, job.Backend); err != nil {
+			return err
+		}
 		if err := o.writePage(cmd, path, goal, r); err != nil {
 			return err
 		}

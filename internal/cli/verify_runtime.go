@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -20,6 +19,8 @@ import (
 )
 
 const ownEngine, runtimeEngine = "qtool", "onnxruntime"
+
+var runtimeFlagNames = []string{"runtime", "provider", "provider-option", "custom-ops", "runtime-timeout"}
 
 // runtimeFlags are the flags of every command that can use ONNX Runtime.
 type runtimeFlags struct {
@@ -48,7 +49,7 @@ func (f *runtimeFlags) addWithEngine(cmd *cobra.Command) {
 }
 
 func (f *runtimeFlags) given(cmd *cobra.Command) bool {
-	return slices.ContainsFunc([]string{"runtime", "provider", "provider-option", "custom-ops", "runtime-timeout"}, cmd.Flags().Changed)
+	return slices.ContainsFunc(runtimeFlagNames, cmd.Flags().Changed)
 }
 
 // startIfAsked starts the runtime for --engine, or for any of its other flags if the command checks a result there.
@@ -119,21 +120,15 @@ func (f *runtimeFlags) runner() runner.Runner {
 	return f.started
 }
 
-// runtimeCheckSamples bound the check of a written model, as they do on the engine.
-const runtimeCheckSamples = 128
-
 // check verifies a model that has been written, on some of the job's samples. Where it cannot, it returns why.
 func (f *runtimeFlags) check(cmd *cobra.Command, quantized *ir.Model, job pipeline.Job) (_ *metrics.Result, unchecked string, _ error) {
 	if err := plan.FloatPorts(quantized); err != nil {
 		return nil, "", err
 	}
 	opts := verify.Options{Runtime: f.started, Jobs: job.Jobs, Progress: job.Progress}
-	r, err := verify.Run(cmd.Context(), job.Model, quantized, job.Data.Spread(runtimeCheckSamples), opts)
-	if errors.Is(err, metrics.ErrIncomparable) {
-		return nil, warnUnchecked(cmd, err.Error()), nil
-	}
+	r, err := verify.Run(cmd.Context(), job.Model, quantized, job.Data.Spread(metrics.MostChecked), opts)
 	if err != nil {
-		return nil, "", fmt.Errorf("the model was written, but checking it failed: %w", err)
+		return failedCheck(cmd, err)
 	}
 	printVerified(summaryStream(cmd), r)
 	warnIfPoor(cmd, &r.Result)

@@ -104,7 +104,7 @@ func (in *audioInputs) chooseExtractor(opts Options) error {
 		in.extractor = audio.Waveform(cmp.Or(rate, usualRate))
 		return audio.CheckRate(in.extractor.Rate)
 	}
-	content, err := readTextFile(opts.Audio.Config)
+	content, err := ReadTextFile(opts.Audio.Config)
 	if err == nil {
 		in.extractor, err = audio.ParseConfig(content)
 	}
@@ -171,10 +171,7 @@ func (in *audioInputs) feed(rows [][]float32, b *buffers) ([]*tensor.Tensor, err
 	var values []float32
 	var mask, lengths []int64
 	for _, row := range rows {
-		var err error
-		if features, err = in.extractor.Extract(row, length); err != nil {
-			return nil, err
-		}
+		features = in.extractor.Extract(row, length)
 		values, lengths = append(values, features.Values...), append(lengths, int64(features.Heard))
 		if slices.Contains(in.roles, soundMask) {
 			mask = slices.Concat(mask, slices.Repeat([]int64{1}, features.Heard), make([]int64, features.Steps-features.Heard))

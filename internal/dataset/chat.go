@@ -36,7 +36,7 @@ func (t Text) chatTemplate() (*chat.Template, error) {
 		if path == "" {
 			return nil, nil
 		}
-		content, err := readTextFile(path)
+		content, err := ReadTextFile(path)
 		if err == nil || errors.Is(err, fs.ErrNotExist) && path != t.ChatTemplate {
 			return content, nil
 		}
@@ -48,6 +48,9 @@ func (t Text) chatTemplate() (*chat.Template, error) {
 		return nil, err
 	}
 	if len(source) == 0 {
+		if sourceFile == t.ChatTemplate && sourceFile != "" {
+			return nil, fmt.Errorf("the chat template %s is empty", sourceFile)
+		}
 		sourceFile = configFile
 	}
 	template, err := chat.New(string(source), config)

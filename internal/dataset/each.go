@@ -14,9 +14,8 @@ import (
 
 // Each hands every sample to one of at most jobs workers (0 means one a core), and to fewer if memory is short.
 // newWorker is called once a worker, on the calling goroutine, and never while a sample runs. A feed is valid only
-// until the call that received it returns. progress, if not nil, is
-// called after each sample, never concurrently. The error returned is that of the earliest sample that failed.
-// When it is nil, the context's display is used.
+// until the call that received it returns. progress is called after each sample, never concurrently; when it is nil,
+// the context's display is used. The error returned is that of the earliest sample that failed.
 // Samples that cannot be read are left out if the set was opened with SkipUnreadable.
 func (s *Set) Each(ctx context.Context, jobs int, progress func(), newWorker func() func(i int, feed []*tensor.Tensor) error) error {
 	return s.EachInOrder(ctx, jobs, progress, func() Worker { return Worker{Run: newWorker()} })

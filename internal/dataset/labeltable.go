@@ -11,13 +11,8 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"golang.org/x/text/unicode/norm"
 )
-
-const maxTextFileBytes = 256 << 20
 
 var errNoLabel = errors.New("no label")
 
@@ -27,26 +22,8 @@ var (
 	labelHeadings = []string{"label", "class", "target"}
 )
 
-// plainText drops a byte-order mark, and converts from UTF-16 if the mark calls for it.
-func plainText(r io.Reader) io.Reader {
-	return transform.NewReader(r, unicode.BOMOverride(encoding.Nop.NewDecoder()))
-}
-
-// readTextFile loads a file of settings or labels.
-func readTextFile(file string) (_ []byte, err error) {
-	f, size, err := openFile(file)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, f.Close()) }()
-	if size > maxTextFileBytes {
-		return nil, fmt.Errorf("%d bytes are over the limit of %d MiB", size, maxTextFileBytes>>20)
-	}
-	return io.ReadAll(plainText(f))
-}
-
 func readLabelTable(file string) (rows []namedLabel, named bool, err error) {
-	content, err := readTextFile(file)
+	content, err := ReadTextFile(file)
 	if err != nil {
 		return nil, false, err
 	}

@@ -167,7 +167,7 @@ func (p Preprocess) resolve() (preset, error) {
 	}
 	base, known := presets[p.Preset]
 	if !known && p.Preset != "" {
-		content, err := readTextFile(p.Preset)
+		content, err := ReadTextFile(p.Preset)
 		if err == nil {
 			base, err = parseProcessorConfig(content)
 		}

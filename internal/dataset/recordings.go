@@ -10,6 +10,7 @@ import (
 
 	"qtool/internal/audio"
 	"qtool/internal/ir"
+	"qtool/internal/memory"
 	"qtool/internal/tensor"
 	"qtool/internal/text"
 )
@@ -122,8 +123,8 @@ func withRecording(file string, use func(*audio.Recording) error) (err error) {
 	return use(r)
 }
 
-// cachedSamples bounds the decoded sound that is kept beside the latest recording: 256 MiB, or 70 minutes at 16 kHz.
-const cachedSamples = 64 << 20
+// cachedBytes bounds the decoded sound that is kept beside the latest recording: 70 minutes at 16 kHz.
+const cachedBytes = 256 << 20
 
 // signalCache keeps recordings decoded and resampled, since each chunk needs the whole.
 type signalCache struct {
@@ -131,14 +132,14 @@ type signalCache struct {
 
 	mu     sync.Mutex
 	loads  map[string]func() ([]float32, error)
-	loaded int
+	loaded int64
 }
 
 func (c *signalCache) get(file string) ([]float32, error) {
 	c.mu.Lock()
 	load := c.loads[file]
 	if load == nil {
-		if c.loads == nil || c.loaded > cachedSamples {
+		if c.loads == nil || c.loaded > memory.Share(cachedBytes) {
 			c.loads, c.loaded = map[string]func() ([]float32, error){}, 0
 		}
 		load = sync.OnceValues(func() ([]float32, error) { return c.load(file) })
@@ -159,6 +160,6 @@ func (c *signalCache) load(file string) (signal []float32, err error) {
 	})
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.loaded += len(signal)
+	c.loaded += int64(len(signal) * tensor.Float32.Size())
 	return signal, err
 }

@@ -76,7 +76,7 @@ func openText(path string, inputs []*ir.Value, settings Text) (_ *source, err er
 
 func newTextReader(inputs []*ir.Value, settings Text) (*textReader, error) {
 	r := &textReader{Text: settings, template: sync.OnceValues(settings.chatTemplate)}
-	content, err := readTextFile(r.Tokenizer)
+	content, err := ReadTextFile(r.Tokenizer)
 	if err == nil {
 		r.tokenizer, err = tokenize.Parse(content)
 	}
@@ -134,7 +134,7 @@ func (r *textReader) encode(number int32) (e tokenize.Encoding, err error) {
 func (r *textReader) encodeJSON(line []byte) (e tokenize.Encoding, err error) {
 	var value json.RawMessage
 	if err := json.Unmarshal(line, &value); err != nil {
-		return e, fmt.Errorf("not one JSON value a line: %w", err)
+		return e, fmt.Errorf("not one JSON value a line: %w; if the file is one list, jq -c '.[]' writes it as lines", err)
 	}
 	values, object := []json.RawMessage{value}, map[string]json.RawMessage{}
 	if json.Unmarshal(value, &object) == nil {

@@ -53,6 +53,8 @@ func TestConversationsAreRenderedByATemplate(t *testing.T) {
 	expect(t, "in its own file", read(), "int32[2] [2 1] | int32[2] [2 1]")
 	opts.Text.ChatTemplate = save(t, "mine.jinja", []byte("{{ bos_token }}"))
 	expect(t, "named", read(), "int32[1] [1] | int32[1] [1]")
+	opts.Text.ChatTemplate = save(t, "mine.jinja", nil)
+	expect(t, "empty", read(), "error: mine.jinja is empty")
 	opts.Text.ChatTemplate += "x"
 	expect(t, "missing", read(), "error: mine.jinjax")
 }

@@ -5,9 +5,9 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"os"
 	"strings"
 
+	"qtool/internal/dataset"
 	"qtool/internal/export"
 	"qtool/internal/text"
 )
@@ -111,11 +111,11 @@ func readJSON(path string, into any) error {
 	if path == "" {
 		return nil
 	}
-	content, err := os.ReadFile(path)
-	if err != nil {
-		return err
+	content, err := dataset.ReadTextFile(path)
+	if err == nil {
+		err = text.DecodeJSON(content, into)
 	}
-	if err := text.DecodeJSON(bytes.TrimPrefix(content, []byte("\ufeff")), into); err != nil {
+	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil

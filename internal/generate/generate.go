@@ -109,10 +109,7 @@ func (g *Generator) Close() (err error) {
 	return err
 }
 
-// Prompted returns the model whose feeds the prompts are: the encoder, or else the decoder of the first step.
-func (g *Generator) Prompted() export.Model { return g.prompted().Model }
-
-// PromptedGraph returns that model's graph, which lasts until Close.
+// PromptedGraph returns the model that takes the prompts: the encoder, or else the first decoder. It lasts until Close.
 func (g *Generator) PromptedGraph() *ir.Model { return g.prompted().model }
 
 // PromptInputs returns the inputs for which prompts are to be opened.

@@ -28,13 +28,14 @@ func TestDecodeJSONSaysWhere(t *testing.T) {
 	var out struct {
 		Size int `json:"size"`
 	}
-	if err := DecodeJSON([]byte(`{"size": 3}`), &out); err != nil || out.Size != 3 {
+	if err := DecodeJSON([]byte(`{"limit": [NaN, -Infinity], "a\"NaN": 0, "size": 3}`), &out); err != nil || out.Size != 3 {
 		t.Errorf("got %v, %v", out, err)
 	}
 	for content, want := range map[string]string{
 		"{\n\"size\": 3,\n}\n": "line 3 is not valid JSON",
 		"":                     "line 1 is not valid JSON",
 		`{"size": "3"}`:        "size cannot be this JSON string",
+		`{"size": Infinity}`:   "size cannot be this JSON string",
 		`[]`:                   "the content cannot be this JSON array",
 	} {
 		if err := DecodeJSON([]byte(content), &out); err == nil || !strings.HasPrefix(err.Error(), want) {

@@ -13,9 +13,11 @@ import (
 	"qtool/internal/text"
 )
 
-// A check starts with fewestChecked samples, since four have passed a model of 11 dB, and doubles them up to
-// mostChecked, by when it has cost about as much as calibration.
-const fewestChecked, mostChecked = 16, 128
+// A check starts with fewestChecked samples, since four have passed a model of 11 dB.
+const fewestChecked = 16
+
+// MostChecked is how far a check doubles its samples, by when it has cost about as much as calibration.
+const MostChecked = 128
 
 // Check compares the outputs of two models on as many samples as it takes to settle the verdict. stream is as in
 // engine.Options.
@@ -27,7 +29,7 @@ func Check(ctx context.Context, ref, cand *ir.Model, data *dataset.Set, stream b
 	if err != nil {
 		return nil, err
 	}
-	data = data.Spread(mostChecked)
+	data = data.Spread(MostChecked)
 	order := coarseToFine(data.Len())
 	for first := 0; ; {
 		end := min(max(2*first, fewestChecked), len(order))
