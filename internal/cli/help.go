@@ -26,7 +26,7 @@ var flagGroups = []flagGroup{
 	{title: "Images", prefix: "images: "},
 	{title: "Text", prefix: "text: "},
 	{title: "Audio", names: []string{"state"}, prefix: "audio: "},
-	{title: "Running the models", names: []string{"jobs", "engine", "runtime", "provider", "provider-option", "custom-ops", "runtime-timeout"}},
+	{title: "Running the models", names: []string{"jobs", maxMemoryFlag, "engine", "runtime", "provider", "provider-option", "custom-ops", "runtime-timeout"}},
 	{title: "Help", names: []string{"help", "version"}},
 }
 

@@ -10,7 +10,7 @@ import (
 	"slices"
 )
 
-// docs/formats.md describes the file.
+// docs/architecture.md describes the file.
 const (
 	magic         = "qtool statistics\n"
 	formatVersion = 1

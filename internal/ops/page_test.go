@@ -14,10 +14,10 @@ import (
 
 //go:generate go test -run TestOperatorsPageIsCurrent -rewrite-page
 
-var rewritePage = flag.Bool("rewrite-page", false, "rewrite the lists in docs/operators.md")
+var rewritePage = flag.Bool("rewrite-page", false, "rewrite the lists in docs/engine.md")
 
 const (
-	operatorsPage = "../../docs/operators.md"
+	operatorsPage = "../../docs/engine.md"
 	pageMarker    = "<!-- `make generate` writes the rest of this page from the registry. -->\n"
 	// oldestOpset is where the page starts counting: earlier opsets broadcast by other rules.
 	oldestOpset = 7
@@ -54,6 +54,6 @@ func TestOperatorsPageIsCurrent(t *testing.T) {
 			t.Fatal(err)
 		}
 	} else if string(page) != want {
-		t.Error("docs/operators.md is stale; run go generate ./internal/ops")
+		t.Error("docs/engine.md is stale; run go generate ./internal/ops")
 	}
 }

@@ -222,6 +222,31 @@ def test_the_other_pages_have_their_tests(page):
     assert f'"{page}"' in (REPO / "interop/tests" / TESTED_ELSEWHERE[page]).read_text(encoding="utf-8")
 
 
+def prose_of(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links_of(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^#)]*)#?([^)]*)\)", prose_of(page)):
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+def test_links_lead_somewhere_and_the_readme_to_every_page():
+    broken = [
+        f"{page.name}: {target.name}#{anchor}"
+        for page in PAGES
+        for target, anchor in links_of(page)
+        if not target.exists() or (anchor and anchor not in anchors_of(target))
+    ]
+    assert not broken
+    assert set(PAGES[1:]) <= {target for target, _ in links_of(PAGES[0])}
+
+
 def test_a_stale_command_fails(qtool, tmp_path):
     with pytest.raises(AssertionError, match="unknown flag"):
         run([Block("qtool inspect model.onnx --gone\nqtool backends", "")], tmp_path, qtool)
