@@ -118,6 +118,13 @@ func (d *differentiation) reverse(n *ir.Node) {
 		d.accumulate(n.Input(1), gradients[0])
 		return
 	}
+	// An outline would make a reader for an output that a kernel may refuse. Only a Split's rule needs them all.
+	outputs := slices.Clone(n.Outputs())
+	for i, v := range outputs {
+		if v != nil && v.Unused() && !n.Is("Split") {
+			outputs[i] = nil
+		}
+	}
 	// The first input goes last, since its rule is the likeliest to overwrite the gradient.
 	for i, v := range slices.Backward(n.Inputs()) {
 		if !d.wanted[v] {
@@ -126,7 +133,7 @@ func (d *differentiation) reverse(n *ir.Node) {
 		var rule *ops.Rule
 		d.hidingWeights(n, func() { rule = ops.BuildRule(n, d.opset(n), i) })
 		share := &ir.Value{Name: v.Name}
-		operands := slices.Concat(d.operands(n.Inputs(), rule.ReadsInput), d.operands(n.Outputs(), rule.ReadsOutput), gradients)
+		operands := slices.Concat(d.operands(n.Inputs(), rule.ReadsInput), d.operands(outputs, rule.ReadsOutput), gradients)
 		backward := d.graph.Append(ir.NewNode(n.Name, "the gradient of "+n.Op, operands, []*ir.Value{share}))
 		d.kernels[backward], d.guards[backward] = unlessAbsent(rule.Kernel, len(gradients)), d.guards[n]
 		d.accumulate(v, share)

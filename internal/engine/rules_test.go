@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 
 	"qtool/internal/ir"
@@ -31,6 +32,30 @@ func of(op string, args ...any) ruleCase { return ruleCase{op, args, 23, 1} }
 func (c ruleCase) at(opset int) ruleCase {
 	c.opset = opset
 	return c
+}
+
+const microsoft = ir.MicrosoftDomain + "."
+
+// fusedRuleCases are the operators that ONNX Runtime's optimizer and GenAI's builder write.
+func fusedRuleCases() []ruleCase {
+	x, fixed := random{2, 3, 4}, irtest.New(1)
+	cos, sin, past := fixed.Random(1, 8, 1), fixed.Random(1, 8, 1), fixed.Random(1, 2, 1, 4, 2)
+	positions, two := tensor.Of([]int64{0, 1, 2, 5, 6, 7}, 2, 3), ir.Int("num_heads", 2)
+	group := func(q, k, v any, ends []int32, total int32, more ...any) ruleCase {
+		args := []any{q, k, v, past, past, tensor.Vector(ends...), tensor.Scalar(total), cos, sin}
+		return ruleCase{microsoft + "GroupQueryAttention", append(append(args, more...), two, ir.Int("kv_num_heads", 1)), 23, 3}
+	}
+	return []ruleCase{
+		of(microsoft+"Gelu", x), of(microsoft+"BiasGelu", x, random{4}), of(microsoft+"FastGelu", x, random{4}), of(microsoft+"QuickGelu", x),
+		of("SimplifiedLayerNormalization", x, random{4}),
+		of(microsoft+"SkipLayerNormalization", x, random{3, 4}, fixed.Random(1, 4), fixed.Random(1, 4), random{4}),
+		{microsoft + "SkipSimplifiedLayerNormalization", []any{x, x, fixed.Random(1, 4)}, 23, 4},
+		of("RotaryEmbedding", x, cos, sin, positions, two), of(microsoft+"RotaryEmbedding", x, positions, cos, sin, two),
+		of("Attention", random{2, 2, 3, 2}, random{2, 1, 3, 2}, random{2, 1, 3, 2}, nil, past, past, ir.Int("is_causal", 1)),
+		of(microsoft+"MultiHeadAttention", x, random{2, 5, 4}, random{2, 5, 4}, fixed.Random(1, 12), tensor.Vector[int32](5, 3), random{1, 2, 3, 5}, two),
+		group(random{2, 3, 8}, nil, nil, []int32{6, 4}, 7, ir.Int("do_rotary", 1)),
+		group(x, random{2, 3, 2}, random{2, 3, 2}, []int32{2, 1}, 3, ir.Int("do_rotary", 1), ir.Int("smooth_softmax", 1)),
+	}
 }
 
 func ruleCases() []ruleCase {
@@ -114,7 +139,7 @@ func ruleCases() []ruleCase {
 	for _, op := range []string{"ReduceMax", "ReduceMin", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSumExp"} {
 		cases = append(cases, of(op, x, ints(1)))
 	}
-	return cases
+	return append(cases, fusedRuleCases()...)
 }
 
 // build makes the checked inputs constants, so that they can be both packed and fed.
@@ -135,7 +160,19 @@ func (c ruleCase) build() (*ir.Model, []*ir.Value) {
 		checked = append(checked, b.Const(t))
 		args[i] = checked[len(checked)-1]
 	}
-	return b.Model(b.Node(c.op, c.outputs, args...).Outputs()...), checked
+	op, isMicrosoft := strings.CutPrefix(c.op, microsoft)
+	n := b.Node(op, c.outputs, args...)
+	if isMicrosoft {
+		n.Domain = ir.MicrosoftDomain
+	}
+	if strings.HasPrefix(op, "Skip") {
+		// The mean and the deviation are for training.
+		return b.Model(slices.Compact([]*ir.Value{n.Output(0), n.Output(c.outputs - 1)})...), checked
+	}
+	if op == "GroupQueryAttention" {
+		return b.Model(n.Output(0)), checked
+	}
+	return b.Model(n.Outputs()...), checked
 }
 
 func TestRulesAgreeWithFiniteDifferences(t *testing.T) {

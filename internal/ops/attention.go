@@ -44,7 +44,7 @@ func buildAttention(s *Spec) (Kernel, error) {
 	if s.Node.Output(3) == nil {
 		o.stage = scoresUnwanted
 	}
-	return o.run, nil
+	return attentionReader(o.read).run, nil
 }
 
 // attentionOf views the queries, keys and values.
@@ -57,12 +57,7 @@ func attentionOf(q, k, v *tensor.Tensor, queryHeads, keyHeads int) (*attention, 
 	return &a, errors.Join(errs[:]...)
 }
 
-func (o standardAttention) run(c *Call) error {
-	_, err := o.attend(c)
-	return err
-}
-
-func (o standardAttention) attend(c *Call) (*attention, error) {
+func (o standardAttention) read(c *Call) (*attention, error) {
 	a, err := attentionOf(c.In[0], c.In[1], c.In[2], o.queryHeads, o.keyHeads)
 	if err != nil {
 		return nil, err
@@ -96,7 +91,7 @@ func (o standardAttention) attend(c *Call) (*attention, error) {
 		report(scoresMasked, b, head, i, scores)
 	}
 	a.weighed = func(b, head, i int, scores []float32) { report(scoresWeighed, b, head, i, scores) }
-	return a, a.run(c, c.In[0].Rank() == 4)
+	return a, nil
 }
 
 // hideDistant hides the keys that lie outside the window of the query at a position.

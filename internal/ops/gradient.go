@@ -95,6 +95,10 @@ func StopsGradient(n *ir.Node, output int) bool {
 		"ConstantOfShape", "EyeLike", "RandomNormalLike", "RandomUniformLike")
 }
 
+func anyIsRead(outputs []*ir.Value) bool {
+	return slices.ContainsFunc(outputs, func(v *ir.Value) bool { return v != nil && !v.Unused() })
+}
+
 // reverse is one run of a rule. In holds the node's inputs alone.
 type reverse struct {
 	*Call

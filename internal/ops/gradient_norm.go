@@ -2,7 +2,6 @@ package ops
 
 import (
 	"math"
-	"slices"
 
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
@@ -10,7 +9,9 @@ import (
 )
 
 func init() {
-	registerRule(layerNormRule, "LayerNormalization", "RMSNormalization")
+	registerRule(layerNormRule, "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+	registerRule(skipNormRule(true, 4), ir.MicrosoftDomain+".SkipLayerNormalization")
+	registerRule(skipNormRule(false, 3), ir.MicrosoftDomain+".SkipSimplifiedLayerNormalization")
 	registerRule(groupNormRule, "InstanceNormalization", "GroupNormalization")
 	registerRule(batchNormRule, "BatchNormalization")
 	registerRule(lpNormRule, "LpNormalization")
@@ -53,7 +54,12 @@ func (n standardising) gradient(r reverse, input int) {
 	r.unbroadcast(func(dst []float32) {
 		binaryBroadcast(r.Call, kernels.Mul, dst, n.gShape, g, n.gShape, r.floats(r.In[1]), n.shapes[1])
 	})
-	dst, standard := r.Out[0].Floats(), r.floatScratch(n.size)
+	n.takeBack(r, r.Out[0].Floats(), x)
+}
+
+// takeBack turns the gradient of the standardised rows of x into that of x, in place.
+func (n standardising) takeBack(r reverse, dst, x []float32) {
+	standard := r.floatScratch(n.size)
 	for at := 0; at < len(x); at += n.size {
 		row := dst[at:][:n.size]
 		factor := n.row(standard, x[at:][:n.size])
@@ -69,7 +75,7 @@ func (n standardising) gradient(r reverse, input int) {
 }
 
 func layerNormRule(s ruleSpec) *Rule {
-	if slices.ContainsFunc(s.Node.Outputs()[1:], func(v *ir.Value) bool { return v != nil && !v.Unused() }) {
+	if anyIsRead(s.Node.Outputs()[1:]) {
 		return nil
 	}
 	given, epsilon := s.Int("axis", -1), s.Float("epsilon", 1e-5)
@@ -83,6 +89,37 @@ func layerNormRule(s ruleSpec) *Rule {
 			shapes: [3][]int{x.Shape, r.In[1].Shape, r.x.Shape}, gShape: r.g.Shape}.gradient(r, s.input)
 		return nil
 	})
+}
+
+// skipNormRule serves the terms of the sum, of which the last is input bias. The sum is output 3 too.
+func skipNormRule(centred bool, bias int) ruleBuilder {
+	return func(s ruleSpec) *Rule {
+		if s.input > 1 && s.input != bias {
+			return nil
+		}
+		add, epsilon := s.part("Add"), s.Float("epsilon", 1e-12)
+		return s.rule(readsInputs, func(r reverse) error {
+			p := steps{call: r.Call}
+			sum := p.do(add, r.widened(r.In[0]), r.widened(r.In[1]))
+			if b := r.Input(bias); b != nil {
+				sum = p.do(add, sum, r.widened(b))
+			}
+			if p.err != nil {
+				return p.err
+			}
+			total := r.floatScratch(sum.Len())
+			clear(total)
+			if r.g != nil && sum.Len() > 0 {
+				r.combine(kernels.Mul, total, r.g.Floats(), r.In[2])
+				standardising{size: sum.Shape[sum.Rank()-1], epsilon: epsilon, centred: centred}.takeBack(r, total, sum.Floats())
+			}
+			if len(r.gradients) > 3 && r.gradients[3] != nil {
+				kernels.Add(total, total, r.gradients[3].Floats())
+			}
+			r.sumInto(r.result(), r.x.Shape, total, sum.Shape)
+			return nil
+		})
+	}
 }
 
 func groupNormRule(s ruleSpec) *Rule {

@@ -3,6 +3,7 @@ package ops
 import (
 	"math"
 
+	"qtool/internal/ir"
 	"qtool/internal/kernels"
 )
 
@@ -27,7 +28,7 @@ func init() {
 	for op, read := range map[string]func(s *Spec) slope{
 		"HardSwish": func(*Spec) slope { return hardSwishSlope },
 		"Swish":     func(s *Spec) slope { return swishSlope(s.Float("alpha", 1)) },
-		"Gelu":      geluSlope,
+		"Gelu":      func(s *Spec) slope { return geluSlope(s.Choice("approximate", "none", "tanh")) },
 		"LeakyRelu": func(s *Spec) slope { return leakySlope(s.Float("alpha", 0.01)) },
 		"Abs":       func(*Spec) slope { return leakySlope(-1) },
 		"Softplus":  func(*Spec) slope { return func(dst, x, _ []float32) { kernels.Sigmoid(dst, x) } },
@@ -51,6 +52,9 @@ func init() {
 	registerRule(func(s ruleSpec) *Rule { return s.scaled(-1) }, "Neg")
 	registerRule(func(s ruleSpec) *Rule { return s.scaled(s.Float("scale", 1)) }, FusedDomain+".Affine")
 	registerRule(firstOnly(clipRule), "Clip")
+	registerRule(biasedGeluRule("none"), ir.MicrosoftDomain+".Gelu", ir.MicrosoftDomain+".BiasGelu")
+	registerRule(biasedGeluRule("tanh"), ir.MicrosoftDomain+".FastGelu")
+	registerRule(func(s ruleSpec) *Rule { return s.elementwise(readsFirst, swishSlope(s.Float("alpha", quickGeluAlpha))) }, ir.MicrosoftDomain+".QuickGelu")
 }
 
 var justOne, oneHalf = []float32{1}, []float32{0.5}
@@ -68,7 +72,11 @@ func (s ruleSpec) elementwise(reads reading, of slope) *Rule {
 }
 
 func (r reverse) timesSlope(values []float32, of slope) {
-	g, dst, work := r.g.Floats(), r.resultInPlace(), r.floatScratch(2*slopeChunk)
+	r.fillTimesSlope(r.resultInPlace(), values, of)
+}
+
+func (r reverse) fillTimesSlope(dst, values []float32, of slope) {
+	g, work := r.g.Floats(), r.floatScratch(2*slopeChunk)
 	for at := 0; at < len(dst); at += slopeChunk {
 		n := min(slopeChunk, len(dst)-at)
 		of(work[:n], values[at:][:n], work[slopeChunk:][:n])
@@ -179,8 +187,24 @@ func bell(dst, x []float32, rate, height float32) {
 	kernels.Affine(dst, dst, height, 0)
 }
 
-func geluSlope(s *Spec) slope {
-	if s.Choice("approximate", "none", "tanh") == "tanh" {
+// biasedGeluRule serves both terms of the sum, of which the second may be left out.
+func biasedGeluRule(approximation string) ruleBuilder {
+	return func(s ruleSpec) *Rule {
+		of := geluSlope(approximation)
+		if s.Node.Input(1) == nil {
+			return s.elementwise(readsFirst, of)
+		}
+		return s.rule(readsInputs, func(r reverse) error {
+			sum := r.floatScratch(r.g.Len())
+			r.combine(kernels.Add, sum, r.floats(r.In[0]), r.In[1])
+			r.unbroadcast(func(dst []float32) { r.fillTimesSlope(dst, sum, of) })
+			return nil
+		})
+	}
+}
+
+func geluSlope(approximation string) slope {
+	if approximation == "tanh" {
 		const linear = 2 * math.Sqrt2 / math.SqrtPi
 		const cubic = 0.044715 * linear
 		return func(dst, x, gate []float32) {

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -56,6 +57,13 @@ func (h heads) copyRows(src heads, b, at, n int) {
 	}
 }
 
+// copyAll copies src, which has h's shape in another layout.
+func (h heads) copyAll(src heads) {
+	for b := range h.batch {
+		h.copyRows(src, b, 0, h.length)
+	}
+}
+
 // pastOf views a cache that h continues. A cache that is left out is empty.
 func (h heads) pastOf(cache *tensor.Tensor) (heads, error) {
 	if cache == nil {
@@ -84,8 +92,9 @@ type attention struct {
 	q, k, v        heads
 	// scale multiplies the scores; 0 means the usual one.
 	scale float32
-	// past is the number of keys that come from a cache.
-	past int
+	// past is the number of keys that come from a cache, unless starts gives one for each sequence.
+	past   int
+	starts []int
 	// lengths, if set, says how many keys each sequence has.
 	lengths []int
 	// sinks, if set, holds a score for each head that takes part in the softmax but has no value.
@@ -108,6 +117,21 @@ func (a *attention) extend(c *Call, firstCache int) error {
 	return nil
 }
 
+// An attentionReader takes a node's inputs as an attention that is ready to run, and writes the node's caches.
+type attentionReader func(c *Call) (*attention, error)
+
+func (read attentionReader) run(c *Call) error {
+	a, err := read(c)
+	if err != nil {
+		return err
+	}
+	return a.run(c, c.In[0].Rank() == 4)
+}
+
+func (a *attention) factor() float32 {
+	return cmp.Or(a.scale, float32(1/math.Sqrt(float64(a.q.size))))
+}
+
 // run makes output 0, with an axis for the heads or with the heads side by side.
 func (a *attention) run(c *Call, headAxis bool) error {
 	q, k, v := a.q, a.k, a.v
@@ -122,14 +146,13 @@ func (a *attention) run(c *Call, headAxis bool) error {
 	if clear(y.data); err != nil || len(y.data) == 0 || k.length == 0 {
 		return err
 	}
-	if a.scale == 0 {
-		a.scale = float32(1 / math.Sqrt(float64(q.size)))
-	}
 	room := q.length * (k.length + 1)
 	scores := Scratch[float32](c, c.Threads*room)
 	kernels.Parallel(c.Threads, q.batch*q.count, func(part, lo, hi int) {
 		for i := lo; i < hi; i++ {
-			a.head(y, i/q.count, i%q.count, scores[part*room:][:room])
+			b, head := i/q.count, i%q.count
+			weights := a.weights(b, head, scores[part*room:][:room])
+			kernels.Product{A: weights, B: v.matrix(b, a.keyHead(head), weights.Cols), C: y.matrix(b, head, q.length).Data, Stride: y.rowStep}.Run(1)
 		}
 	})
 	return nil
@@ -137,8 +160,11 @@ func (a *attention) run(c *Call, headAxis bool) error {
 
 func (h heads) shape() []int { return []int{h.batch, h.count, h.length, h.size} }
 
-func (a *attention) head(y heads, b, head int, scores []float32) {
-	shared, queries, keys := head/(a.q.count/a.k.count), a.q.length, a.k.length
+func (a *attention) keyHead(queryHead int) int { return queryHead / (a.q.count / a.k.count) }
+
+// weights returns the share that each query of one head gives each key, in the storage of scores.
+func (a *attention) weights(b, head int, scores []float32) kernels.Matrix {
+	shared, queries, keys, factor := a.keyHead(head), a.q.length, a.k.length, a.factor()
 	if a.lengths != nil {
 		keys = a.lengths[b]
 	}
@@ -149,7 +175,7 @@ func (a *attention) head(y heads, b, head int, scores []float32) {
 	kernels.Product{A: a.q.matrix(b, head, queries), B: a.k.matrix(b, shared, keys).T(), C: scores, Stride: width}.Run(1)
 	for i := range queries {
 		row := scores[i*width:][:width]
-		kernels.Affine(row, row, a.scale, 0)
+		kernels.Affine(row, row, factor, 0)
 		a.adjust(b, head, i, row[:keys])
 		if a.sinks != nil {
 			row[keys] = a.sinks[head]
@@ -166,8 +192,7 @@ func (a *attention) head(y heads, b, head int, scores []float32) {
 			a.weighed(b, head, i, row)
 		}
 	}
-	weights := kernels.Matrix{Data: scores, Rows: queries, Cols: keys, RowStride: width, ColStride: 1}
-	kernels.Product{A: weights, B: a.v.matrix(b, shared, keys), C: y.matrix(b, head, queries).Data, Stride: y.rowStep}.Run(1)
+	return kernels.Matrix{Data: scores, Rows: queries, Cols: keys, RowStride: width, ColStride: 1}
 }
 
 var hiddenScore = float32(math.Inf(-1))

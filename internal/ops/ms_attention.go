@@ -26,8 +26,8 @@ func newPaddedAttention(s *Spec) paddedAttention {
 	return paddedAttention{s.positiveInt("num_heads"), s.Float("scale", 0), s.Float("mask_filter_value", -10000), s.Bool("unidirectional", false)}
 }
 
-// attend runs a with the padding mask in the given input, and the bias in input 5.
-func (o paddedAttention) attend(c *Call, a *attention, maskInput int) error {
+// mask gives a the padding mask in the given input, and the bias in input 5.
+func (o paddedAttention) mask(c *Call, a *attention, maskInput int) error {
 	mask, maskErr := o.padding(c, a, c.Input(maskInput))
 	bias, biasErr := a.inputBias(c, 5, a.k.length)
 	if err := errors.Join(maskErr, biasErr); err != nil {
@@ -40,7 +40,7 @@ func (o paddedAttention) attend(c *Call, a *attention, maskInput int) error {
 			hideOutside(scores, 0, a.past+i+1)
 		}
 	}
-	return a.run(c, false)
+	return nil
 }
 
 // padding reads a mask over the keys, one over queries and keys, or each sequence's end and then perhaps its start.
@@ -86,7 +86,10 @@ func buildProjectedAttention(s *Spec) (Kernel, error) {
 				return err
 			}
 		}
-		return o.attend(c, a, 3)
+		if err := o.mask(c, a, 3); err != nil {
+			return err
+		}
+		return a.run(c, false)
 	}, nil
 }
 
@@ -141,21 +144,23 @@ func buildMultiHeadAttention(s *Spec) (Kernel, error) {
 	if s.Node.Input(1) == nil || s.Node.Input(2) == nil {
 		return nil, errors.New("unsupported packed queries, keys and values")
 	}
-	return func(c *Call) error {
-		a, err := attentionOf(c.In[0], c.In[1], c.In[2], o.count, o.count)
-		if err != nil {
-			return err
+	return attentionReader(o.readMultiHead).run, nil
+}
+
+func (o paddedAttention) readMultiHead(c *Call) (*attention, error) {
+	a, err := attentionOf(c.In[0], c.In[1], c.In[2], o.count, o.count)
+	if err != nil {
+		return nil, err
+	}
+	if bias := c.Input(3); bias != nil {
+		if err := addProjectionBias(c, a, tensor.Data[float32](bias)); err != nil {
+			return nil, err
 		}
-		if bias := c.Input(3); bias != nil {
-			if err := addProjectionBias(c, a, tensor.Data[float32](bias)); err != nil {
-				return err
-			}
-		}
-		if err := a.extend(c, 6); err != nil {
-			return err
-		}
-		return o.attend(c, a, 4)
-	}, nil
+	}
+	if err := a.extend(c, 6); err != nil {
+		return nil, err
+	}
+	return a, o.mask(c, a, 4)
 }
 
 // addProjectionBias leaves alone keys and values that have an axis for the heads: they were cached with their bias.

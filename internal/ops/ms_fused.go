@@ -34,8 +34,10 @@ func biasedGelu(approximation string) Builder {
 	})
 }
 
+const quickGeluAlpha = 1.702
+
 func buildQuickGelu(s *Spec) (Kernel, error) {
-	return s.part("Swish", ir.Float("alpha", s.Float("alpha", 1.702))), nil
+	return s.part("Swish", ir.Float("alpha", s.Float("alpha", quickGeluAlpha))), nil
 }
 
 func buildSimplifiedLayerNormalization(s *Spec) (Kernel, error) {

@@ -45,48 +45,52 @@ func buildGroupQueryAttention(s *Spec) (Kernel, error) {
 	if s.Bool("qk_output", false) {
 		return nil, errors.New("unsupported attribute qk_output")
 	}
+	o := readGroupAttention(s)
+	o.quantized = quantized
+	return attentionReader(o.read).run, nil
+}
+
+func readGroupAttention(s *Spec) groupAttention {
 	return groupAttention{
 		queryHeads: s.positiveInt("num_heads"), keyHeads: s.positiveInt("kv_num_heads"), window: s.Int("local_window_size", -1),
 		scale: s.Float("scale", 0), softcap: s.Float("softcap", 0),
 		rotary: s.Bool("do_rotary", false), interleaved: s.Bool("rotary_interleaved", false), smooth: s.Int("smooth_softmax", 0) == 1,
-		quantized: quantized,
-	}.run, nil
+	}
 }
 
-func (o groupAttention) run(c *Call) error {
+func (o groupAttention) read(c *Call) (*attention, error) {
 	a, err := o.operands(c)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	total, err := scalarAs[int64](c, c.In[groupTotalLength])
 	if err != nil {
-		return err
+		return nil, err
 	}
-	starts, err := groupStarts(c, a, int(total))
-	if err != nil {
-		return err
+	if a.starts, err = groupStarts(c, a, int(total)); err != nil {
+		return nil, err
 	}
-	if err := errors.Join(o.rotate(c, a, starts), o.readSinks(c, a)); err != nil {
-		return err
+	if err := errors.Join(o.rotate(c, a, false, &a.q, &a.k), o.readSinks(c, a)); err != nil {
+		return nil, err
 	}
-	if err := o.appendToCaches(c, a, starts, int(total)); err != nil {
-		return err
+	if err := o.appendToCaches(c, a, int(total)); err != nil {
+		return nil, err
 	}
 	bias, err := a.inputBias(c, groupBias, int(total))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	a.scale = o.scale
 	a.adjust = func(b, head, i int, scores []float32) {
 		capScores(scores, o.softcap)
 		bias.addTo(b, head, i, scores)
-		from, to := 0, starts[b]+i+1
+		from, to := 0, a.starts[b]+i+1
 		if o.window >= 0 {
 			from = to - o.window
 		}
 		hideOutside(scores, from, to)
 	}
-	return a.run(c, false)
+	return a, nil
 }
 
 func (o groupAttention) operands(c *Call) (*attention, error) {
@@ -127,18 +131,19 @@ func groupStarts(c *Call, a *attention, total int) ([]int, error) {
 	return starts, nil
 }
 
-func (o groupAttention) rotate(c *Call, a *attention, starts []int) error {
+// rotate replaces heads that have a row for each of a's queries by rotated copies.
+func (o groupAttention) rotate(c *Call, a *attention, reversed bool, all ...*heads) error {
 	if !o.rotary {
 		return nil
 	}
-	r := rotation{cos: c.Input(groupCos), sin: c.Input(groupSin), positions: c.intsOf(c.Input(groupPositions)), interleaved: o.interleaved}
+	r := rotation{cos: c.Input(groupCos), sin: c.Input(groupSin), positions: c.intsOf(c.Input(groupPositions)), interleaved: o.interleaved, reversed: reversed}
 	if r.cos == nil || r.sin == nil || r.cos.Rank() != 2 {
 		return errors.New("do_rotary needs the tables cos_cache and sin_cache")
 	}
 	if r.pairs = r.width(); r.positions == nil {
-		r.positions = consecutivePositions(c, a.q, func(b int) int { return starts[b] })
+		r.positions = consecutivePositions(c, a.q, func(b int) int { return a.starts[b] })
 	}
-	for _, h := range []*heads{&a.q, &a.k} {
+	for _, h := range all {
 		rotated := h.over(Scratch[float32](c, tensor.Count(h.shape())), h.length)
 		if err := r.apply(rotated, *h); err != nil {
 			return err
@@ -160,7 +165,7 @@ func (o groupAttention) readSinks(c *Call, a *attention) error {
 }
 
 // appendToCaches makes outputs 1 and 2, which are no shorter than the caches given, and attends to those.
-func (o groupAttention) appendToCaches(c *Call, a *attention, starts []int, total int) error {
+func (o groupAttention) appendToCaches(c *Call, a *attention, total int) error {
 	for i, h := range []*heads{&a.k, &a.v} {
 		cache := c.Input(groupPastKey + i)
 		var scales cacheScales
@@ -179,7 +184,7 @@ func (o groupAttention) appendToCaches(c *Call, a *attention, starts []int, tota
 		out := c.Output(1+i, map[bool]tensor.DType{false: tensor.Float32, true: tensor.Int8}[o.quantized], h.batch, h.count, length, h.size)
 		present := h.over(resultAs[float32](c, out), length)
 		clear(present.data)
-		for b, start := range starts {
+		for b, start := range a.starts {
 			if start > past.length {
 				return fmt.Errorf("a cache of length %d does not hold %d past positions", past.length, start)
 			}

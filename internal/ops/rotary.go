@@ -11,8 +11,8 @@ import (
 )
 
 func init() {
-	register("RotaryEmbedding", 23, inFloat32(buildRotaryEmbedding))
-	registerIn(ir.MicrosoftDomain, "RotaryEmbedding", 1, inFloat32(buildMicrosoftRotaryEmbedding))
+	register("RotaryEmbedding", 23, rotaryEmbedding(false))
+	registerIn(ir.MicrosoftDomain, "RotaryEmbedding", 1, microsoftRotaryEmbedding(false))
 }
 
 // rotation turns pairs of a head's leading elements by angles that depend on the position.
@@ -24,6 +24,8 @@ type rotation struct {
 	// pairs is how many are turned. They are neighbours if interleaved, and otherwise that far apart.
 	pairs       int
 	interleaved bool
+	// reversed turns the other way, which takes a gradient back.
+	reversed bool
 }
 
 // apply writes the rotated src to dst.
@@ -38,6 +40,10 @@ func (r rotation) apply(dst, src heads) error {
 	if r.interleaved {
 		step, gap = 2, 1
 	}
+	sense := float32(1)
+	if r.reversed {
+		sense = -1
+	}
 	for at, position := range r.positions {
 		if position < 0 || position >= tensor.Count(r.cos.Shape[:r.cos.Rank()-1]) {
 			return fmt.Errorf("position %d is beyond the cache %s", position, r.cos)
@@ -47,8 +53,8 @@ func (r rotation) apply(dst, src heads) error {
 			in, out := src.row(at/src.length, head, at%src.length), dst.row(at/src.length, head, at%src.length)
 			copy(out[2*r.pairs:], in[2*r.pairs:])
 			for k := range r.pairs {
-				x, y := in[k*step], in[k*step+gap]
-				out[k*step], out[k*step+gap] = x*cos[k]-y*sin[k], x*sin[k]+y*cos[k]
+				x, y, sine := in[k*step], in[k*step+gap], sense*sin[k]
+				out[k*step], out[k*step+gap] = x*cos[k]-y*sine, x*sine+y*cos[k]
 			}
 		}
 	}
@@ -74,14 +80,22 @@ func consecutivePositions(c *Call, x heads, start func(b int) int) []int {
 	return positions
 }
 
-func buildRotaryEmbedding(s *Spec) (Kernel, error) {
+func rotaryEmbedding(reversed bool) Builder {
+	return inFloat32(func(s *Spec) (Kernel, error) { return buildRotaryEmbedding(s, reversed) })
+}
+
+func microsoftRotaryEmbedding(reversed bool) Builder {
+	return inFloat32(func(s *Spec) (Kernel, error) { return buildMicrosoftRotaryEmbedding(s, reversed) })
+}
+
+func buildRotaryEmbedding(s *Spec, reversed bool) (Kernel, error) {
 	count, rotated, interleaved := s.Int("num_heads", 0), s.Int("rotary_embedding_dim", 0), s.Bool("interleaved", false)
 	return func(c *Call) error {
 		x, err := headsOf(c.In[0], count)
 		if err != nil {
 			return err
 		}
-		r := rotation{cos: c.In[1], sin: c.In[2], positions: c.intsOf(c.Input(3)), interleaved: interleaved}
+		r := rotation{cos: c.In[1], sin: c.In[2], positions: c.intsOf(c.Input(3)), interleaved: interleaved, reversed: reversed}
 		if r.positions == nil {
 			// The caches then hold the angles of each sequence, or of one that all share.
 			if r.cos.Rank() != 3 || r.cos.Shape[1] != x.length || r.cos.Shape[0] != x.batch && r.cos.Shape[0] != 1 {
@@ -93,13 +107,13 @@ func buildRotaryEmbedding(s *Spec) (Kernel, error) {
 	}, nil
 }
 
-func buildMicrosoftRotaryEmbedding(s *Spec) (Kernel, error) {
+func buildMicrosoftRotaryEmbedding(s *Spec, reversed bool) (Kernel, error) {
 	count, rotated, interleaved := s.Int("num_heads", 0), s.Int("rotary_embedding_dim", 0), s.Bool("interleaved", false)
 	if s.Bool("is_packed_batching", false) || s.Float("scale", 1) != 1 {
 		return nil, errors.New("unsupported attribute is_packed_batching or scale")
 	}
 	return func(c *Call) error {
-		r := rotation{cos: c.In[2], sin: c.In[3], positions: c.intsOf(c.In[1]), interleaved: interleaved}
+		r := rotation{cos: c.In[2], sin: c.In[3], positions: c.intsOf(c.In[1]), interleaved: interleaved, reversed: reversed}
 		if r.cos.Rank() != 2 || r.cos.Len() == 0 {
 			return fmt.Errorf("the cache %s is not a table of angles", r.cos)
 		}

@@ -21,9 +21,9 @@ const (
 	// measuredSamples show each error's effect, and heldSamples check the choice. Sixteen put the noise of one source
 	// within about 1.5 dB, and that of a whole model within about 1 dB.
 	measuredSamples, heldSamples = 16, 16
-	// A choice that is settled after screenedSamples is measured no further, and checked on settledSamples. An easy
-	// model then pays little, and a ruin that the prediction missed still shows.
-	screenedSamples, settledSamples = 6, 8
+	// A choice that is settled after screenedSamples is measured no further, and checked on as many others. An easy
+	// model then pays little, and a ruin that the prediction missed still shows. Fewer would each need two passes.
+	screenedSamples = 8
 	// margin is how many decibels a prediction from so few samples may be off.
 	margin = 3.0
 	// pooledSamples bounds those that the choice picks its own from. As a multiple of those that prepare traces, it
@@ -111,7 +111,7 @@ func (j Job) choose(ctx context.Context, r *rewriting) (_ []choose.Lift, _ *plan
 	}
 	c.rewriting.clipping = r.clipping
 	if settled {
-		held = held.Spread(settledSamples)
+		held = held.Spread(screenedSamples)
 	}
 	account := &plan.Choice{Aim: aim.SQNR}
 	best, sqnr, err := c.check(ctx, aim, points, held)

@@ -15,6 +15,8 @@ type Output struct {
 	Value *ir.Value
 	// Centred says that the mean along the last axis is no part of signal or noise.
 	Centred bool
+	// ReadsOffset says that an error in that mean counts all the same, since the user gets the scores as they are.
+	ReadsOffset bool
 	// Waveform says that signal and noise are those of the sound's log-mel spectrum, where it is long enough for one.
 	Waveform bool
 }
@@ -40,7 +42,9 @@ func JudgedOutputs(m *ir.Model) (judged []Output, outputs []*ir.Value) {
 		} else if mayBeFloat(v) && opinfo.WaveformWriters(v) != nil {
 			judged = append(judged, Output{Value: v, Waveform: true})
 		} else {
-			judged = append(judged, Output{Value: v, Centred: mayBeFloat(v) && isClassScores(v, types[v])})
+			scores := mayBeFloat(v) && isClassScores(v, types[v])
+			// Scores for each position of a text go to a Softmax outside the model.
+			judged = append(judged, Output{Value: v, Centred: scores, ReadsOffset: scores && types[v].Rank() == 2})
 		}
 	}
 	return judged, outputs

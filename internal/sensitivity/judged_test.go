@@ -32,12 +32,13 @@ func TestJudged(t *testing.T) {
 	}{
 		"probabilities":      {[]*ir.Value{b.Op("Identity", b.Op("Softmax", x, ir.Int("axis", 1)))}, Output{Value: x, Centred: true}},
 		"softmax by channel": {[]*ir.Value{b.Op("Softmax", image, ir.Int("axis", 1))}, Output{}},
-		"scores and a label": {[]*ir.Value{scores, label}, Output{Centred: true}},
+		"scores and a label": {[]*ir.Value{scores, label}, Output{Centred: true, ReadsOffset: true}},
+		"scores by position": {[]*ir.Value{b.Op("MatMul", image, b.Weight(2, 3))}, Output{Centred: true}},
 		"one score":          {[]*ir.Value{b.Op("Gemm", x, b.Weight(1, 4), ir.Int("transB", 1))}, Output{}},
-		"pooled scores":      {[]*ir.Value{pooled(1)}, Output{Centred: true}},
+		"pooled scores":      {[]*ir.Value{pooled(1)}, Output{Centred: true, ReadsOffset: true}},
 		"pooled features":    {[]*ir.Value{pooled(2)}, Output{}},
-		"a cache":            {[]*ir.Value{scores, b.Op("Concat", past, image, ir.Int("axis", 2))}, Output{Centred: true}},
-		"a first cache":      {[]*ir.Value{scores, present}, Output{Centred: true}},
+		"a cache":            {[]*ir.Value{scores, b.Op("Concat", past, image, ir.Int("axis", 2))}, Output{Centred: true, ReadsOffset: true}},
+		"a first cache":      {[]*ir.Value{scores, present}, Output{Centred: true, ReadsOffset: true}},
 		"a label alone":      {[]*ir.Value{label}, Output{}},
 	} {
 		if c.want.Value == nil {
@@ -83,6 +84,17 @@ func TestYardstickFindsQuantizedLogits(t *testing.T) {
 	if got := noiseOf(t, float, broken, data).Total; !math.IsInf(got, 1) {
 		t.Errorf("NaN has the noise %v", got)
 	}
+}
+
+func TestAnOffsetCountsByHalfInScoresThatTheUserReads(t *testing.T) {
+	build := func(offset float32) *ir.Model {
+		b := irtest.New(17)
+		y := b.Op("Gemm", b.Input("x", tensor.Float32, 1, 1), tensor.Of([]float32{1, 3}, 1, 2), tensor.Vector(offset, offset))
+		y.Name = "y"
+		return b.Model(y)
+	}
+	data := dataset.FromTensors([][]*tensor.Tensor{{tensor.Of([]float32{1}, 1, 1)}})
+	expectNear(t, []float64{noiseOf(t, build(5), build(6), data).Total}, 1e-6, 0.25)
 }
 
 func TestPaddedPositionsDoNotCount(t *testing.T) {

@@ -152,7 +152,7 @@ func TestPerturbationWhereThereIsNoGradient(t *testing.T) {
 // A decoder that is merged from two: each branch looks tokens up and gives logits, and one computes a cache.
 func TestSourcesInBranchesHaveGradients(t *testing.T) {
 	b := irtest.New(17)
-	ids, table := b.Input("ids", tensor.Int64, 1), b.Const(b.Random(1, 3, 4))
+	ids, table := b.Input("ids", tensor.Int64, 1, 1), b.Const(b.Random(1, 3, 4))
 	var rows, logits []*ir.Value
 	branch := func(name string, cache func(*irtest.Builder) *ir.Value) ir.Attr {
 		return b.Subgraph(name, func(b *irtest.Builder) []*ir.Value {
@@ -167,7 +167,7 @@ func TestSourcesInBranchesHaveGradients(t *testing.T) {
 	if judged := Judged(m); len(judged) != 1 || !judged[0].Centred {
 		t.Fatalf("judged %v, want the centred logits alone", judged)
 	}
-	data := dataset.FromTensors([][]*tensor.Tensor{{tensor.Vector[int64](2), tensor.Scalar(true)}})
+	data := dataset.FromTensors([][]*tensor.Tensor{{tensor.Of([]int64{2}, 1, 1), tensor.Scalar(true)}})
 	probe, err := NewProbe(t.Context(), m, data, []Point{{Value: rows[0]}}, nil, Options{})
 	if err != nil || probe.Blocked(0) {
 		t.Fatalf("no gradient in a branch: %v", err)

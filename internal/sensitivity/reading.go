@@ -18,6 +18,8 @@ type reading struct {
 	ignored [][2]int
 	// row is the length of the rows that are centred, or 0.
 	row int
+	// offset is the part of a row's mean error that centring leaves.
+	offset float32
 	// discrete values, such as labels, are either right or wrong: each has a signal of 1.
 	discrete bool
 	// levels is set for sound. Each has a signal of 1, so an error of a tenth in every amplitude is 20 dB.
@@ -68,8 +70,15 @@ func (r *reader) read(t *tensor.Tensor, as Output) reading {
 		kernels.Add(r.buffer, []float32{0}, []float32{1})
 	}
 	out.signal = out.power(r.buffer)
+	if as.ReadsOffset {
+		out.offset = offsetWeight
+	}
 	return out
 }
+
+// offsetWeight lies between a Softmax, to which an offset is nothing, and a sigmoid or a regression, to which it is an
+// error like any other. The model does not say which of them follows.
+const offsetWeight = 0.5
 
 // paddedStretches has Padding strip the positions' numbers, to learn which it leaves out of t.
 func (r *reader) paddedStretches(t *tensor.Tensor) (stretches [][2]int) {
@@ -110,7 +119,7 @@ func (r *reading) project(values []float32) {
 	}
 	for i, count := range counts {
 		row := values[i*r.row:][:r.row]
-		kernels.Affine(row, row, 1, -kernels.Sum(row)/float32(max(count, 1)))
+		kernels.Affine(row, row, 1, (r.offset-1)*kernels.Sum(row)/float32(max(count, 1)))
 	}
 	clearIgnored()
 }
