@@ -36,6 +36,9 @@ const (
 	leastSaving = 0.1
 	// ruin is how many decibels under the aim a model stops being of use.
 	ruin = 5.0
+	// alwaysUsable is an SQNR that is no ruin however high the aim. Weights of 8 bits leave some decoders under 33 dB,
+	// and a rescue would keep half of those in float.
+	alwaysUsable = 25.0
 )
 
 // Aim says what accuracy is worth.
@@ -44,6 +47,9 @@ type Aim struct {
 	// Firm is set when the user named the aim, which is then worth any price short of a model slower than float.
 	Firm bool
 }
+
+// usable returns the SQNR under which a model is a ruin.
+func (a Aim) usable() float64 { return min(a.SQNR-ruin, alwaysUsable) }
 
 // Task is a model's part in generating text, if it has one.
 type Task int
@@ -81,7 +87,7 @@ func (s *Space) Worth(a Aim, points []search.Point, i int, sqnr float64) float64
 	if s.nominal {
 		beyond = 0
 	}
-	gain := max(rescuePrice, below)*min(sqnr-(a.SQNR-ruin), 0) + below*min(max(sqnr-a.SQNR, -ruin), 0) + beyond*min(max(sqnr-a.SQNR, 0), reach)
+	gain := max(rescuePrice, below)*min(sqnr-a.usable(), 0) + below*min(max(sqnr, a.usable())-a.SQNR, 0) + beyond*min(max(sqnr-a.SQNR, 0), reach)
 	return gain - math.Log(p.Time) - p.Size
 }
 
@@ -102,7 +108,7 @@ func (s *Space) Best(a Aim, points []search.Point, offset float64) int {
 // IsSettled reports whether more measurement could change little: were every model some decibels worse than predicted,
 // the cheapest would still not be a ruin, and the best would cost about the same.
 func (s *Space) IsSettled(a Aim, points []search.Point, margin float64) bool {
-	if Decibels(points[0].Noise)-margin < a.SQNR-ruin {
+	if Decibels(points[0].Noise)-margin < a.usable() {
 		return false
 	}
 	return points[s.Best(a, points, -margin)].Cost() <= sameTime*points[s.Best(a, points, 0)].Cost()

@@ -13,14 +13,14 @@ const LargeBuffer = 4 << 20
 // page is the unit in which Go allocates large objects.
 const page = 8 << 10
 
-// manyBytes of new buffers are worth a collection, and returning them to the system.
-const manyBytes = 64 << 20
+// manyBytes of new allocations are worth a collection, and returning them to the system.
+const manyBytes = 128 << 20
 
 var buffers struct {
 	sync.Mutex
 	idle [][]byte
-	// made counts the bytes allocated since the system last got garbage back.
-	made int
+	// returnedAt is all that had been allocated when the system last got garbage back.
+	returnedAt int64
 }
 
 // Take returns at least size bytes of arbitrary content, aligned to a page. It panics with a ShortageError if they
@@ -43,7 +43,6 @@ func Take(size int) []byte {
 	buffers.idle = slices.DeleteFunc(buffers.idle, func(b []byte) bool { return len(b) < size && size <= 2*len(b) })
 	size += -size & (page - 1)
 	makeRoom(int64(size))
-	buffers.made += size
 	return make([]byte, size)
 }
 
@@ -53,8 +52,7 @@ func makeRoom(size int64) {
 	if need() <= b.limit {
 		return
 	}
-	buffers.idle, buffers.made = nil, 0
-	debug.FreeOSMemory()
+	returnAll()
 	if need() > b.limit && running.Load() <= 1 {
 		panic(ShortageError{"at least", need(), b.limit})
 	}
@@ -77,8 +75,12 @@ func dropIdle() {
 func returnGarbage() {
 	buffers.Lock()
 	defer buffers.Unlock()
-	if buffers.made >= manyBytes {
-		buffers.idle, buffers.made = nil, 0
-		debug.FreeOSMemory()
+	if heapAllocated()-buffers.returnedAt >= manyBytes {
+		returnAll()
 	}
+}
+
+func returnAll() {
+	buffers.idle, buffers.returnedAt = nil, heapAllocated()
+	debug.FreeOSMemory()
 }

@@ -11,7 +11,7 @@ import (
 var minDraws = 2048
 
 // shortestRun keeps small tensors counted whole, so that how their values are batched cannot matter.
-const shortestRun = 16
+const shortestRun = 4
 
 // random is a 64-bit linear congruential generator.
 type random uint64

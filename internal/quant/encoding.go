@@ -124,11 +124,16 @@ func (e Encoding) Quantize(t *tensor.Tensor) *tensor.Tensor {
 
 // Dequantize writes the values that a tensor of codes stands for.
 func (e Encoding) Dequantize(dst []float32, codes *tensor.Tensor) {
-	if codes.Type.IsInteger() && codes.Type.Bits() == 8 && e.Granularity == PerTensor {
+	inBytes := codes.Type.IsInteger() && codes.Type.Bits() == 8
+	if inBytes && e.Granularity == PerTensor {
 		kernels.Dequantize(dst, codes.Bytes, codes.Type.IsSigned(), e.Params[0].Scale, e.Params[0].Zero)
 		return
 	}
-	tensor.CastInto(tensor.Of(dst, codes.Shape...), codes)
+	if inBytes {
+		kernels.Dequantize(dst, codes.Bytes, codes.Type.IsSigned(), 1, 0)
+	} else {
+		tensor.CastInto(tensor.Of(dst, codes.Shape...), codes)
+	}
 	if e.Granularity == PerChannel && e.Axis == codes.Rank()-1 {
 		e.dequantizeColumns(dst)
 		return

@@ -48,6 +48,7 @@ type Options struct {
 // (mean over the outputs), so -10 log10 of the sum estimates the SQNR. The result does not depend on Jobs.
 func Measure(ctx context.Context, m *ir.Model, data *dataset.Set, sources []Source, opts Options) ([]float64, error) {
 	terms := indexTerms(sources, true)
+	terms.keepConstantErrors()
 	probe, err := NewProbe(ctx, m, data, terms.points, terms.indices, opts)
 	if err != nil {
 		return nil, err
@@ -75,11 +76,7 @@ func measureByGradient(ctx context.Context, probe *Probe, terms *termIndex, opts
 		keep := func(i int, t *tensor.Tensor) { indices[i] = t.Ints() }
 		visit := func(point int, x, g *tensor.Tensor) {
 			for _, t := range terms.termsAt[point] {
-				if t.lookedUp {
-					dots[t.source] += dotRows(g.Floats(), t.errorOn(t.Value.Const, &buffer), t.Value.Const.Shape[0], indices[t.indices])
-				} else {
-					dots[t.source] += Dot(g.Floats(), t.errorOn(x, &buffer))
-				}
+				dots[t.source] += t.effect(x, g, indices, &buffer)
 			}
 		}
 		return func(sample int, feed []*tensor.Tensor) error {

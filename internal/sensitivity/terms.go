@@ -2,10 +2,10 @@ package sensitivity
 
 import (
 	"slices"
-	"sync"
 
 	"qtool/internal/ir"
 	"qtool/internal/memory"
+	"qtool/internal/onnxio"
 	"qtool/internal/tensor"
 )
 
@@ -21,20 +21,20 @@ type termIndex struct {
 type sourceTerm struct {
 	Term
 	source int
-	// fixed, if set, returns a constant's error.
-	fixed func() []float32
+	// kept, if set, is a constant's error.
+	kept *compact
 	// lookedUp says that the term's point is the rows picked from its table, by one of termIndex.indices.
 	lookedUp bool
 	indices  int
 }
 
-// maxFixedErrors bounds the bytes of constants' errors that are kept from sample to sample.
-const maxFixedErrors = 1 << 30
+// maxKeptErrors bounds the bytes of constants' errors that are kept from sample to sample.
+const maxKeptErrors = 1 << 30
 
 // indexTerms moves, if byRows is set, a term on a table to the rows that a Gather picks from it.
 // The gradient of a whole embedding table would cost more than all the rest of a sample.
 func indexTerms(sources []Source, byRows bool) *termIndex {
-	index, known, room := &termIndex{pointsOf: make([][]int, len(sources))}, map[Point]int{}, int(memory.Share(maxFixedErrors))
+	index, known := &termIndex{pointsOf: make([][]int, len(sources))}, map[Point]int{}
 	for source, terms := range sources {
 		for _, term := range terms {
 			point := Point{Value: term.Value, Reader: term.Reader}
@@ -48,15 +48,6 @@ func indexTerms(sources []Source, byRows bool) *termIndex {
 				known[point] = len(index.points)
 				index.points, index.termsAt = append(index.points, point), append(index.termsAt, nil)
 			}
-			if term.Value.IsConst() && 4*term.Value.Const.Len() <= room {
-				room -= 4 * term.Value.Const.Len()
-				t.fixed = sync.OnceValue(func() []float32 {
-					errors := make([]float32, term.Value.Const.Len())
-					memory.NoteShared(4 * int64(len(errors)))
-					term.Error(errors, term.Value.Const)
-					return errors
-				})
-			}
 			at := known[point]
 			index.termsAt[at], index.pointsOf[source] = append(index.termsAt[at], t), append(index.pointsOf[source], at)
 		}
@@ -64,11 +55,40 @@ func indexTerms(sources []Source, byRows bool) *termIndex {
 	return index
 }
 
-// errorOn returns the term's error on x, for which it may use buffer.
-func (t *sourceTerm) errorOn(x *tensor.Tensor, buffer *[]float32) []float32 {
-	if t.fixed != nil {
-		return t.fixed()
+// keepConstantErrors computes the errors of constants once for all samples, as far as there is room. It does so before
+// any worker has buffers, since the float errors of a large weight are as large as it is.
+func (index *termIndex) keepConstantErrors() {
+	room := int(memory.Share(maxKeptErrors))
+	var buffer []float32
+	for _, terms := range index.termsAt {
+		for i := range terms {
+			if t := &terms[i]; t.Value.IsConst() && t.Value.Const.Len() <= room {
+				room -= t.Value.Const.Len()
+				t.kept = compactOf(t.errorOn(t.Value.Const, &buffer))
+				onnxio.Release(t.Value.Const)
+			}
+		}
 	}
+}
+
+// effect returns the product of the term's error on x with the gradient g at its point. It may use buffer.
+func (t *sourceTerm) effect(x, g *tensor.Tensor, indices [][]int, buffer *[]float32) float64 {
+	if !t.Value.IsConst() {
+		return Dot(g.Floats(), t.errorOn(x, buffer))
+	}
+	errors := t.kept
+	if errors == nil {
+		errors = compactOf(t.errorOn(t.Value.Const, buffer))
+	}
+	*buffer = resized(*buffer, compactBlock)
+	if t.lookedUp {
+		return errors.dotRows(g.Floats(), t.Value.Const.Shape[0], indices[t.indices], *buffer)
+	}
+	return errors.dot(g.Floats(), 0, *buffer)
+}
+
+// errorOn returns the term's error on x, in buffer.
+func (t *sourceTerm) errorOn(x *tensor.Tensor, buffer *[]float32) []float32 {
 	*buffer = resized(*buffer, x.Len())
 	t.Error(*buffer, x)
 	return *buffer
@@ -90,13 +110,4 @@ func lookupOf(term Term) *ir.Node {
 		return nil
 	}
 	return n
-}
-
-// dotRows is Dot of g with the rows that indices pick from a table.
-func dotRows(g, table []float32, rows int, indices []int) (total float64) {
-	for i, index := range indices {
-		width := len(table) / rows
-		total += Dot(g[i*width:][:width], table[(index+rows)%rows*width:])
-	}
-	return total
 }
