@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -40,8 +41,8 @@ func buildMatMulNBits(s *Spec) (Kernel, error) {
 		if !constant || !kernels.CanPack(w.k*w.n) {
 			return nil
 		}
-		columns := make([]float32, w.k*w.n)
-		w.dequantize(columns, 0, data.Bytes, scales.Floats(), w.zeroPoints(&Call{Memory: heap{}}, zeros))
+		columns, c := make([]float32, w.k*w.n), &Call{Memory: heap{}}
+		w.dequantize(c, columns, 0, data.Bytes, scales.Floats(), w.zeroPoints(c, zeros))
 		return kernels.Pack(kernels.Dense(columns, w.n, w.k).T())
 	})
 	return func(c *Call) error {
@@ -52,7 +53,7 @@ func buildMatMulNBits(s *Spec) (Kernel, error) {
 		if roundsInput && w.hasIntegerKernel(c.Input(3)) {
 			x = w.roundedInput(c, x)
 		}
-		w.multiply(c, x, packed())
+		w.multiply(c, x, packed)
 		return nil
 	}, nil
 }
@@ -87,25 +88,67 @@ func (w blockWeights) zeroPoints(c *Call, t *tensor.Tensor) []float32 {
 	if t != nil && t.Type != tensor.Uint8 {
 		return valuesAs[float32](c, t)
 	}
-	zeros := Scratch[float32](c, w.n*w.blocks())
-	for i := range zeros {
-		if zeros[i] = float32(int(1) << (w.bits - 1)); t != nil {
-			zeros[i] = float32(w.field(t.Bytes[i/w.blocks()*w.zeroBytes():], i%w.blocks()))
+	blocks := w.blocks()
+	zeros := Scratch[float32](c, w.n*blocks)
+	if t == nil {
+		repeatInto(zeros, []float32{float32(int(1) << (w.bits - 1))})
+		return zeros
+	}
+	for column := range w.n {
+		packed := t.Bytes[column*w.zeroBytes():]
+		for i := range blocks {
+			zeros[column*blocks+i] = float32(w.field(packed, i))
 		}
 	}
 	return zeros
 }
 
 // dequantize fills dst with whole columns, from the given one on.
-func (w blockWeights) dequantize(dst []float32, column int, data []byte, scales, zeros []float32) {
-	for at := column * w.blocks(); len(dst) > 0; dst = dst[w.k:] {
-		for k := 0; k < w.k; k, at = k+w.block, at+1 {
-			packed, block := data[at*w.block*w.bits/8:], dst[k:min(k+w.block, w.k)]
-			for i := range block {
-				block[i] = (float32(w.field(packed, i)) - zeros[at]) * scales[at]
-			}
+func (w blockWeights) dequantize(c *Call, dst []float32, column int, data []byte, scales, zeros []float32) {
+	room := Scratch[byte](c, w.blocks()*w.block)
+	for values := range slices.Chunk(dst, w.k) {
+		w.dequantizeColumn(values, column, data, scales, zeros, room)
+		column++
+	}
+}
+
+// dequantizeColumn needs room for a byte for each weight of the column's blocks.
+func (w blockWeights) dequantizeColumn(dst []float32, column int, data []byte, scales, zeros []float32, room []byte) {
+	at, size := column*w.blocks(), len(room)*w.bits/8
+	codes := unpackCodes(room, data[column*size:][:size], w.bits)
+	for k := 0; k < w.k; k, at = k+w.block, at+1 {
+		end := min(k+w.block, w.k)
+		if zero := int32(zeros[at]); float32(zero) == zeros[at] {
+			kernels.Dequantize(dst[k:end], codes[k:end], false, scales[at], zero)
+			continue
+		}
+		for i := k; i < end; i++ {
+			dst[i] = (float32(codes[i]) - zeros[at]) * scales[at]
 		}
 	}
+}
+
+// unpackCodes returns a byte for each code, eight at a time, in room unless they are bytes already.
+func unpackCodes(room, packed []byte, bits int) []byte {
+	if bits == 8 {
+		return packed
+	}
+	for i := 0; i < len(room); i, packed = i+8, packed[bits:] {
+		var x uint64
+		if bits == 4 {
+			x = uint64(binary.LittleEndian.Uint32(packed))
+			x = (x | x<<16) & 0x0000ffff0000ffff
+			x = (x | x<<8) & 0x00ff00ff00ff00ff
+			x = (x | x<<4) & 0x0f0f0f0f0f0f0f0f
+		} else {
+			x = uint64(binary.LittleEndian.Uint16(packed))
+			x = (x | x<<24) & 0x000000ff000000ff
+			x = (x | x<<12) & 0x000f000f000f000f
+			x = (x | x<<6) & 0x0303030303030303
+		}
+		binary.LittleEndian.PutUint64(room[i:], x)
+	}
+	return room
 }
 
 // hasIntegerKernel reports whether ONNX Runtime can multiply by these weights in integers.
@@ -128,11 +171,17 @@ func (w blockWeights) roundedInput(c *Call, x []float32) []float32 {
 	return rounded
 }
 
-func (w blockWeights) multiply(c *Call, values []float32, packed *kernels.Packed) {
+func (w blockWeights) multiply(c *Call, values []float32, pack func() *kernels.Packed) {
 	x, shape := c.In[0], c.dims(c.In[0].Shape, 0)
 	shape[len(shape)-1] = w.n
 	out := c.Output(0, x.Type, shape...)
 	y, bias := resultAs[float32](c, out), spread[float32](c, c.Input(5), w.n)
+	if len(values) == w.k {
+		w.multiplyRow(c, y, values, bias)
+		storeResult(out, y)
+		return
+	}
+	packed := pack()
 	p := kernels.Product{A: kernels.Dense(values, x.Len()/w.k, w.k), B: kernels.Dense(nil, w.k, w.n),
 		Packed: packed, C: y, Stride: w.n, Epilogue: kernels.Epilogue{Bias: bias}}
 	if packed != nil || len(y) == 0 {
@@ -141,10 +190,26 @@ func (w blockWeights) multiply(c *Call, values []float32, packed *kernels.Packed
 		strip, scales, zeros := Scratch[float32](c, min(nBitsStrip, w.n)*w.k), valuesAs[float32](c, c.In[2]), w.zeroPoints(c, c.Input(3))
 		for column := 0; column < w.n; column += nBitsStrip {
 			count := min(nBitsStrip, w.n-column)
-			w.dequantize(strip[:count*w.k], column, c.In[1].Bytes, scales, zeros)
+			w.dequantize(c, strip[:count*w.k], column, c.In[1].Bytes, scales, zeros)
 			p.B, p.C, p.Bias = kernels.Dense(strip, count, w.k).T(), y[column:], bias[min(column, len(bias)):]
 			p.Run(c.Threads)
 		}
 	}
 	storeResult(out, y)
+}
+
+// multiplyRow serves a step of generation, whose time goes to reading the weights: their codes are the least to read.
+func (w blockWeights) multiplyRow(c *Call, y, x, bias []float32) {
+	scales, zeros, padded := valuesAs[float32](c, c.In[2]), w.zeroPoints(c, c.Input(3)), w.blocks()*w.block
+	columns, room := Scratch[float32](c, c.Threads*w.k), Scratch[byte](c, c.Threads*padded)
+	kernels.Parallel(c.Threads, w.n, func(part, lo, hi int) {
+		column := columns[part*w.k:][:w.k]
+		for i := lo; i < hi; i++ {
+			w.dequantizeColumn(column, i, c.In[1].Bytes, scales, zeros, room[part*padded:][:padded])
+			y[i] = kernels.Dot(x, column)
+		}
+	})
+	if len(bias) > 0 {
+		kernels.Add(y, y, bias)
+	}
 }
