@@ -80,7 +80,7 @@ func (o *quantizeOptions) runModel(cmd *cobra.Command, path string) error {
 		if err := warnOfTraps(cmd, result.Model, job.Backend); err != nil {
 			return err
 		}
-		if summary.Check, summary.Unchecked, err = o.check(cmd, result.Model, job); err != nil {
+		if summary.Check, summary.Unchecked, err = o.check(cmd, file, result.Model, job); err != nil {
 			return err
 		}
 		return o.conclude(cmd, summary, path)
@@ -89,12 +89,12 @@ func (o *quantizeOptions) runModel(cmd *cobra.Command, path string) error {
 
 // check runs both models on some samples, so that a ruined model is never handed over in silence. Where it cannot, it
 // returns why.
-func (o *quantizeOptions) check(cmd *cobra.Command, quantized *ir.Model, job pipeline.Job) (r *metrics.Result, unchecked string, err error) {
+func (o *quantizeOptions) check(cmd *cobra.Command, source *onnxio.File, quantized *ir.Model, job pipeline.Job) (r *metrics.Result, unchecked string, err error) {
 	if job.Data == nil {
 		return nil, "there was no --data to run it on", nil
 	}
 	if o.runtime.started != nil {
-		return o.runtime.check(cmd, quantized, job)
+		return o.runtime.check(cmd, source, quantized, job)
 	}
 	if err := plan.FloatPorts(quantized); err != nil {
 		return nil, "", err

@@ -147,18 +147,18 @@ func (o *tuneOptions) runModel(cmd *cobra.Command, path string, goal metrics.Goa
 		if err := o.writePage(cmd, path, goal, r); err != nil {
 			return err
 		}
-		if err := o.checkInRuntime(cmd, r, job); err != nil || len(r.Misses) == 0 {
+		if err := o.checkInRuntime(cmd, file, r, job); err != nil || len(r.Misses) == 0 {
 			return err
 		}
 		return missedErrorf("the best result was written, but %s", text.Some(r.Misses, 3))
 	})
 }
 
-func (o *tuneOptions) checkInRuntime(cmd *cobra.Command, r *tune.Result, job pipeline.Job) error {
+func (o *tuneOptions) checkInRuntime(cmd *cobra.Command, source *onnxio.File, r *tune.Result, job pipeline.Job) error {
 	if o.runtime.started == nil {
 		return nil
 	}
-	_, _, err := o.runtime.check(cmd, r.Model, job)
+	_, _, err := o.runtime.check(cmd, source, r.Model, job)
 	return err
 }
 

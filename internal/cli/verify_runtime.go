@@ -11,6 +11,7 @@ import (
 
 	"qtool/internal/ir"
 	"qtool/internal/numsuite/metrics"
+	"qtool/internal/onnxio"
 	"qtool/internal/ort"
 	"qtool/internal/pipeline"
 	"qtool/internal/plan"
@@ -121,11 +122,11 @@ func (f *runtimeFlags) runner() runner.Runner {
 }
 
 // check verifies a model that has been written, on some of the job's samples. Where it cannot, it returns why.
-func (f *runtimeFlags) check(cmd *cobra.Command, quantized *ir.Model, job pipeline.Job) (_ *metrics.Result, unchecked string, _ error) {
+func (f *runtimeFlags) check(cmd *cobra.Command, source *onnxio.File, quantized *ir.Model, job pipeline.Job) (_ *metrics.Result, unchecked string, _ error) {
 	if err := plan.FloatPorts(quantized); err != nil {
 		return nil, "", err
 	}
-	opts := verify.Options{Runtime: f.started, Jobs: job.Jobs, Progress: job.Progress}
+	opts := verify.Options{Runtime: f.started, ReferenceFile: untouchedFile(source), Jobs: job.Jobs, Progress: job.Progress}
 	r, err := verify.Run(cmd.Context(), job.Model, quantized, job.Data.Spread(metrics.MostChecked), opts)
 	if err != nil {
 		return failedCheck(cmd, err)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.accuracy import HARD_MODELS
 from bench.measure import Cost, Row, print_setting, print_table, process, ratio, seconds
 from harness import graphs, ort, peers, zoo
 from harness.arrays import Feed, save_feeds
@@ -51,6 +52,7 @@ SENTENCES = Workload("minilm", 128, "calib")
 RESNET50 = Workload("resnet50", 250)
 MOBILENET = Workload("mobilenetv2", 250)
 PASSAGES = Workload("minilm", 128, samples=zoo.FULL_LENGTH_TEXT)
+HARD = [Workload(name, 125, "calib") for name in HARD_MODELS]
 
 
 @dataclass(frozen=True)
@@ -63,16 +65,11 @@ class Bench:
     repeat: int
 
     def quantize(self) -> None:
-        def row(work: Workload) -> Row:
-            # The peer's pre-processing is not charged to it.
-            clean = cached(f"peers/clean/{work.name}.onnx", lambda path: peers.pre_process(work.model, path))
-            theirs = self._best(sys.executable, "-m", "harness.peers", clean, work.data(), self.scratch / "peer.onnx")
-            ours = self._qtool("quantize", work.model, "--data", work.data(), "-o", self.scratch / "ours.onnx")
-            return work, ours, theirs, ratio(theirs.seconds, ours.seconds), ratio(ours.mebibytes, theirs.mebibytes)
-
-        headers = ["Model, samples", "qtool quantize", "quantize_static, MinMax", "Speed-up", "Memory"]
         workloads = self._chosen(RESNET18, SENTENCES, RESNET50, MOBILENET, PASSAGES)
-        print_table("Quantizing, as whole processes", headers, map(row, workloads))
+        self._race("Quantizing, as whole processes", "MinMax", "quantize_static, MinMax", workloads)
+
+    def hard(self) -> None:
+        self._race("Quantizing hard models, as whole processes", "NNCF", "NNCF", self._chosen(*HARD))
 
     def engine(self) -> None:
         def row(work: Workload) -> Row:
@@ -94,13 +91,25 @@ class Bench:
         print_table("Comparing, in all three views", headers, map(row, self._chosen(RESNET18, MOBILENET, PASSAGES)))
 
     def samples(self) -> None:
+        def costs(work: Workload, count: int) -> list[Cost]:
+            quantize = self._qtool("quantize", work.model, "--data", work.data(count), "-o", self.scratch / "ours.onnx")
+            return [*self._calibrate_and_compare(work, count), quantize]
+
         def rows(work: Workload) -> Iterator[Row]:
-            few, many = (self._calibrate_and_compare(work, count) for count in (work.count // 10, work.count))
-            for command, small, large in zip(("calibrate", "compare"), few, many, strict=True):
+            few, many = costs(work, work.count // 10), costs(work, work.count)
+            for command, small, large in zip(("calibrate", "compare", "quantize"), few, many, strict=True):
                 yield work, command, *_growth(small, large)
 
         headers = ["Model, samples", "Command", "A tenth", "All", "Time", "Memory"]
         print_table("Ten times the samples", headers, (row for work in self._chosen(MOBILENET) for row in rows(work)))
+
+    def growth(self) -> None:
+        # With 60 samples tune has enough to learn from, so the small case leaves out no stage of the large ones.
+        small = self._whole_commands(layers=20, samples=60)
+        larger = {"200 layers": self._whole_commands(200, 60), "600 samples": self._whole_commands(20, 600)}
+        rows = ((name, to, *_growth(small[name], costs[name])) for to, costs in larger.items() for name in small)
+        headers = ["Command", "To", "20 layers, 60 samples", "Larger", "Time", "Memory"]
+        print_table("Ten times the layers or the samples of a chain of convolutions", headers, rows)
 
     def nodes(self) -> None:
         few, many = self._prepare_and_convert(5000), self._prepare_and_convert(50000)
@@ -135,6 +144,28 @@ class Bench:
         self.qtool("quantize", text.model, "--recipe", "dynamic", "-o", dynamic)
         cost = self._qtool("compare", text.model, dynamic, "--data", text.data())
         print_table("A language model at 256 tokens", ["Model, samples", "compare"], [(text, cost)])
+
+    def _race(self, title: str, method: str, peer: str, workloads: Sequence[Workload]) -> None:
+        def row(work: Workload) -> Row:
+            # The peer's pre-processing is not charged to it.
+            clean = cached(f"peers/clean/{work.name}.onnx", lambda path: peers.pre_process(work.model, path))
+            output = self.scratch / "peer.onnx"
+            theirs = self._best(sys.executable, "-m", "harness.peers", method, clean, work.data(), output)
+            ours = self._qtool("quantize", work.model, "--data", work.data(), "-o", self.scratch / "ours.onnx")
+            return work, ours, theirs, ratio(theirs.seconds, ours.seconds), ratio(ours.mebibytes, theirs.mebibytes)
+
+        print_table(title, ["Model, samples", "qtool quantize", peer, "Speed-up", "Memory"], map(row, workloads))
+
+    def _whole_commands(self, layers: int, samples: int) -> dict[str, Cost]:
+        rng, result = np.random.default_rng(0), self.scratch / "ours.onnx"
+        model = cached(f"models/convolutions-{layers}.onnx", lambda path: _convolution_chain(layers, path))
+        feeds = graphs.uniform_feeds(rng, samples, x0=(1, 32, 16, 16))
+        data = "--data", save_feeds(self.scratch / f"data-{layers}-{samples}", feeds)
+        return {
+            "quantize": self._qtool("quantize", model, *data, "-o", result),
+            "compare": self._qtool("compare", model, result, *data),
+            "tune": self._qtool("tune", model, *data, "--time-budget", "1h", "-o", result),
+        }
 
     def _chosen(self, *workloads: Workload) -> list[Workload]:
         return [work for work in workloads if not self.models or work.name in self.models]
@@ -206,6 +237,18 @@ def _residual_chain(nodes: int, path: Path) -> None:
     graphs.save(graphs.parse(text, opset=17, ir_version=8, ones=np.ones(16), zeros=np.zeros(16), **constants), path)
 
 
+def _convolution_chain(layers: int, path: Path) -> None:
+    """Write residual blocks of one 3x3 convolution each, whose values neither die out nor grow without bound."""
+    rng = np.random.default_rng(0)
+    body = "".join(
+        f"c{i} = Conv<pads = [1, 1, 1, 1]>(x{i}, w{i}) s{i} = Add(c{i}, x{i}) x{i + 1} = Relu(s{i}) "
+        for i in range(layers)
+    )
+    constants = {f"w{i}": rng.normal(0, 0.02 / np.sqrt(layers), (32, 32, 3, 3)) for i in range(layers)}
+    text = f"g (float[1, 32, 16, 16] x0) => (float[1, 32, 16, 16] x{layers}) {{ {body} }}"
+    graphs.save(graphs.parse(text, opset=17, ir_version=8, **constants), path)
+
+
 def _three_convolutions(path: Path) -> None:
     rng = np.random.default_rng(0)
     constants = {f"w{i}": graphs.weights(rng, 16, channels, 3, 3) for i, channels in enumerate((3, 16, 16))}
@@ -217,10 +260,10 @@ def _three_convolutions(path: Path) -> None:
 
 
 def main() -> None:
-    sections = ["quantize", "engine", "compare", "samples", "nodes", "memory"]
+    sections = ["quantize", "hard", "engine", "compare", "samples", "growth", "nodes", "memory"]
     parser = argparse.ArgumentParser(prog="python -m bench.speed", description=__doc__)
     parser.add_argument("--sections", nargs="+", choices=sections, default=sections)
-    parser.add_argument("--models", nargs="+", choices=["resnet18", "resnet50", "mobilenetv2", "minilm"])
+    parser.add_argument("--models", nargs="+", choices=["resnet18", "resnet50", "mobilenetv2", "minilm", *HARD_MODELS])
     parser.add_argument("--repeat", type=int, default=1, help="keep the quickest of this many runs")
     options = parser.parse_args()
 

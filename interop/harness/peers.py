@@ -1,6 +1,6 @@
 """The other quantizers, each used as its own documentation recommends.
 
-`python -m harness.peers MODEL DATA OUTPUT` runs quantize_static alone, as a process that the benchmark can time.
+`python -m harness.peers MinMax|NNCF MODEL DATA OUTPUT` runs one alone, as a process that the benchmark can time.
 """
 
 import contextlib
@@ -124,23 +124,31 @@ def nncf_quantize(
     model: Path, data: Path, output: Path, *, transformer: bool = False, reduce_range: bool = False
 ) -> Path:
     """Quantize with NNCF, with asymmetric activations and its bias correction."""
+    with tempfile.TemporaryDirectory() as scratch:
+        clean = pre_process(model, Path(scratch) / "clean.onnx")
+        return nncf_quantize_clean(clean, data, output, transformer=transformer, reduce_range=reduce_range)
+
+
+def nncf_quantize_clean(
+    model: Path, data: Path, output: Path, *, transformer: bool = False, reduce_range: bool = False
+) -> Path:
+    """Do the same for a model that has been pre-processed."""
     import nncf
 
     files = sorted(data.iterdir())
-    with tempfile.TemporaryDirectory() as scratch:
-        quantized = nncf.quantize(
-            onnx.load(pre_process(model, Path(scratch) / "clean.onnx")),
-            nncf.Dataset(files, load_feed),
-            subset_size=len(files),
-            preset=nncf.QuantizationPreset.MIXED,
-            model_type=nncf.ModelType.TRANSFORMER if transformer else None,
-            advanced_parameters=nncf.AdvancedQuantizationParameters(
-                overflow_fix=nncf.OverflowFix.ENABLE if reduce_range else None
-            ),
-        )
+    quantized = nncf.quantize(
+        onnx.load(model),
+        nncf.Dataset(files, load_feed),
+        subset_size=len(files),
+        preset=nncf.QuantizationPreset.MIXED,
+        model_type=nncf.ModelType.TRANSFORMER if transformer else None,
+        advanced_parameters=nncf.AdvancedQuantizationParameters(
+            overflow_fix=nncf.OverflowFix.ENABLE if reduce_range else None
+        ),
+    )
     onnx.save(quantized, output)
     return output
 
 
 if __name__ == "__main__":
-    quantize_clean(*map(Path, sys.argv[1:]))
+    (nncf_quantize_clean if sys.argv[1] == "NNCF" else quantize_clean)(*map(Path, sys.argv[2:]))
