@@ -32,6 +32,8 @@ const (
 const (
 	// reach is how many decibels past the aim are still worth a bargain.
 	reach = 10.0
+	// unnoticed is a factor on a model's cost that no benchmark can show.
+	unnoticed = 1.005
 	// leastSaving lets a model that gains no speed still spend a few bytes on accuracy.
 	leastSaving = 0.1
 	// ruin is how many decibels under the aim a model stops being of use.
@@ -100,6 +102,12 @@ func (s *Space) Best(a Aim, points []search.Point, offset float64) int {
 	for i, p := range points {
 		if p.Time <= slowest && worth(i) > worth(best) {
 			best = i
+		}
+	}
+	// Biased errors add up in step, so the last small lifts often gain more than is predicted.
+	for limit := unnoticed * points[best].Cost(); !s.nominal && best+1 < len(points); best++ {
+		if next := points[best+1]; next.Cost() > limit || next.Time > slowest || Decibels(points[best].Noise)+offset > a.SQNR+reach {
+			break
 		}
 	}
 	return best

@@ -38,7 +38,8 @@ func (s *Space) Measure(ctx context.Context, data *dataset.Set) error {
 	}
 	step, done := s.Progress.Start("measuring sensitivity", data.Len())
 	defer done()
-	opts := sensitivity.Options{Jobs: s.Jobs, Progress: step, Draws: (leastDraws + data.Len() - 1) / data.Len()}
+	lacking := max(leastDraws-s.samples, 1)
+	opts := sensitivity.Options{Jobs: s.Jobs, Progress: step, Draws: (lacking + data.Len() - 1) / data.Len()}
 	noises, err := sensitivity.Measure(ctx, s.Model, data, all, opts)
 	if err != nil {
 		return err
