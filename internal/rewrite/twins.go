@@ -89,6 +89,13 @@ func findPerm(from, to *tensor.Tensor, perm []int) []int {
 
 func transposes(from, to *tensor.Tensor, perm []int) bool {
 	width, next := from.Type.Size(), 0
+	// Tables of embeddings are large, and every plan looks for twins anew.
+	switch swaps := slices.Equal(perm, []int{1, 0}); {
+	case swaps && width == 4:
+		return mirrors(tensor.Reinterpret[uint32](from.Bytes), tensor.Reinterpret[uint32](to.Bytes), from.Shape[0], from.Shape[1])
+	case swaps && width == 1:
+		return mirrors(from.Bytes, to.Bytes, from.Shape[0], from.Shape[1])
+	}
 	var walk func(axis, at int) bool
 	walk = func(axis, at int) bool {
 		if axis == len(perm) {
@@ -104,6 +111,23 @@ func transposes(from, to *tensor.Tensor, perm []int) bool {
 		return true
 	}
 	return walk(0, 0)
+}
+
+// mirrors reports whether to is the transpose of the matrix from. It takes a few rows at a time, which stay in the cache.
+func mirrors[T comparable](from, to []T, rows, columns int) bool {
+	const band = 64
+	for first := 0; first < rows; first += band {
+		for column := range columns {
+			at := first*columns + column
+			for _, x := range to[column*rows:][first:min(first+band, rows)] {
+				if x != from[at] {
+					return false
+				}
+				at += columns
+			}
+		}
+	}
+	return true
 }
 
 // First returns the constant that stands for v and all its twins.

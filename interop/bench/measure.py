@@ -37,8 +37,8 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def process(*command: object) -> Cost:
-    """Run a command, which must succeed, and return its wall-clock time and peak resident size."""
+def process(*command: object, status: int = 0) -> Cost:
+    """Run a command, which must exit with that status, and return its wall-clock time and peak resident size."""
     # A direct child's peak would start from this process's own; GNU time is small.
     gnu_time = require(Path("/usr/bin/time"), "install GNU time")
     with tempfile.NamedTemporaryFile("r") as peak:
@@ -46,7 +46,7 @@ def process(*command: object) -> Cost:
         start = time.perf_counter()
         done = subprocess.run(arguments, cwd=REPO / "interop", capture_output=True, text=True)
         elapsed = time.perf_counter() - start
-        if done.returncode:
+        if done.returncode != status:
             raise RuntimeError(f"{' '.join(arguments)}\n{done.stderr}")
         return Cost(elapsed, int(peak.read()) / 1024)
 

@@ -52,6 +52,8 @@ SENTENCES = Workload("minilm", 128, "calib")
 RESNET50 = Workload("resnet50", 250)
 MOBILENET = Workload("mobilenetv2", 250)
 PASSAGES = Workload("minilm", 128, samples=zoo.FULL_LENGTH_TEXT)
+MISSED = 3
+"""The exit status for a target that is not met."""
 HARD = [Workload(name, 125, "calib") for name in HARD_MODELS]
 
 
@@ -104,11 +106,10 @@ class Bench:
         print_table("Ten times the samples", headers, (row for work in self._chosen(MOBILENET) for row in rows(work)))
 
     def growth(self) -> None:
-        # With 60 samples tune has enough to learn from, so the small case leaves out no stage of the large ones.
-        small = self._whole_commands(layers=20, samples=60)
-        larger = {"200 layers": self._whole_commands(200, 60), "600 samples": self._whole_commands(20, 600)}
+        small = self._whole_commands(layers=10, samples=60)
+        larger = {"100 layers": self._whole_commands(100, 60), "600 samples": self._whole_commands(10, 600)}
         rows = ((name, to, *_growth(small[name], costs[name])) for to, costs in larger.items() for name in small)
-        headers = ["Command", "To", "20 layers, 60 samples", "Larger", "Time", "Memory"]
+        headers = ["Command", "To", "10 layers, 60 samples", "Larger", "Time", "Memory"]
         print_table("Ten times the layers or the samples of a chain of convolutions", headers, rows)
 
     def nodes(self) -> None:
@@ -161,20 +162,22 @@ class Bench:
         model = cached(f"models/convolutions-{layers}.onnx", lambda path: _convolution_chain(layers, path))
         feeds = graphs.uniform_feeds(rng, samples, x0=(1, 32, 16, 16))
         data = "--data", save_feeds(self.scratch / f"data-{layers}-{samples}", feeds)
+        # A result that is good enough spares stages, which a short chain would do and a long one not.
+        unmet = "--min-sqnr", 90
         return {
             "quantize": self._qtool("quantize", model, *data, "-o", result),
-            "compare": self._qtool("compare", model, result, *data),
-            "tune": self._qtool("tune", model, *data, "--time-budget", "1h", "-o", result),
+            "compare": self._qtool("compare", model, result, *data, *unmet, status=MISSED),
+            "tune": self._qtool("tune", model, *data, *unmet, "--time-budget", "1h", "-o", result, status=MISSED),
         }
 
     def _chosen(self, *workloads: Workload) -> list[Workload]:
         return [work for work in workloads if not self.models or work.name in self.models]
 
-    def _best(self, *command: object) -> Cost:
-        return min((process(*command) for _ in range(self.repeat)), key=lambda cost: cost.seconds)
+    def _best(self, *command: object, status: int = 0) -> Cost:
+        return min((process(*command, status=status) for _ in range(self.repeat)), key=lambda cost: cost.seconds)
 
-    def _qtool(self, *arguments: object) -> Cost:
-        return self._best(self.qtool.path, *arguments)
+    def _qtool(self, *arguments: object, status: int = 0) -> Cost:
+        return self._best(self.qtool.path, *arguments, status=status)
 
     def _quantized(self, work: Workload) -> Path:
         output = self.scratch / f"{work.name}.int8.onnx"
