@@ -10,9 +10,9 @@ import (
 // DefaultAim is the SQNR, in decibels, at which a classifier keeps about 97 of 100 decisions and an embedding a cosine of 0.995.
 const DefaultAim = 20.0
 
-// RecurrentAim is for a model that carries a state. It is firm because the harm comes in rare runs and then lasts,
+// recurrentAim is for a model that carries a state. It is firm because the harm comes in rare runs and then lasts,
 // which a few samples understate: a voice detector that measures 24 dB changes up to 2% of its decisions.
-var RecurrentAim = Aim{SQNR: 30, Firm: true}
+var recurrentAim = Aim{SQNR: 30, Firm: true}
 
 // The prices of a decibel, each as a share of the model's cost.
 const (
@@ -67,10 +67,13 @@ const (
 // 98 or 99 of 100 tokens as they were. A decoder averages over its encoder's outputs, which may so be noisier.
 var defaultAims = map[Task]float64{Alone: DefaultAim, Encodes: 28, Decodes: 38}
 
-// AimOf returns the recipe's aim, or else that of the task.
-func AimOf(r *recipe.Recipe, task Task) Aim {
+// AimOf returns the recipe's aim, or else that of the model's use.
+func AimOf(r *recipe.Recipe, task Task, carriesState bool) Aim {
 	if r.AimSQNR != nil {
 		return Aim{*r.AimSQNR, true}
+	}
+	if carriesState {
+		return recurrentAim
 	}
 	return Aim{SQNR: defaultAims[task]}
 }

@@ -12,9 +12,9 @@ func (n *node) isBetween() bool {
 	return !slices.ContainsFunc(n.layers, func(l *emit.Layer) bool { return !l.Between })
 }
 
-// needs tells the search which nodes go to float with a lifted neighbour, so that it prices the model that will be built.
+// findNeeds tells the search which nodes go to float with a lifted neighbour, so that it prices the model that will be built.
 // A cut cannot say that any one of several neighbours will do, so a side that has several asks for nothing.
-func (s *Space) needs() (needs []search.Need) {
+func (s *Space) findNeeds() (needs []search.Need) {
 	feeders, takers := make([][]int, len(s.nodes)), make([][]int, len(s.nodes))
 	for _, q := range s.quantizers {
 		sources := slices.DeleteFunc(slices.Clone(q.Readers), func(i int) bool { return s.nodes[i].isBetween() })

@@ -47,6 +47,8 @@ type Space struct {
 	encoded     *emit.Encoded
 	nodes       []*node
 	nodesByName map[string]*ir.Node
+	twins       rewrite.Twins
+	needs       []search.Need
 	// quantizers are those of encoded that a choice can take away.
 	quantizers []*quantizer
 	// rest is the time of the layers that are float anyway.
@@ -86,7 +88,7 @@ type quantizer struct {
 
 // NewSpace lists the options of each layer, and prices them.
 func NewSpace(ctx context.Context, subject Subject) (*Space, error) {
-	s := &Space{Subject: subject, nodesByName: subject.Model.NodesByName(), sourceOf: map[*emit.Quantizer]*source{}}
+	s := &Space{Subject: subject, nodesByName: subject.Model.NodesByName(), twins: rewrite.FindTwins(subject.Model), sourceOf: map[*emit.Quantizer]*source{}}
 	var err error
 	if s.encoded, _, err = convert.Encode(ctx, s.Model, s.Plan, s.Stats, convert.Options{Jobs: s.Jobs}); err != nil {
 		return nil, err
@@ -99,6 +101,7 @@ func NewSpace(ctx context.Context, subject Subject) (*Space, error) {
 	}
 	prices.priceOptions()
 	s.linkQuantizers(nodeOf, prices)
+	s.needs = s.findNeeds()
 	if s.Fixed {
 		return s, nil
 	}
@@ -132,12 +135,12 @@ func (s *Space) groupLayers() map[*emit.Layer]int {
 // tiedLayers returns the first layer with the same weight, for each that is its copy in another branch or that shares
 // a table of embeddings with it. The file holds one form of that weight, so none of them can have blocks alone.
 func (s *Space) tiedLayers() map[*emit.Layer]*emit.Layer {
-	twins, firsts, tiedTo := rewrite.FindTwins(s.Model), map[*ir.Value]*emit.Layer{}, map[*emit.Layer]*emit.Layer{}
+	firsts, tiedTo := map[*ir.Value]*emit.Layer{}, map[*emit.Layer]*emit.Layer{}
 	for _, l := range s.encoded.Layers {
 		if l.Mode == plan.Float || len(l.Weights) != 1 {
 			continue
 		}
-		weight := twins.First(l.Weights[0].Use.Value())
+		weight := s.twins.First(l.Weights[0].Use.Value())
 		switch first := firsts[weight]; {
 		case first == nil:
 			firsts[weight] = l
@@ -206,7 +209,7 @@ const (
 )
 
 func (s *Space) problem() *search.Problem {
-	p := &search.Problem{Needs: s.needs()}
+	p := &search.Problem{Needs: s.needs}
 	for _, n := range s.nodes {
 		var l search.Layer
 		for _, o := range n.options {

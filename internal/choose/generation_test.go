@@ -1,6 +1,7 @@
 package choose_test
 
 import (
+	"math"
 	"slices"
 	"testing"
 
@@ -9,14 +10,28 @@ import (
 	"qtool/internal/ir/irtest"
 	"qtool/internal/plan"
 	"qtool/internal/recipe"
+	"qtool/internal/search"
 	"qtool/internal/tensor"
 )
+
+func TestADecoderThatIsUsableBuysNoAccuracyAtAnyPrice(t *testing.T) {
+	best := func(cheapest float64) int {
+		points := []search.Point{
+			{Option: search.Option{Noise: math.Pow(10, -cheapest/10), Time: 0.5}},
+			{Option: search.Option{Noise: math.Pow(10, -(cheapest+2)/10), Time: 0.5, Size: 0.5}},
+		}
+		return new(choose.Space).Best(choose.AimOf(&recipe.Recipe{}, choose.Decodes, false), points, 0)
+	}
+	if best(30) != 0 || best(20) != 1 {
+		t.Errorf("2 dB for a twentieth of the bytes: choice %d at 30 dB, and %d at 20 dB", best(30), best(20))
+	}
+}
 
 func TestOnlyTheDefaultAimGoesByTheTask(t *testing.T) {
 	var aims []float64
 	for _, task := range []choose.Task{choose.Alone, choose.Encodes, choose.Decodes} {
-		aims = append(aims, choose.AimOf(&recipe.Recipe{}, task).SQNR)
-		if got := choose.AimOf(&recipe.Recipe{AimSQNR: new(12.0)}, task); got != (choose.Aim{SQNR: 12, Firm: true}) {
+		aims = append(aims, choose.AimOf(&recipe.Recipe{}, task, false).SQNR)
+		if got := choose.AimOf(&recipe.Recipe{AimSQNR: new(12.0)}, task, true); got != (choose.Aim{SQNR: 12, Firm: true}) {
 			t.Errorf("task %d turns the user's aim into %+v", task, got)
 		}
 	}

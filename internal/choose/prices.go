@@ -40,14 +40,11 @@ type prices struct {
 }
 
 func newPrices(ctx context.Context, s *Space) (*prices, error) {
-	p := &prices{Space: s}
-	floatShapes, err := cost.Trace(ctx, s.Float, s.Data)
+	floatShapes, shapes, err := cost.TraceBoth(ctx, s.Float, s.Model, s.Data)
 	if err != nil {
 		return nil, err
 	}
-	if p.shapes, err = cost.Trace(ctx, s.Model, s.Data); err != nil {
-		return nil, err
-	}
+	p := &prices{Space: s, shapes: shapes}
 	table := s.Backend.CostTable()
 	if cost.New(s.Float, floatShapes, table).Unplanned() < shortestRun {
 		table = backend.NominalCosts()
@@ -80,7 +77,7 @@ func (p *prices) priceOptions() {
 					o.time = static
 				}
 			}
-			o.size = sizePrice * max(n.weightBytes(o)-n.weightBytes(n.options[0]), 0) / bytes
+			o.size = sizePrice * max(p.weightBytes(n, o)-p.weightBytes(n, n.options[0]), 0) / bytes
 		}
 		n.dropSlowOptions(inFloat)
 	}
@@ -138,10 +135,16 @@ func (p *prices) floatNodes() [][]string {
 	return names
 }
 
-// weightBytes returns the room that the node's weights take under an option.
-func (n *node) weightBytes(o *option) (bytes float64) {
+// weightBytes returns the room that a node's weights take under an option. The file holds a tied one once.
+func (p *prices) weightBytes(n *node, o *option) (bytes float64) {
+	counted := map[*ir.Value]bool{}
 	for i, l := range n.layers {
 		for j, w := range l.Weights {
+			first := p.twins.First(w.Use.Value())
+			if counted[first] {
+				continue
+			}
+			counted[first] = true
 			t := qdq.Stored(w.Use.Value())
 			bits := float64(t.Type.Bits())
 			if planned := o.layers[i].Weights(); j < len(planned) {

@@ -50,6 +50,22 @@ func Trace(ctx context.Context, m *ir.Model, data *dataset.Set) (*Shapes, error)
 	return s, nil
 }
 
+// TraceBoth traces a float model and the one that was planned from it. One run serves both unless planning has taken
+// values away.
+func TraceBoth(ctx context.Context, float, planned *ir.Model, data *dataset.Set) (ofFloat, ofPlanned *Shapes, err error) {
+	if ofPlanned, err = Trace(ctx, planned, data); err != nil {
+		return nil, nil, err
+	}
+	kept := planned.ValuesByName()
+	for v := range float.Values() {
+		if same := kept[v.Name]; !v.IsConst() && (same == nil || same.IsConst()) {
+			ofFloat, err = Trace(ctx, float, data)
+			return ofFloat, ofPlanned, err
+		}
+	}
+	return ofPlanned, ofPlanned, nil
+}
+
 func (s *Shapes) note(name string, t *tensor.Tensor) {
 	if t == nil {
 		return

@@ -97,10 +97,7 @@ func (j Job) choose(ctx context.Context, r *rewriting) (_ []choose.Lift, _ *plan
 	if err := c.findSpace(ctx); err != nil {
 		return nil, nil, err
 	}
-	aim := choose.AimOf(j.Recipe, j.Task)
-	if !aim.Firm && len(j.Data.States()) > 0 {
-		aim = choose.RecurrentAim
-	}
+	aim := choose.AimOf(j.Recipe, j.Task, len(j.Data.States()) > 0)
 	points, settled, err := c.measure(ctx, measured, aim)
 	if err != nil {
 		return nil, nil, err

@@ -16,11 +16,7 @@ func (j Job) estimateSpeedup(ctx context.Context, p *Prepared) (*float64, error)
 	if err != nil {
 		return nil, err
 	}
-	floatShapes, err := cost.Trace(ctx, float.model, j.Data)
-	if err != nil {
-		return nil, err
-	}
-	shapes, err := cost.Trace(ctx, p.Model, j.Data)
+	floatShapes, shapes, err := cost.TraceBoth(ctx, float.model, p.Model, j.Data)
 	if err != nil {
 		return nil, err
 	}
