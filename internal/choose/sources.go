@@ -144,7 +144,7 @@ func (s *Space) weightSource(l *emit.Layer) (*source, error) {
 				return nil, fmt.Errorf("the weight %q of %s %w", o.Use.Value().Name, l, err)
 			}
 			terms = append(terms, sensitivity.Term{Value: o.Use.Value(), Reader: o.Use.Node, Error: func(dst []float32, x *tensor.Tensor) {
-				kernels.Sub(dst, blocks.Dequantize(plan.MatrixOf(o.Use), nil).Floats(), x.Floats())
+				kernels.Sub(dst, blocks.Dequantize(plan.MatrixOf(o.Use)).Floats(), x.Floats())
 			}})
 		case o.Codes != nil:
 			terms = append(terms, codesTerm(o))
@@ -191,16 +191,13 @@ func (s *Space) inputSource(l *emit.Layer, planned *plan.Layer) *source {
 	switch {
 	case planned.Mode == plan.Dynamic:
 		term.Error = func(dst []float32, x *tensor.Tensor) { fittedError(dst, x.Floats(), planned.Activation.Format) }
-	case w.AccuracyLevel == int8AccuracyLevel:
+	case w.RoundsInput():
 		term.Error = func(dst []float32, x *tensor.Tensor) { blockError(dst, x, w.Scheme.Block) }
 	default:
 		return nil
 	}
 	return s.newSource(term)
 }
-
-// int8AccuracyLevel is the level at which MatMulNBits rounds each block of its input to symmetric 8 bits.
-const int8AccuracyLevel = 4
 
 func fittedError(dst, x []float32, f quant.Format) {
 	extent := quant.ExtentOf(x)

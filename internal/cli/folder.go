@@ -175,6 +175,11 @@ func (f *jobFlags) rewriteFolder(cmd *cobra.Command, dir string, on runner.Runne
 	if err := files.writesFolder(f.save.output); err != nil {
 		return err
 	}
+	return f.save.resumable(cmd, func() error { return f.rewriteModels(cmd, dir, on, json, work) })
+}
+
+func (f *jobFlags) rewriteModels(cmd *cobra.Command, dir string, on runner.Runner, json jsonFlag, work func(rewriteStep) error) error {
+	files := filesOf(cmd)
 	return inFolder(cmd, dir, json, func(r *folderRun) (err error) {
 		draft, err := r.NewDraft(f.save.output)
 		if err != nil {

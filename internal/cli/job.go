@@ -14,6 +14,7 @@ import (
 	"qtool/internal/memory"
 	"qtool/internal/onnxio"
 	"qtool/internal/pipeline"
+	"qtool/internal/prepare"
 	"qtool/internal/recipe"
 	"qtool/internal/tensor"
 )
@@ -37,7 +38,7 @@ func (f *planFlags) add(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.exclude, "exclude", nil, "keep in float32 the nodes whose names match `GLOB` (repeatable)")
 	flags.StringVar(&f.remainder, "remainder", "", "the `TYPE` of whatever is not quantized: float32, float16 or bfloat16 (default: the recipe's, or else the backend's)")
 	flags.BoolVar(&f.quantizeCache, "quantize-cache", false, "hold the key-value caches of GroupQueryAttention in int8; needs data")
-	flags.Float64Var(&f.bitsPerWeight, "bits-per-weight", 0, "with 2-bit or 4-bit weights and data, give the most sensitive layers more bits, up to a mean of `BITS`")
+	flags.Float64Var(&f.bitsPerWeight, "bits-per-weight", 0, "with 2-bit or 4-bit weights and data, spend bits where they do most good, up to a mean of `BITS`")
 }
 
 // load reads the backend and the recipe, to which it adds the exclusions.
@@ -75,6 +76,8 @@ type saveFlags struct {
 	// draft, if set, takes the result in the place of its model, and output is where that will be.
 	draft *export.Draft
 	model export.Model
+	// journal is set once the work has begun.
+	journal prepare.Journal
 }
 
 func (f *saveFlags) add(cmd *cobra.Command) {
@@ -152,7 +155,10 @@ func (f *jobFlags) run(cmd *cobra.Command, path string, work func(*onnxio.File, 
 	job.Task = f.data.task
 	job.Spill = f.save.newSpill()
 	defer func() { err = errors.Join(err, job.Spill.Close()) }()
-	return work(file, reporting(cmd, job))
+	return f.save.resumable(cmd, func() error {
+		job.Journal = f.save.journal
+		return work(file, reporting(cmd, job))
+	})
 }
 
 // reporting returns the job with its progress and warnings sent to the command's standard error.

@@ -181,6 +181,9 @@ func (o *tuneOptions) tune(cmd *cobra.Command, file *onnxio.File, opts tune.Opti
 		if s.Sound != nil {
 			line = fmt.Sprintf("distance %5.2f dB", s.Sound.Distance)
 		}
+		if s.Divergence != nil {
+			line += fmt.Sprintf(", KL %.4f", *s.Divergence)
+		}
 		if s.Drop != nil {
 			line += fmt.Sprintf(", drop %4.1f", *s.Drop)
 		}

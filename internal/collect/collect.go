@@ -137,7 +137,7 @@ func (w *worker) run(ctx context.Context, i int, feed []*tensor.Tensor) error {
 	inputs := feed
 	if w.pass.carried != nil {
 		inputs = w.pass.carried[i]
-		defer release(inputs)
+		defer Release(inputs)
 	}
 	var tapErr error
 	outputs, err := w.engine.RunContext(ctx, inputs, func(index int, t *tensor.Tensor) {

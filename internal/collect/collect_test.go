@@ -98,7 +98,7 @@ func TestWalkShowsEachStopWhatAWholeRunWould(t *testing.T) {
 		stops = append(stops, []*ir.Node{v.Producer()})
 	}
 	var sizes []int
-	err := Walk(t.Context(), m, data, stops, nil, Options{Jobs: 3}, func(s *Segment) error {
+	err := Walk(t.Context(), m, data, stops, Position{}, nil, Options{Jobs: 3}, func(s *Segment) error {
 		sizes = append(sizes, len(s.Stops))
 		for i, stop := range s.Stops {
 			run := s.Run
@@ -132,7 +132,7 @@ func TestWalkReachesStopsInSubgraphs(t *testing.T) {
 	aside := b.Op("If", tensor.Scalar(true), b.Subgraph("then_branch", branch), b.Subgraph("else_branch", branch))
 	data, numbers := counting(3)
 	var got []float32
-	err := Walk(t.Context(), b.Model(b.Op("Neg", x), aside), data, [][]*ir.Node{inner[:1]}, nil, Options{}, func(s *Segment) error {
+	err := Walk(t.Context(), b.Model(b.Op("Neg", x), aside), data, [][]*ir.Node{inner[:1]}, Position{}, nil, Options{}, func(s *Segment) error {
 		return s.Finish(t.Context(), recording(&got, inner[0].Input(0)))
 	})
 	if err != nil || !slices.Equal(got, plus(numbers, 1)) {

@@ -11,25 +11,28 @@ import (
 	"qtool/internal/tensor"
 )
 
+// Position is a point of a walk: so many segments are done, and these are each sample's inputs of the next. The zero
+// Position is the start.
+type Position struct {
+	Segments int
+	Carried  [][]*tensor.Tensor
+}
+
 // Walk takes all samples through m one segment at a time, so that neither the model's weights nor what is
-// collected for them need be in memory together. Each stop is a group of nodes that must share a segment. The
-// samples and the values between two segments wait in files beside spill's, or in memory if it is nil.
-func Walk(ctx context.Context, m *ir.Model, data *dataset.Set, stops [][]*ir.Node, spill *onnxio.Spill, opts Options, visit func(*Segment) error) (err error) {
-	w := &walk{model: m, jobs: opts.Jobs, spill: spill}
-	feeds := spill.Another()
-	defer func() { err = errors.Join(err, feeds.Close(), w.carrier.Close()) }()
-	w.data, err = data.Keep(ctx, feeds)
-	if err != nil {
-		return err
-	}
-	w.carried = make([][]*tensor.Tensor, w.data.Len())
-	for i := range w.carried {
-		w.carried[i], err = w.data.Read(i)
+// collected for them need be in memory together. Each stop is a group of nodes that must share a segment. The data must
+// come from Set.Keep. The values between two segments wait in files beside spill's, or in memory if it is nil.
+func Walk(ctx context.Context, m *ir.Model, data *dataset.Set, stops [][]*ir.Node, from Position, spill *onnxio.Spill, opts Options, visit func(*Segment) error) (err error) {
+	w := &walk{model: m, data: data, jobs: opts.Jobs, spill: spill, carried: from.Carried}
+	defer func() { err = errors.Join(err, w.carrier.Close()) }()
+	for i := len(w.carried); i < data.Len(); i++ {
+		feed, err := data.Read(i)
 		if err != nil {
 			return err
 		}
+		w.carried = append(w.carried, feed)
 	}
 	segments := segmentsOf(m, stops)
+	segments = segments[min(from.Segments, len(segments)):]
 	step, done := opts.Progress.Start(opts.Label, len(segments))
 	defer done()
 	for _, s := range segments {
@@ -61,14 +64,8 @@ type walk struct {
 // Samples returns the number of samples, without those that could not be read.
 func (s *Segment) Samples() int { return s.walk.data.Len() }
 
-// InputsOf returns a copy of one sample's tensors for the segment's Inputs. Call it before Finish.
-func (s *Segment) InputsOf(sample int) []*tensor.Tensor {
-	var copies []*tensor.Tensor
-	for _, t := range s.walk.carried[sample] {
-		copies = append(copies, t.Clone())
-	}
-	return copies
-}
+// Carried returns each sample's tensors where the walk stands: at the segment's start, or after Finish at its end.
+func (s *Segment) Carried() [][]*tensor.Tensor { return s.walk.carried }
 
 // Run takes every sample through the segment, and leaves it at the segment's start.
 func (s *Segment) Run(ctx context.Context, needs ...Need) error {
@@ -112,7 +109,8 @@ func (c *carrying) End() (err error) {
 	return err
 }
 
-func release(tensors []*tensor.Tensor) {
+// Release drops the pages of those of the tensors that are mapped.
+func Release(tensors []*tensor.Tensor) {
 	for _, t := range tensors {
 		onnxio.Release(t)
 	}

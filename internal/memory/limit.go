@@ -99,6 +99,15 @@ func Expect(f Footprint, work Work) error {
 	return nil
 }
 
+// Require fails if a task cannot hold so many bytes beside a plain run of one sample.
+func Require(task string, bytes int64) error {
+	b := current.Load()
+	if need := b.Need(Running) + bytes; need > b.limit {
+		return fmt.Errorf("%s needs about %dMiB of memory, and the limit is %s; raise --max-memory", task, need>>20+1, humanize.IBytes(uint64(b.limit)))
+	}
+	return nil
+}
+
 // ShortageError says that one sample does not fit.
 type ShortageError struct {
 	// degree says how well the need is known.

@@ -47,6 +47,7 @@ type Job struct {
 	Runner runner.Runner
 	// Spill, which may be nil, takes large computed constants. It must stay open while a result is in use.
 	Spill    *onnxio.Spill
+	Journal  prepare.Journal
 	Progress text.Progress
 	// Warn, which may be nil, is given each warning as it arises.
 	Warn func(string)
@@ -186,7 +187,7 @@ func (j Job) rewritten(ctx context.Context) (*rewriting, error) {
 }
 
 func (j Job) prepareOptions() prepare.Options {
-	return prepare.Options{Backend: j.Backend, Recipe: j.Recipe, Data: j.Data, Jobs: j.Jobs, Spill: j.Spill, Progress: j.Progress, Runner: j.Runner}
+	return prepare.Options{Backend: j.Backend, Recipe: j.Recipe, Data: j.Data, Jobs: j.Jobs, Spill: j.Spill, Progress: j.Progress, Runner: j.Runner, Journal: j.Journal}
 }
 
 // plan plans a copy of a rewritten model by the recipe as it stands.

@@ -7,6 +7,9 @@ import (
 	"qtool/internal/rounding"
 )
 
+// RoundsInput reports whether the product rounds each block of its input to 8 bits, as MatMulNBits does at this level.
+func (o *Operand) RoundsInput() bool { return o.AccuracyLevel == 4 }
+
 // Grid returns the values that a weight in blocks may take.
 func (o *Operand) Grid() rounding.Grid {
 	return rounding.Grid{Format: o.Scheme.Format, Block: o.Scheme.Block, NegativeScales: o.Packed}

@@ -34,6 +34,7 @@ type Options struct {
 	Spill    *onnxio.Spill
 	Progress text.Progress
 	Memo     Memo
+	Journal  Journal
 	// Runner traces the samples. It is nil for the engine.
 	Runner runner.Runner
 }
@@ -92,11 +93,12 @@ var passes = struct{ rewrite, plan []pass }{rewrite: []pass{
 	{"merge clamps", from(rewrite.MergeClamps), calibrates},
 }, plan: []pass{
 	{"suit activations to integers", (*preparer).suitIntegers, reforms},
+	{"split the vocabulary", (*preparer).splitVocabulary, hasBudget},
 	{"place layers", (*preparer).placeLayers, nil},
 	{"upgrade opset for the types", (*preparer).upgradeForTypes, nil},
 	{"tie weights", (*preparer).tieWeights, nil},
 	{"have AWQ scale channels", (*preparer).joinAWQ, scalesForBlocks},
-	{"have damage measured", (*preparer).joinMeter, hasBudget},
+	{"have other grids rounded to", (*preparer).joinBudget, hasBudget},
 	{"round with GPTQ", (*preparer).roundWithGPTQ, nil},
 	{"spend the budget of bits", (*preparer).spendBudget, hasBudget},
 }}

@@ -121,9 +121,10 @@ func TestTheBudgetGoesToTheSensitiveLayers(t *testing.T) {
 	for loud, want := range map[int][]string{1: {"MatMul_2", "MatMul_3"}, 5: {"MatMul_10", "MatMul_11"}} {
 		float, data := residualModel(loud)
 		opts := options(t, "int4-weights", data)
-		// Each square weight at 8 bits adds 0.229 to the mean. The rule keeps the head out of the choice.
+		// Each square weight at 8 bits adds 0.229 to the mean. The rules keep the table out of the choice.
+		opts.Recipe.Default.Weights.BlockSize, opts.Recipe.Default.Weights.Scales = 32, tensor.Float32
 		opts.Recipe.BitsPerWeight = 5.125 + 0.6
-		opts.Recipe.Rules = []recipe.Rule{{Op: "Gather", Settings: opts.Recipe.Default}}
+		opts.Recipe.Rules = []recipe.Rule{{Op: "Gather", Settings: opts.Recipe.Default}, {Name: "MatMul_14", Settings: opts.Recipe.Default}}
 		_, p := prepared(t, float, opts)
 		var lifted []string
 		for _, l := range p.Layers {

@@ -40,7 +40,7 @@ type Recipe struct {
 	Preprocess *dataset.Preprocess `yaml:"preprocess,omitempty" doc:"How images become inputs."`
 
 	AimSQNR       *float64 `yaml:"aim_sqnr,omitempty" doc:"Lift layers until the outputs have this SQNR, in decibels, or until the model would be slower than float. Needs data."`
-	BitsPerWeight float64  `yaml:"bits_per_weight,omitempty" doc:"Lift the most sensitive weights in blocks to 4 or 8 bits until they average this many, scales included. Needs data."`
+	BitsPerWeight float64  `yaml:"bits_per_weight,omitempty" doc:"Choose the width and block size of each weight in blocks by its effect on the outputs, so that they average this many bits, scales included. Needs data."`
 }
 
 // Learning says how long to train.
@@ -95,7 +95,7 @@ type WeightChoice struct {
 	IntegerChoice `yaml:",inline"`
 	Granularity   quant.Granularity `yaml:"granularity,omitempty" enum:"tensor,channel,block"`
 	BlockSize     int               `yaml:"block_size,omitempty"`
-	Scales        tensor.DType      `yaml:"scales,omitempty" enum:"float8e4m3fn,float8e8m0" doc:"The type of the scales of floats in blocks."`
+	Scales        tensor.DType      `yaml:"scales,omitempty" enum:"float32,float16,float8e4m3fn,float8e8m0" doc:"The type of the scales of blocks: one of 8 bits for floats, and for ONNX Runtime's integers float32 or float16."`
 	FloatInput    *bool             `yaml:"float_input,omitempty" doc:"Leave the input of a product in float, where the target could quantize it in blocks like the weight."`
 }
 

@@ -99,7 +99,7 @@ func (s *Selector) Choose(root *ir.Node, nodes ...*ir.Node) Choice {
 func (s Settings) With(over Settings) Settings {
 	s.Activations.yieldTo(over.Activations)
 	s.Weights.yieldTo(over.Weights.IntegerChoice)
-	if over.Weights.Bits != 0 || over.Weights.Type.IsInteger() {
+	if (over.Weights.Bits != 0 || over.Weights.Type.IsInteger()) && s.Weights.Scales.IsMinifloat() {
 		s.Weights.Scales = 0
 	}
 	if over.Percentile != 0 {

@@ -65,23 +65,24 @@ func (b *Blocks) SetRow(output int, p quant.Params, integers []int32) {
 	b.Scales.Floats()[output], b.Zeros.Bytes[output] = p.Scale, byte(p.Zero-offset)
 }
 
-// Dequantize returns the values that b stands for, laid out like w. Each input is divided by its factor, if there are any.
-func (b *Blocks) Dequantize(w Weight, factors []float32) *tensor.Tensor {
-	values, size, format := make([]float32, w.Len()), b.Size(), quant.Format{Type: b.Type}
+// Dequantize returns the values that b stands for, laid out like w.
+func (b *Blocks) Dequantize(w Weight) *tensor.Tensor {
+	values, row := make([]float32, w.Len()), make([]float32, w.Inputs())
 	for output := range w.Outputs() {
-		var p quant.Params
-		for input := range w.Inputs() {
-			if input%size == 0 {
-				p = b.Params(output, input/size)
-			}
-			v := format.Value(b.Integer(output, input), p)
-			if factors != nil {
-				v /= factors[input]
-			}
+		b.Row(row, output)
+		for input, v := range row {
 			values[w.matrix.Index(output, input)] = v
 		}
 	}
 	return tensor.Cast(tensor.Of(values, w.Shape...), w.Type)
+}
+
+// Row writes the values that one output's codes stand for.
+func (b *Blocks) Row(dst []float32, output int) {
+	format := quant.Format{Type: b.Type}
+	for input := range dst {
+		dst[input] = format.Value(b.Integer(output, input), b.Params(output, input/b.Size()))
+	}
 }
 
 // Put quantizes one block of a strip into b.

@@ -24,8 +24,8 @@ func TestSearchGainsOnFloatsAndOnTwoBits(t *testing.T) {
 		{rounding.Grid{Format: quant.NewFormat(tensor.Uint2, false), Block: 32}, 0.15},
 	} {
 		searched := roundingtest.Must(rounding.Search(w, c.grid, 2))
-		plain := roundingtest.Noise(w.Floats(), roundingtest.Must(rounding.Nearest(w, c.grid, 2)).Dequantize(w, nil).Floats())
-		if noise := roundingtest.Noise(w.Floats(), searched.Dequantize(w, nil).Floats()); noise >= plain || noise > c.most {
+		plain := roundingtest.Noise(w.Floats(), roundingtest.Must(rounding.Nearest(w, c.grid, 2)).Dequantize(w).Floats())
+		if noise := roundingtest.Noise(w.Floats(), searched.Dequantize(w).Floats()); noise >= plain || noise > c.most {
 			t.Errorf("%v: the search leaves %g, and the nearest %g", c.grid, noise, plain)
 		}
 		for _, scale := range searched.Scales.Floats() {

@@ -43,7 +43,7 @@ func TestSearchBeatsNearest(t *testing.T) {
 		{Format: quant.NewFormat(tensor.Uint8, false), Block: 16},
 	} {
 		searched := rt.Must(rounding.Search(w, g, 1))
-		plain, better := rt.Noise(w.Floats(), rt.Must(rounding.Nearest(w, g, 1)).Dequantize(w, nil).Floats()), rt.Noise(w.Floats(), searched.Dequantize(w, nil).Floats())
+		plain, better := rt.Noise(w.Floats(), rt.Must(rounding.Nearest(w, g, 1)).Dequantize(w).Floats()), rt.Noise(w.Floats(), searched.Dequantize(w).Floats())
 		if better > 0.92*plain {
 			t.Errorf("%v: search leaves %g, and nearest %g", g, better, plain)
 		}
@@ -62,8 +62,8 @@ func TestSearchSparesInputsWithUnusualWeights(t *testing.T) {
 			x[input*inputs+input] = 1
 		}
 		clear(w.Floats()[:outputs])
-		plain := rt.OutputNoise(x, w, rt.Must(rounding.Nearest(w, rt.Asymmetric4, 1)).Dequantize(w, nil))
-		if got := rt.OutputNoise(x, w, rt.Must(rounding.Search(w, rt.Asymmetric4, 1)).Dequantize(w, nil)); !(got < 0.7*plain) {
+		plain := rt.OutputNoise(x, w, rt.Must(rounding.Nearest(w, rt.Asymmetric4, 1)).Dequantize(w))
+		if got := rt.OutputNoise(x, w, rt.Must(rounding.Search(w, rt.Asymmetric4, 1)).Dequantize(w)); !(got < 0.7*plain) {
 			t.Errorf("weights %g times the usual: search leaves %g, and nearest %g", factor, got, plain)
 		}
 	}
@@ -89,7 +89,7 @@ func TestZerosStayZeroAndNaNIsRefused(t *testing.T) {
 	for _, elem := range []tensor.DType{tensor.Float32, tensor.Float16} {
 		w := rounding.NewWeight(tensor.New(elem, 40, 3), 1, 1)
 		b := rt.Must(rounding.Search(w, rt.Asymmetric4, 1))
-		if scales := tensor.Cast(b.Scales, elem).Floats(); !(slices.Min(scales) > 0) || slices.ContainsFunc(b.Dequantize(w, nil).Floats(), func(v float32) bool { return v != 0 }) {
+		if scales := tensor.Cast(b.Scales, elem).Floats(); !(slices.Min(scales) > 0) || slices.ContainsFunc(b.Dequantize(w).Floats(), func(v float32) bool { return v != 0 }) {
 			t.Errorf("%s: zeros have the scales %v", elem, scales)
 		}
 	}

@@ -30,6 +30,17 @@ func (w Weight) Outputs() int { return w.matrix.Rows }
 // Inputs returns the number of weights of one output channel.
 func (w Weight) Inputs() int { return w.matrix.Columns() }
 
+// Select returns a float32 copy of some outputs, with a row for each.
+func (w Weight) Select(outputs []int) Weight {
+	rows, size := tensor.New(w.Type, len(outputs), w.Inputs()), w.Type.Size()
+	for i, output := range outputs {
+		for input := range w.Inputs() {
+			copy(rows.Bytes[(i*w.Inputs()+input)*size:][:size], w.Bytes[w.matrix.Index(output, input)*size:])
+		}
+	}
+	return NewWeight(tensor.Cast(rows, tensor.Float32), 0, 1)
+}
+
 // StripWidth is how many output channels are worked on at once: whole tiles of the matrix kernels, and few enough
 // for a block of them to stay in the nearest caches.
 const StripWidth = 192

@@ -37,6 +37,9 @@ type Options struct {
 	Jobs    int
 	// Stream is as in engine.Options.
 	Stream bool
+	// Vocabulary, unless 0, is the length of the rows of logits that count by the divergence of their softmax, and not
+	// by their squared error. The noise is then twice the divergence, and no ratio.
+	Vocabulary int
 	// Progress is called once for each sample.
 	Progress func()
 	// Draws is the number of sets of random signs for each sample; 0 means 1. A result that rests on n draws in

@@ -21,14 +21,15 @@ type Probe struct {
 	data    *dataset.Set
 	outputs []Output
 	// weights bring the outputs to equal power.
-	weights []float64
-	smooth  bool
+	weights    []float64
+	smooth     bool
+	vocabulary int
 }
 
 // NewProbe plans the gradients at distinct points. Forward will hand the values of taps to its
-// callback. Of opts it reads Outputs, Jobs and Stream. With several outputs it runs m on data, to learn their powers.
+// callback. Of opts it reads Outputs, Jobs, Stream and Vocabulary. With several outputs it runs m on data, to learn their powers.
 func NewProbe(ctx context.Context, m *ir.Model, data *dataset.Set, points []Point, taps []*ir.Value, opts Options) (*Probe, error) {
-	p := &Probe{data: data, outputs: opts.Outputs, weights: []float64{1}}
+	p := &Probe{data: data, outputs: opts.Outputs, weights: []float64{1}, vocabulary: opts.Vocabulary}
 	if p.outputs == nil {
 		p.outputs = Judged(m)
 	}
@@ -128,6 +129,9 @@ func (w *Worker) Backward(ctx context.Context, draw int, visit func(point int, x
 		seed := resized(w.reader.buffer, result.Len())
 		randomSigns(seed, float32(math.Sqrt(weight)), rand.NewPCG(uint64(draw), uint64(i)))
 		r.project(seed)
+		if n := w.probe.vocabulary; n > 0 && result.Rank() > 0 && result.Shape[result.Rank()-1] == n {
+			weighByProbability(seed, r.values, n)
+		}
 		if r.levels != nil {
 			// There are fewer levels than samples, so the first signs serve for them.
 			seed = r.levels.Gradient(r.values, seed)
@@ -135,6 +139,20 @@ func (w *Worker) Backward(ctx context.Context, draw int, visit func(point int, x
 		w.seeds[i] = tensor.Of(seed, result.Shape...)
 	}
 	return signal, w.engine.Backward(ctx, w.seeds, visit)
+}
+
+// weighByProbability turns rows of random signs into draws whose covariance is the curvature of the divergence from
+// the softmax p of the logits: diag(p) - pp'.
+func weighByProbability(signs, logits []float32, n int) {
+	p, root := make([]float32, n), make([]float32, n)
+	for at := 0; at < len(signs); at += n {
+		row := signs[at:][:n]
+		kernels.Softmax(p, logits[at:][:n])
+		kernels.Sqrt(root, p)
+		kernels.Mul(row, row, root)
+		kernels.Affine(p, p, kernels.Sum(row), 0)
+		kernels.Sub(row, row, p)
+	}
 }
 
 func randomSigns(dst []float32, size float32, random rand.Source) {

@@ -34,6 +34,9 @@ func (t *tuner) searchSettings(ctx context.Context) error {
 	if err := t.within(ctx, 1/(1+t.clock.closing), t.tryRounding); err != nil {
 		return err
 	}
+	if err := t.within(ctx, 1, t.tryBudget); err != nil {
+		return err
+	}
 	return t.within(ctx, 1, func(ctx context.Context) error { return t.search(ctx, t.observers(), "an observer") })
 }
 
@@ -104,7 +107,7 @@ func (t *tuner) search(ctx context.Context, variants []Variant, setting string) 
 }
 
 func (t *tuner) tryRounding(ctx context.Context) error {
-	if t.done() || !t.has(func(l plan.Layer) bool { return l.Weight() != nil }) || t.best.base.Default.Rounding == plan.GPTQ {
+	if t.done() || !t.has(func(l plan.Layer) bool { return l.Weight() != nil && !isRoundedInBlocks(l) }) || t.best.base.Default.Rounding == plan.GPTQ {
 		return nil
 	}
 	start := time.Now()

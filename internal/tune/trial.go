@@ -33,6 +33,15 @@ type trial struct {
 
 func (t *trial) sqnr() float64 { return metrics.Worst(t.Outputs).Quality() }
 
+// gain is what a trial gains over the best, in decibels. Unless the goal is an SQNR, a language model goes by its
+// divergence, since most of its logits' error lies on tokens that it would never choose.
+func (t *tuner) gain(c *trial) float64 {
+	if c.Language != nil && t.best.Language != nil && t.Goal.MinSQNR == nil {
+		return 10 * math.Log10(t.best.Language.Divergence/c.Language.Divergence)
+	}
+	return c.sqnr() - t.best.sqnr()
+}
+
 func (t *tuner) try(ctx context.Context, job pipeline.Job, base *recipe.Recipe, lifts []choose.Lift) (*trial, error) {
 	build, err := withRecipe(job, choose.Apply(base, lifts)).Run(ctx)
 	if err != nil {
@@ -73,6 +82,9 @@ func (t *tuner) done() bool { return t.hasGoal() && t.meets(t.best) }
 func (t *tuner) log(change string, c *trial, kept bool) {
 	step := Step{Change: change, SQNR: c.sqnr(), Sound: metrics.Worst(c.Outputs).Sound, Expected: c.expected, Kept: kept}
 	step.Bytes, step.Speedup = c.Model.ConstantBytes(), c.Speedup
+	if c.Language != nil {
+		step.Divergence = &c.Language.Divergence
+	}
 	if c.Accuracy != nil {
 		step.Drop = &c.Accuracy.Drop.Percent
 	}
@@ -87,7 +99,7 @@ func (t *tuner) consider(ctx context.Context, change string, base *recipe.Recipe
 	if err != nil {
 		return nil, err
 	}
-	better := c.sqnr() >= t.best.sqnr()+leastGain
+	better := t.gain(c) >= leastGain
 	if t.log(change, c, better); better {
 		t.best = c
 	}

@@ -36,6 +36,8 @@ type Step struct {
 	SQNR   float64 `json:"sqnr_db"`
 	// Sound is that of the worst waveform, if there is one. SQNR is then that of its spectrum.
 	Sound *metrics.Sound `json:"sound,omitempty"`
+	// Divergence is that of a causal language model.
+	Divergence *float64 `json:"kl_divergence,omitempty"`
 	// Drop is that of top-1 accuracy, when the goal has one.
 	Drop *float64 `json:"accuracy_drop"`
 	// Expected is a steadier estimate of Drop, which is made when there are no labels.

@@ -1,26 +1,20 @@
-"""Judges quantized causal language models in ONNX Runtime, and runs its own weight-only quantizers."""
+"""Judges quantized causal language models in ONNX Runtime, and runs its own weight-only quantizer."""
 
 import logging
 import math
 import sys
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import TensorProto, helper
 from scipy.special import log_softmax
 
 from harness import ort, samples
-from harness.arrays import Array, Feed, load_feed
-
-PEERS = ("round-to-nearest", "k-quant", "HQQ", "GPTQ")
+from harness.arrays import Array, Feed
 
 
 @dataclass(frozen=True)
@@ -80,47 +74,22 @@ def write_large_model(path: Path, layers: int, width: int = 4096) -> Path:
     return path
 
 
-@contextmanager
-def _each_feed_run_once() -> Iterator[None]:
-    """Keep sessions' outputs on disk. The peer's GPTQ would otherwise run the whole model again for each layer."""
-    run = onnxruntime.InferenceSession.run
-    with tempfile.TemporaryDirectory() as scratch:
-
-        def recall(session: Any, names: Sequence[str], feed: Feed) -> list[Array]:
-            path, known = Path(scratch) / f"{id(feed)}.npz", [output.name for output in session.get_outputs()]
-            if not path.exists():
-                np.savez(path, *run(session, known, feed))
-            with np.load(path) as outputs:
-                return [outputs[f"arr_{known.index(name)}"] for name in names]
-
-        with mock.patch.object(onnxruntime.InferenceSession, "run", recall):
-            yield
-
-
-def peer_quantize(method: str, model: Path, output: Path, calib: Path | None = None, *, tables: bool = False) -> Path:
-    """Run one of PEERS at 4 bits, with a scale and a zero point for each block of 32.
-
-    With tables, round-to-nearest also quantizes embeddings. The other methods cannot.
-    """
+def peer_quantize(model: Path, output: Path, *, tables: bool = False) -> Path:
+    """Round to the nearest of 4 bits, in blocks of 32 with zero points. With tables, that covers embeddings too."""
     from onnxruntime.quantization import matmul_nbits_quantizer as peer
 
     logging.disable(logging.WARNING)
     operators = ("MatMul", "Gather") if tables else ("MatMul",)
-    config: Any = {
-        "round-to-nearest": lambda: peer.DefaultWeightOnlyQuantConfig(block_size=32, op_types_to_quantize=operators),
-        "k-quant": peer.KQuantWeightOnlyQuantConfig,
-        "HQQ": lambda: peer.HQQWeightOnlyQuantConfig(block_size=32),
-        "GPTQ": lambda: peer.GPTQWeightOnlyQuantConfig([load_feed(f) for f in sorted(Path(calib or "").glob("*.npz"))]),
-    }[method]()
+    config = peer.DefaultWeightOnlyQuantConfig(block_size=32, op_types_to_quantize=operators)
     loaded = onnx.load(model)
     if tables:  # it raises the opset number without converting the nodes
         loaded = onnx.version_converter.convert_version(loaded, 21)
     quantizer = peer.MatMulNBitsQuantizer(loaded, block_size=32, is_symmetric=False, algo_config=config)
-    with _each_feed_run_once(), redirect_stdout(sys.stderr):  # it prints its progress
+    with redirect_stdout(sys.stderr):  # it prints its progress
         quantizer.process()
     onnx.save(quantizer.model.model, output)
     return output
 
 
 if __name__ == "__main__":
-    peer_quantize(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]))
+    peer_quantize(Path(sys.argv[1]), Path(sys.argv[2]))

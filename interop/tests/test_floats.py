@@ -264,7 +264,7 @@ def test_search_gptq_and_awq(convert, rng, recipe):
     assert awq > gptq + (0.2 if recipe == "int2-weights" else -0.5), figures
 
 
-@pytest.mark.parametrize("keys", ["", "default: {weights: {symmetric: true}}", "bits_per_weight: 5.7"])
+@pytest.mark.parametrize("keys", ["", "default: {weights: {symmetric: true}}", "bits_per_weight: 6.3"])
 def test_two_bits_run_as_printed(convert, rng, keys):
     text = """g (int64[n] ids) => (float[n,96] y) {
         x = Gather(table, ids) a = MatMul(x, w0) r = Add(x, a) b = MatMul(r, w1) s = Add(r, b)
@@ -274,7 +274,7 @@ def test_two_bits_run_as_printed(convert, rng, keys):
     model, feeds = graphs.parse(text, table=rng.normal(size=(96, 96)), **weights), [{"ids": np.arange(96)}] * 2
     source, path, printed = convert(model, feeds, recipe=f"extends: int2-weights\n{keys}")
     bits = [a.i for node in onnx.load(path).graph.node for a in node.attribute if a.name == "bits"]
-    assert bits == ([4, 2, 8, 4] if "bits_per" in keys else [4, 2, 2, 2])
+    assert bits == ([8, 2, 8, 4] if "bits_per" in keys else [4, 2, 2, 2])
     for got in (ort.run(path, feeds), NEWEST(path, feeds).outputs):
         assert worst_sqnr(ort.run(source, feeds), got) == pytest.approx(
             float(re.findall(r": SQNR (\S+) dB", printed)[0]), abs=0.2

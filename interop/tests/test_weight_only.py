@@ -6,7 +6,7 @@ import pytest
 from onnx import numpy_helper
 
 from bench import measure
-from harness import arrays, graphs, language, ort, samples, zoo
+from harness import arrays, graphs, language, ort, runtimes, samples, zoo
 
 VOCABULARY = 300
 
@@ -24,13 +24,13 @@ def quantize(qtool, tmp_path, model, *flags):
     return output
 
 
-def tiny_language_model(rng, width=64, tied="copy", dtype=np.float32):
+def tiny_language_model(rng, width=64, tied="copy", dtype=np.float32, vocabulary=VOCABULARY):
     """An embedding, a gated feed-forward block with a few loud channels, and a head."""
-    table = rng.normal(size=(VOCABULARY, width))
+    table = rng.normal(size=(vocabulary, width))
     mixing = rng.normal(size=(8, width))
     gain = np.where(np.arange(width) % 16 == 0, 12.0, 1.0)
     constants = {
-        "table": 0.3 * table + 0.3 * rng.normal(size=(VOCABULARY, 8)) @ mixing,
+        "table": 0.3 * table + 0.3 * rng.normal(size=(vocabulary, 8)) @ mixing,
         "gain": gain,
         "gate": rng.normal(size=(width, 96)) / 24,
         "up": rng.normal(size=(width, 96)) / 24,
@@ -41,7 +41,7 @@ def tiny_language_model(rng, width=64, tied="copy", dtype=np.float32):
         constants["head"] = constants["table"].T if tied == "copy" else table.T
     kind = "float" if dtype == np.float32 else "float16"
     return graphs.parse(
-        f"""g (int64[batch, length] input_ids) => ({kind}[batch, length, {VOCABULARY}] logits) {{
+        f"""g (int64[batch, length] input_ids) => ({kind}[batch, length, {vocabulary}] logits) {{
             e = Gather(table, input_ids)
             n = Mul(e, gain)
             g = MatMul(n, gate)
@@ -162,6 +162,51 @@ def test_each_step_gains(qtool, tmp_path, rng):
         output = quantize(qtool, tmp_path, model, "--recipe", recipe(tmp_path, **keys), "--exclude", "e", *flags)
         scores.append(sqnr(model, output, feeds))
     assert np.diff(scores).min() > 0.2
+
+
+@pytest.mark.parametrize("width", [64, 96, 72], ids=["even blocks", "odd blocks", "short block"])
+@pytest.mark.parametrize("symmetric", ["false", "true"])
+def test_half_scales_are_folded_and_right_without_folding(qtool, tmp_path, rng, width, symmetric):
+    model, feeds, sizes = tiny_language_model(rng, width), token_feeds(rng, 2), []
+    for scales in ("float32", "float16"):
+        chosen = recipe(tmp_path, default=f"{{weights: {{scales: {scales}, symmetric: {symmetric}}}}}")
+        output = quantize(qtool, tmp_path, model, "--recipe", chosen)
+        sizes.append(sum(numpy_helper.to_array(t).nbytes for t in onnx.load(output).graph.initializer))
+    assert sizes[1] < 0.93 * sizes[0]
+    ops = ort.optimized_ops(output)
+    assert (ops["MatMulNBits"], ops["Cast"], ops["Reshape"]) == (4, 0, 0)
+    for optimize in (True, False):
+        assert sqnr(model, output, feeds, optimize=optimize) > 12
+    assert arrays.worst_sqnr(ort.run(model, feeds), runtimes.BY_BACKEND["onnxruntime-1.32"](output, feeds).outputs) > 12
+
+
+@pytest.mark.parametrize("tied", ["copy", "transpose", "untied"])
+def test_a_budget_gives_frequent_tokens_more_bits(qtool, tmp_path, rng, tied):
+    tokens = 4096
+    model = tiny_language_model(rng, tied=tied, vocabulary=tokens)
+    for weight in (t for t in model.graph.initializer if t.name in ("table", "head")):
+        # The first tokens lie furthest out, so that they are the likeliest.
+        values, gains = numpy_helper.to_array(weight), np.where(np.arange(tokens) < 256, 3, 1).astype(np.float32)
+        weight.CopyFrom(
+            numpy_helper.from_array(values * (gains if weight.name == "head" else gains[:, None]), weight.name)
+        )
+    calib, feeds = token_feeds(rng), token_feeds(rng)
+    data, divergences = arrays.save_feeds(tmp_path / "calib", calib), []
+    for flags in ([], ["--bits-per-weight", 5.12]):
+        output = quantize(qtool, tmp_path, model, "--recipe", "int4-weights", "--data", data, *flags)
+        want, got = (language.logits(path, feeds) for path in (tmp_path / "float.onnx", output))
+        divergences.append(language.fidelity(want, got, feeds).divergence)
+    assert divergences[1] < divergences[0] / 3
+    graph = onnx.load(output).graph
+    products = [{a.name: a.i for a in node.attribute} for node in graph.node if node.op_type == "MatMulNBits"]
+    assert {p["N"]: p["bits"] for p in products if p["N"] in (256, 3072)} == {256: 8, 3072: 4}
+    weights = 3 * 64 * 96 + 64 * tokens * (2 if tied == "untied" else 1)
+    assert 8 * sum(numpy_helper.to_array(t).nbytes for t in graph.initializer) / weights < 5.15
+    report = qtool.json("compare", tmp_path / "float.onnx", output, "--data", arrays.save_feeds(tmp_path / "d", feeds))
+    assert report["language"]["kl_divergence"] == pytest.approx(divergences[1], rel=0.1)
+
+    qtool("tune", tmp_path / "float.onnx", "--recipe", "int4-weights", "--data", data, "-o", tmp_path / "tuned.onnx")
+    assert (tmp_path / "tuned.onnx").read_bytes() == output.read_bytes()
 
 
 def test_the_prepared_model_is_float_and_converts_to_the_same_bytes(qtool, tmp_path, rng):

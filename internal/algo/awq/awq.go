@@ -5,6 +5,7 @@
 package awq
 
 import (
+	"errors"
 	"slices"
 
 	"qtool/internal/algo/tie"
@@ -23,46 +24,74 @@ type Scaler struct {
 	Spill *onnxio.Spill
 }
 
-// Rescale scales the input channels of the weights that read one value, where that helps and costs no node.
-// It returns the factors, or nil.
-func (s Scaler) Rescale(readers []*tie.Weight, cost []float32) ([]float32, error) {
+// Factors returns a factor for each input channel of the weights that read one value, or nil where scaling does not
+// help, or has no node before them to take the inverse.
+func (s Scaler) Factors(readers []*tie.Weight, cost []float32) []float32 {
+	in, source := s.inputOf(readers)
+	if in == nil {
+		return nil
+	}
+	var matrices []rounding.Weight
+	for _, w := range readers {
+		matrices = append(matrices, w.Matrix())
+	}
+	// The source's scales take the inverses, and coarse ones stay exact only under powers of two.
+	return Factors(matrices, readers[0].Scheme.Block, cost, source != nil && source.Codes != nil && source.Scheme.Format.HasCoarseScales())
+}
+
+// inputOf returns the readers' input if it can be scaled, and the weight that computes it, if one does.
+func (s Scaler) inputOf(readers []*tie.Weight) (*rewrite.LinearInput, *tie.Weight) {
 	if slices.ContainsFunc(readers, isFixed) {
 		return nil, nil
 	}
-	var nodes []*ir.Node
-	var matrices []rounding.Weight
-	for _, w := range readers {
-		nodes = append(nodes, w.Use.Node)
-		matrices = append(matrices, w.Matrix())
+	isReader := func(n *ir.Node) bool {
+		return slices.ContainsFunc(readers, func(w *tie.Weight) bool { return w.Use.Node == n })
 	}
-	in := s.Context.LinearInputAt(nodes[0].Input(0), rewrite.Eligible{Reader: func(n *ir.Node) bool { return slices.Contains(nodes, n) }})
+	in := s.Context.LinearInputAt(readers[0].Use.Node.Input(0), rewrite.Eligible{Reader: isReader})
 	if in == nil || in.Source() == nil {
 		return nil, nil
 	}
 	source := s.weightOf(in.Source())
-	if source != nil && isFixed(source) {
+	if source != nil && (isFixed(source) || source.Tied != nil) {
 		return nil, nil
 	}
-	// The source's scales take the inverses, and coarse ones stay exact only under powers of two.
-	factors := Factors(matrices, readers[0].Scheme.Block, cost, source != nil && source.Codes != nil && source.Scheme.Format.HasCoarseScales())
+	return in, source
+}
+
+// Scale applies what Factors returned, unless the weights' type cannot hold the result. A table of embeddings that
+// shares a reader's codes is scaled with it.
+func (s Scaler) Scale(readers []*tie.Weight, factors []float32) (scaled bool, err error) {
 	inverses := make([]float32, len(factors))
 	for i, f := range factors {
 		inverses[i] = 1 / f
 	}
-	if factors == nil || !in.Scale(inverses) {
-		return nil, nil
+	in, source := s.inputOf(readers)
+	if in == nil || !in.Scale(inverses) {
+		return false, nil
 	}
 	if source != nil && source.Codes != nil {
-		source.Codes.ScaleOutputs(inverses)
-		if source.Wider != nil {
-			source.Wider.Codes.ScaleOutputs(inverses)
+		for _, codes := range source.AllCodes() {
+			(*codes).ScaleOutputs(inverses)
+			if *codes, err = (*codes).Kept(s.Spill); err != nil {
+				return true, err
+			}
 		}
 	}
-	return factors, s.setAside(append(nodes, in.Source()))
+	err = s.setAside(in.Source().Input(1))
+	for _, w := range readers {
+		err = errors.Join(err, s.setAside(w.Use.Value()))
+		for _, table := range w.Tied {
+			s.Context.ScaleTable(table.Use.Node, factors)
+			err = errors.Join(err, s.setAside(table.Use.Value()))
+		}
+	}
+	return true, err
 }
 
-// isFixed reports whether w must keep its values: it is not in blocks, or other nodes read its codes too.
-func isFixed(w *tie.Weight) bool { return !w.InBlocks() || w.Tied != nil }
+// isFixed reports whether w must keep its values: it is not in blocks, or other products read its codes too.
+func isFixed(w *tie.Weight) bool {
+	return !w.InBlocks() || slices.ContainsFunc(w.Tied, func(t *tie.Weight) bool { return !t.IsLookup() })
+}
 
 // weightOf returns the weight whose codes n reads, or nil.
 func (s Scaler) weightOf(n *ir.Node) *tie.Weight {
@@ -74,17 +103,13 @@ func (s Scaler) weightOf(n *ir.Node) *tie.Weight {
 	return nil
 }
 
-func (s Scaler) setAside(nodes []*ir.Node) error {
-	for _, n := range nodes {
-		v := n.Input(1)
-		if !v.IsConst() {
-			continue
-		}
-		kept, err := s.Spill.Keep(v.Const)
-		if err != nil {
-			return err
-		}
+func (s Scaler) setAside(v *ir.Value) error {
+	if !v.IsConst() {
+		return nil
+	}
+	kept, err := s.Spill.Keep(v.Const)
+	if err == nil {
 		v.Const = kept
 	}
-	return nil
+	return err
 }

@@ -34,7 +34,10 @@ func rescale(t *testing.T, costOfOne float32, change func(weights []*tie.Weight)
 			return err
 		}
 		change(weights)
-		factors, err = awq.Scaler{Context: c, Weights: weights}.Rescale(weights[1:], cost)
+		scaler := awq.Scaler{Context: c, Weights: weights}
+		if factors = scaler.Factors(weights[1:], cost); factors != nil {
+			_, err = scaler.Scale(weights[1:], factors)
+		}
 		return err
 	})
 	return first, factors
@@ -46,7 +49,7 @@ func TestACostlyInputIsEnlarged(t *testing.T) {
 		t.Fatalf("got the factors %v", factors)
 	}
 	var d kernels.Differences
-	d.Compare(first.Matrix().Floats(), first.Codes.Dequantize(first.Matrix(), nil).Floats())
+	d.Compare(first.Matrix().Floats(), first.Codes.Dequantize(first.Matrix()).Floats())
 	if d.Noise > 0.01*d.Signal {
 		t.Errorf("the source's codes did not follow its weights: the noise is %g of the signal", d.Noise/d.Signal)
 	}
@@ -57,8 +60,8 @@ func TestWhatMustOrMayStayIsNotScaled(t *testing.T) {
 		t.Errorf("even costs get the factors %v", factors)
 	}
 	for name, change := range map[string]func(w []*tie.Weight){
-		"a tied source":        func(w []*tie.Weight) { w[0].Tied = []*tie.Weight{{}} },
-		"a tied reader":        func(w []*tie.Weight) { w[1].Tied = []*tie.Weight{{}} },
+		"a tied source":        func(w []*tie.Weight) { w[0].Tied = w[1:] },
+		"a tied reader":        func(w []*tie.Weight) { w[1].Tied = w[:1] },
 		"a per-channel source": func(w []*tie.Weight) { w[0].Scheme = w[0].Scheme.Format.PerChannel(1) },
 	} {
 		if _, factors := rescale(t, 400, change); factors != nil {

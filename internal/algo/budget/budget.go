@@ -1,104 +1,178 @@
-// Package budget lifts the weights in blocks that do most damage to more bits, within a mean of bits per weight.
+// Package budget gives each weight in blocks the width and the block size that do least damage within a mean of bits
+// per weight.
 //
-// It needs a few samples at each segment of GPTQ's pass over the data, and changes only the plan.
+// It needs GPTQ's codes on each grid, and a backward pass on a few samples. It changes only the plan.
 package budget
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"slices"
 
 	"qtool/internal/algo/tie"
 	"qtool/internal/plan"
+	"qtool/internal/quant"
 	"qtool/internal/search"
 )
 
-// Ladder holds what each weight would be with more bits: a rung for each width, in rising order.
-type Ladder []map[plan.Input]*plan.Operand
+// Ladder holds the operands that each weight in blocks may have. The first is the recipe's own.
+type Ladder map[*tie.Weight][]rung
 
-// NewLadder takes the plans that the model would have with wider weights.
-func NewLadder(plans ...*plan.Plan) (ladder Ladder) {
+// rung is a weight on one grid, with an operand for each of its readers.
+type rung []*plan.Operand
+
+// NewLadder takes the plans that the model would have on other grids.
+func NewLadder(weights []*tie.Weight, plans ...*plan.Plan) Ladder {
+	ladder := Ladder{}
+	for _, w := range weights {
+		if w.InBlocks() {
+			ladder[w] = []rung{rungOf(w, func(reader *tie.Weight) *plan.Operand { return reader.Operand })}
+		}
+	}
 	for _, p := range plans {
-		rung := map[plan.Input]*plan.Operand{}
+		operands := map[plan.Input]*plan.Operand{}
 		for _, l := range p.Layers {
-			for _, w := range l.Weights() {
-				rung[w.Input] = w
+			for _, o := range l.Weights() {
+				operands[o.Input] = o
 			}
 		}
-		ladder = append(ladder, rung)
+		for w, rungs := range ladder {
+			r := rungOf(w, func(reader *tie.Weight) *plan.Operand { return operands[reader.Input] })
+			if r != nil && !slices.ContainsFunc(rungs, func(known rung) bool { return known.isNoWorseThan(r, w) }) {
+				ladder[w] = append(rungs, r)
+			}
+		}
 	}
 	return ladder
 }
 
-// AskWider has GPTQ round each weight of 2 bits to the first rung too, since 4 bits still gain much from it.
-func (l Ladder) AskWider(weights []*tie.Weight) {
-	for _, w := range weights {
-		if w.InBlocks() && w.Scheme.Format.Type.Bits() == 2 && canLift(w, w.Operand, l[0]) {
-			w.Wider = &tie.Alternative{Grid: l[0][w.Input].Grid()}
+// rungOf returns nil unless all the readers of w can share one grid.
+func rungOf(w *tie.Weight, operandOf func(*tie.Weight) *plan.Operand) (r rung) {
+	for _, reader := range w.WithTied() {
+		o := operandOf(reader)
+		if o == nil || !o.InBlocks() || r != nil && o.Grid() != r[0].Grid() {
+			return nil
+		}
+		r = append(r, o)
+	}
+	return r
+}
+
+// isNoWorseThan holds for the same grid, and for smaller blocks that take no more room than the padding of larger ones.
+func (r rung) isNoWorseThan(other rung, w *tie.Weight) bool {
+	return r[0].Scheme.Format == other[0].Scheme.Format && r[0].Scheme.Block <= other[0].Scheme.Block && r.bits(w) <= other.bits(w)
+}
+
+// bits returns the room that w takes, with the padding of each row's last block and of its packed zero points.
+func (r rung) bits(w *tie.Weight) float64 {
+	matrix, scheme := w.Matrix(), r[0].Scheme
+	blocks := (matrix.Inputs() + scheme.Block - 1) / scheme.Block
+	row := scheme.BitsPerElement(matrix.Type) * float64(blocks*scheme.Block)
+	if r[0].Packed {
+		row = 8 * math.Ceil(row/8)
+	}
+	return row * float64(matrix.Outputs())
+}
+
+// isWide reports whether the rung's error is lost among that of the weights with fewer bits, and with it what GPTQ would gain.
+func isWide(f quant.Format) bool { return f.Type.Bits() >= 8 }
+
+// AskGPTQ has the chosen weights rounded to each of their narrow grids.
+func (l Ladder) AskGPTQ(chosen []*tie.Weight) {
+	for _, w := range chosen {
+		for i, r := range l[w] {
+			if i > 0 && !isWide(r[0].Scheme.Format) {
+				w.Others = append(w.Others, &tie.Alternative{Grid: r[0].Grid()})
+			}
 		}
 	}
 }
 
-// twoBitsDamage is how many times the damage at 4 bits a weight does at 2: the square of the ratio of their steps.
-const twoBitsDamage = 25
+// Damage holds a figure for each rung of a weight. One that no sample reached has none, and keeps the recipe's grid.
+type Damage map[*tie.Weight][]float64
 
-// Spend lifts weights of p up the ladder, by damage undone for each bit, as long as the budget lasts.
-func Spend(p *plan.Plan, ladder Ladder, weights []*tie.Weight, damage map[*tie.Weight]float64, bitsPerWeight float64) {
+// Spend starts each weight on its smallest rung, and lifts by damage undone for each bit as long as the budget lasts.
+func Spend(p *plan.Plan, ladder Ladder, weights []*tie.Weight, damage Damage, bitsPerWeight float64) {
+	type move struct {
+		weight   *tie.Weight
+		from, to int
+	}
 	var spent, elements float64
-	// A weight's first step gains more and costs less than its second, so it is always taken before it.
 	var steps []search.Step
-	var lifts []func()
+	var moves []move
+	at := map[*tie.Weight]int{}
 	for _, w := range weights {
-		if w.InBlocks() {
-			spent += bits(w, w.Operand)
-			elements += float64(w.Matrix().Len())
+		rungs := ladder[w]
+		if rungs == nil {
+			continue
 		}
-		from := w.Operand
-		for _, rung := range ladder {
-			if damage[w] <= 0 || !canLift(w, from, rung) {
-				continue
-			}
-			gain := damage[w]
-			if from == w.Operand && w.Wider != nil {
-				gain *= twoBitsDamage - 1
-			}
-			steps = append(steps, search.Step{Gain: gain, Cost: bits(w, rung[w.Input]) - bits(w, from)})
-			lifts, from = append(lifts, func() { lift(w, rung) }), rung[w.Input]
+		path := worthwhile(w, rungs, damage[w])
+		at[w] = path[0]
+		spent, elements = spent+rungs[path[0]].bits(w), elements+float64(w.Matrix().Len())
+		for i, to := range path[1:] {
+			from := path[i]
+			steps = append(steps, search.Step{Gain: damage[w][from] - damage[w][to], Cost: rungs[to].bits(w) - rungs[from].bits(w)})
+			moves = append(moves, move{w, from, to})
 		}
 	}
 	left := bitsPerWeight*elements - spent
 	if left < 0 {
-		p.Warnings = append(p.Warnings, fmt.Sprintf("the weights take %.2f bits each with their scales, which is over the budget of %g; larger blocks take less",
+		p.Warnings = append(p.Warnings, fmt.Sprintf("the weights take %.2f bits each with their scales, which is over the budget of %g; fewer bits or larger blocks take less",
 			spent/elements, bitsPerWeight))
 	}
+	// A step that could not be paid for bars the later ones of its weight, which Spend does not know of.
 	for _, i := range search.Spend(steps, left) {
-		lifts[i]()
+		if m := moves[i]; at[m.weight] == m.from {
+			at[m.weight] = m.to
+		}
+	}
+	for _, w := range weights {
+		if at[w] > 0 {
+			ladder[w][at[w]].apply(w)
+		}
+		w.Others = nil
 	}
 }
 
-// bits returns the room that w takes when it is quantized as o says.
-func bits(w *tie.Weight, o *plan.Operand) float64 {
-	t := w.Use.Value().Const
-	return o.Scheme.BitsPerElement(t.Type) * float64(t.Len())
+// worthwhile returns the rungs on the lower convex hull of damage over room, along which each step gains less for
+// each bit than the one before.
+func worthwhile(w *tie.Weight, rungs []rung, damage []float64) (path []int) {
+	if damage == nil {
+		return []int{0}
+	}
+	order := make([]int, len(rungs))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(a, b int) int {
+		return cmp.Or(cmp.Compare(rungs[a].bits(w), rungs[b].bits(w)), cmp.Compare(damage[a], damage[b]))
+	})
+	gain := func(from, to int) float64 {
+		return (damage[from] - damage[to]) / (rungs[to].bits(w) - rungs[from].bits(w))
+	}
+	for _, next := range order {
+		if len(path) > 0 && damage[next] >= damage[path[len(path)-1]] {
+			continue
+		}
+		for n := len(path); n >= 2 && gain(path[n-2], path[n-1]) <= gain(path[n-1], next); n-- {
+			path = path[:n-1]
+		}
+		path = append(path, next)
+	}
+	return path
 }
 
-func canLift(w *tie.Weight, from *plan.Operand, lifted map[plan.Input]*plan.Operand) bool {
-	wide := lifted[w.Input]
-	if wide == nil || !wide.InBlocks() || wide.Scheme.Format.Type.Bits() <= from.Scheme.Format.Type.Bits() {
-		return false
+// apply leaves the rounding to convert's search where GPTQ has no codes for the rung.
+func (r rung) apply(w *tie.Weight) {
+	reason := "its block size is the one that the budget of bits allows"
+	if r[0].Scheme.Format.Type.Bits() > w.Scheme.Format.Type.Bits() {
+		reason = "among the most sensitive that the budget of bits allows"
 	}
-	return !slices.ContainsFunc(w.Tied, func(t *tie.Weight) bool { return lifted[t.Input] == nil || lifted[t.Input].Grid() != wide.Grid() })
-}
-
-// lift leaves the rounding to convert's search at 8 bits, where what GPTQ would add is lost among the 4-bit weights' errors.
-func lift(w *tie.Weight, lifted map[plan.Input]*plan.Operand) {
-	w.Codes = nil
-	if w.Wider != nil && w.Wider.Grid == lifted[w.Input].Grid() {
-		w.Codes = w.Wider.Codes
-	}
-	for _, reader := range w.WithTied() {
-		wide := *lifted[reader.Input]
-		wide.Tie, wide.Rounding = reader.Tie, plan.Search
-		*reader.Operand = wide
-		reader.Layer.Reason = "among the most sensitive that the budget of bits allows"
+	w.Codes = w.CodesOn(r[0].Grid())
+	for i, reader := range w.WithTied() {
+		o := *r[i]
+		o.Tie, o.Rounding = reader.Tie, plan.Search
+		*reader.Operand, reader.Layer.Reason = o, reason
 	}
 }

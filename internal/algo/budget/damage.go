@@ -1,156 +1,206 @@
 package budget
 
 import (
-	"cmp"
 	"context"
-	"runtime"
+	"math"
 	"slices"
 
 	"qtool/internal/algo/tie"
-	"qtool/internal/collect"
+	"qtool/internal/dataset"
 	"qtool/internal/engine"
 	"qtool/internal/ir"
 	"qtool/internal/kernels"
+	"qtool/internal/memory"
+	"qtool/internal/onnxio"
+	"qtool/internal/sensitivity"
 	"qtool/internal/tensor"
 )
 
-// measuredSamples is how many samples measure the damage. Each costs a run of the rest of the model for every
-// segment, and holds many rows, so two are enough to rank the weights.
-const measuredSamples = 2
+// Every row of a sample gives its own estimate, so a thousand tokens are enough to rank the weights.
+const measuredTokens, fewestSamples, mostSamples = 1024, 4, 32
 
-// Meter measures the damage of each weight in blocks: the noise that its rounding adds to the model's first output.
-// Running the rest of the model once for each weight would take too long. So it runs once for all those of a
-// segment, and each gets its share by the noise that it alone adds to the segment's outputs. It is a gptq.Watcher.
-type Meter struct {
-	Damage map[*tie.Weight]float64
-
-	threads int
-	float   *ir.Model
-	segment *collect.Segment
-	inputs  [][]*tensor.Tensor
-	weights []*tie.Weight
-	// values are the weights in the float model, and rounded what they will become.
-	values  []*ir.Value
-	rounded []*tensor.Tensor
+// Options say how to measure.
+type Options struct {
+	Jobs int
+	// Spill may be nil.
+	Spill *onnxio.Spill
+	// Vocabulary is as in sensitivity.Options.
+	Vocabulary int
 }
 
-// NewMeter returns a Meter that uses the given number of cores, or all with 0.
-func NewMeter(jobs int) *Meter {
-	return &Meter{Damage: map[*tie.Weight]float64{}, threads: cmp.Or(jobs, runtime.GOMAXPROCS(0))}
-}
-
-// Begin keeps a few samples as they enter the segment.
-func (m *Meter) Begin(float *ir.Model, s *collect.Segment) {
-	*m = Meter{Damage: m.Damage, threads: m.threads, float: float, segment: s}
-	count := min(measuredSamples, s.Samples())
-	for i := range count {
-		m.inputs = append(m.inputs, s.InputsOf(i*s.Samples()/count))
-	}
-}
-
-// Rounded takes a weight that was just rounded, with its input channels scaled by factors.
-func (m *Meter) Rounded(w *tie.Weight, float *ir.Value, factors []float32) {
-	if w.InBlocks() && float.Graph() == m.float.Graph && !slices.Contains(m.values, float) {
-		m.weights = append(m.weights, w)
-		m.values = append(m.values, float)
-		// The noise of 2 bits drowns the output, and would rank nothing.
-		codes := w.Codes
-		if w.Wider != nil {
-			codes = w.Wider.Codes
-		}
-		m.rounded = append(m.rounded, codes.Dequantize(w.Matrix(), factors))
-	}
-}
-
-// End measures the segment's weights.
-func (m *Meter) End(ctx context.Context) error {
-	if m.weights == nil {
-		return nil
-	}
-	defer func() { m.inputs, m.rounded = nil, nil }()
-	floats := make([]*tensor.Tensor, len(m.values))
-	for i, v := range m.values {
-		floats[i] = v.Const
-	}
-	alone := make([][]*tensor.Tensor, len(floats))
-	for i := range alone {
-		alone[i] = slices.Clone(floats)
-		alone[i][i] = m.rounded[i]
-	}
-	shares, err := m.noise(ctx, m.segment.Outputs, floats, alone...)
+// Measure returns the noise that each rung of each weight puts on the outputs of m. If some layer has no gradient, as
+// one in or before a loop does not, it reports local, and gives each layer's noise on its own output.
+func Measure(ctx context.Context, m *ir.Model, data *dataset.Set, ladder Ladder, weights []*tie.Weight, opts Options) (damage Damage, local bool, err error) {
+	readers, err := readersOf(ladder, weights, opts)
 	if err != nil {
-		return err
+		return nil, false, err
 	}
-	defer collect.ReleaseWeights(slices.Collect(m.float.Graph.Nodes()))
-	whole, err := m.noise(ctx, m.float.Graph.Outputs()[:1], floats, m.rounded)
+	data = few(data)
+	pass := &measurement{model: m, data: data, readers: readers, jobs: opts.Jobs, sums: make([][][]float64, data.Len())}
+	probe, err := pass.newProbe(ctx, opts.Vocabulary)
 	if err != nil {
-		return err
+		return nil, false, err
 	}
-	sum := 0.0
-	for _, share := range shares {
-		sum += share
+	if local = probe == nil; local {
+		err = pass.runLocally(ctx)
+	} else {
+		err = pass.runBackward(ctx, probe)
 	}
-	for i, share := range shares {
-		if sum > 0 {
-			m.Damage[m.weights[i]] = whole[0] * share / sum
+	return pass.total(), local, err
+}
+
+// few leaves it to the pass to report or skip a sample that cannot be read.
+func few(data *dataset.Set) *dataset.Set {
+	count := fewestSamples
+	if feed, err := data.Read(0); err == nil && len(feed) > 0 {
+		count = min(max(measuredTokens/max(feed[0].Len(), 1), fewestSamples), mostSamples)
+	}
+	return data.Spread(count)
+}
+
+// measurement is one pass over the samples.
+type measurement struct {
+	model   *ir.Model
+	data    *dataset.Set
+	readers []*reader
+	jobs    int
+	// sums holds the noise by sample, reader and rung.
+	sums [][][]float64
+	// points says whose input or output each point of the probe is, and lookups whose indices each of its taps.
+	points  []point
+	lookups []int
+}
+
+type point struct {
+	reader  int
+	isInput bool
+}
+
+// newProbe returns nil if a gradient is lacking.
+func (p *measurement) newProbe(ctx context.Context, vocabulary int) (*sensitivity.Probe, error) {
+	if engine.FirstForeign(p.model) != nil {
+		return nil, nil
+	}
+	var points []sensitivity.Point
+	var taps []*ir.Value
+	for i, r := range p.readers {
+		points, p.points = append(points, sensitivity.Point{Value: r.node.Output(0)}), append(p.points, point{i, false})
+		if r.isLookup {
+			taps, p.lookups = append(taps, r.input()), append(p.lookups, i)
+		} else {
+			points, p.points = append(points, sensitivity.Point{Value: r.input(), Reader: r.node}), append(p.points, point{i, true})
 		}
 	}
-	return nil
-}
-
-// noise returns how far the outputs move from those with the reference weights, for each set of others.
-func (m *Meter) noise(ctx context.Context, outputs []*ir.Value, reference []*tensor.Tensor, others ...[]*tensor.Tensor) ([]float64, error) {
-	compiled, err := engine.Compile(m.float, engine.Options{Inputs: slices.Concat(m.segment.Inputs, m.values), Outputs: outputs, Threads: m.threads})
+	opts := sensitivity.Options{Jobs: p.jobs, Stream: engine.WeightBytes(p.model) > memory.LargeModel, Vocabulary: vocabulary}
+	probe, err := sensitivity.NewProbe(ctx, p.model, p.data, points, taps, opts)
 	if err != nil {
 		return nil, err
 	}
-	noise, exact, moved := make([]float64, len(others)), compiled.NewWorker(), compiled.NewWorker()
-	for _, inputs := range m.inputs {
-		want, err := exact.RunContext(ctx, slices.Concat(inputs, reference), nil)
-		if err != nil {
-			return nil, err
-		}
-		for i, weights := range others {
-			got, err := moved.RunContext(ctx, slices.Concat(inputs, weights), nil)
-			if err != nil {
-				return nil, err
-			}
-			for j := range want {
-				noise[i] += relativeNoise(want[j], got[j])
-			}
+	for i := range points {
+		if probe.Blocked(i) {
+			return nil, nil
 		}
 	}
-	return noise, nil
+	return probe, nil
 }
 
-// longRow is the length from which a row is taken for features or logits. A shorter one may be coordinates, whose
-// mean matters.
-const longRow = 16
+func (p *measurement) runBackward(ctx context.Context, probe *sensitivity.Probe) error {
+	return p.data.Each(ctx, p.jobs, nil, func() func(int, []*tensor.Tensor) error {
+		w := probe.NewWorker()
+		return func(sample int, feed []*tensor.Tensor) error {
+			tallies := make([]tally, len(p.readers))
+			if err := w.Forward(ctx, feed, func(i int, ids *tensor.Tensor) { tallies[p.lookups[i]].ids = ids.Ints() }); err != nil {
+				return err
+			}
+			_, err := w.Backward(ctx, sample, func(i int, x, g *tensor.Tensor) {
+				r, t := p.readers[p.points[i].reader], &tallies[p.points[i].reader]
+				if p.points[i].isInput {
+					r.takeInput(t, x.Floats(), g.Floats())
+				} else {
+					r.takeGradient(t, g.Floats())
+				}
+			})
+			p.keep(sample, tallies)
+			return err
+		}
+	})
+}
 
-// relativeNoise is the mean ratio of noise to signal along the last axis. It goes by rows because a few tokens
-// of a language model are many times larger than the rest, and it leaves out the mean of a long row because
-// the normalisation or softmax that follows will.
-func relativeNoise(want, got *tensor.Tensor) (ratio float64) {
-	if !want.Type.IsFloat() || want.Len() == 0 || !slices.Equal(want.Shape, got.Shape) {
-		return 0
-	}
-	a, b, n := want.Floats(), got.Floats(), 1
-	if want.Rank() > 0 {
-		n = want.Shape[want.Rank()-1]
-	}
-	x, y := make([]float32, n), make([]float32, n)
-	for at := 0; at < len(a); at += n {
-		copy(x, a[at:])
-		copy(y, b[at:])
-		if n >= longRow {
-			kernels.Affine(x, x, 1, -kernels.Mean(x))
-			kernels.Affine(y, y, 1, -kernels.Mean(y))
-		}
-		var d kernels.Differences
-		d.Compare(x, y)
-		if d.Signal > 0 && d.Noise > 0 {
-			ratio += min(d.Noise/d.Signal, 1)
+// runLocally stands in for the gradient at each row of a layer's output with one over that row's length.
+func (p *measurement) runLocally(ctx context.Context) error {
+	opts := engine.Options{Partial: true, Threads: p.data.Threads(p.jobs), Stream: engine.WeightBytes(p.model) > memory.LargeModel}
+	var owners [][]point
+	tap := func(v *ir.Value, at point) {
+		if i := slices.Index(opts.Taps, v); i >= 0 {
+			owners[i] = append(owners[i], at)
+		} else {
+			opts.Taps, owners = append(opts.Taps, v), append(owners, []point{at})
 		}
 	}
-	return ratio * float64(n) / float64(len(a))
+	for i, r := range p.readers {
+		tap(r.input(), point{i, true})
+		tap(r.node.Output(0), point{i, false})
+	}
+	program, err := engine.Compile(p.model, opts)
+	if err != nil {
+		return err
+	}
+	return p.data.Each(ctx, p.jobs, nil, func() func(int, []*tensor.Tensor) error {
+		w := program.NewWorker()
+		return func(sample int, feed []*tensor.Tensor) error {
+			tallies := make([]tally, len(p.readers))
+			_, err := w.RunContext(ctx, feed, func(i int, x *tensor.Tensor) {
+				for _, at := range owners[i] {
+					switch r, t := p.readers[at.reader], &tallies[at.reader]; {
+					case !at.isInput:
+						r.takeGradient(t, inverseLengths(x))
+					case r.isLookup:
+						t.ids = x.Ints()
+					default:
+						r.takeInput(t, x.Floats(), nil)
+					}
+				}
+			})
+			p.keep(sample, tallies)
+			return err
+		}
+	})
+}
+
+func inverseLengths(y *tensor.Tensor) []float32 {
+	g := slices.Clone(y.Floats())
+	for row := range slices.Chunk(g, max(y.Shape[y.Rank()-1], 1)) {
+		inverse := float32(0)
+		if power := kernels.Dot(row, row); power > 0 {
+			inverse = float32(1 / math.Sqrt(float64(power)))
+		}
+		kernels.Affine(row, row, 0, inverse)
+	}
+	return g
+}
+
+func (p *measurement) keep(sample int, tallies []tally) {
+	for _, t := range tallies {
+		p.sums[sample] = append(p.sums[sample], t.noise)
+	}
+}
+
+// total adds the samples up in their order, without those on which a layer was not finite.
+func (p *measurement) total() Damage {
+	damage := Damage{}
+	for _, sample := range p.sums {
+		for i, noise := range sample {
+			if noise == nil || slices.ContainsFunc(noise, func(x float64) bool { return math.IsNaN(x) || math.IsInf(x, 0) }) {
+				continue
+			}
+			w := p.readers[i].weight
+			if damage[w] == nil {
+				damage[w] = make([]float64, len(noise))
+			}
+			for rung, x := range noise {
+				damage[w][rung] += x
+			}
+		}
+	}
+	return damage
 }

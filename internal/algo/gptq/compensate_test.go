@@ -31,7 +31,7 @@ func correlated() (seen, unseen []float32) {
 func feedbackOf(x []float32, threads int) *gptq.Feedback {
 	h := gptq.NewHessian(inputs, 1, threads)
 	h.Add(x)
-	return h.Factor(0.01)[0]
+	return h.Factor(gptq.BlockDamping)[0]
 }
 
 func TestLayoutAndThreadsChangeNothing(t *testing.T) {
@@ -53,11 +53,11 @@ func TestCompensationHelpsOnUnseenInputs(t *testing.T) {
 	w := rt.RandomWeight()
 	seen, unseen := correlated()
 	seen[7] = float32(math.NaN())
-	plain := rt.OutputNoise(unseen, w, rt.Must(rounding.Search(w, rt.Asymmetric4, 1)).Dequantize(w, nil))
-	if got := rt.OutputNoise(unseen, w, rt.Must(gptq.Compensate(w, rt.Asymmetric4, feedbackOf(seen, 1), 1)).Dequantize(w, nil)); !(got < plain/3) {
+	plain := rt.OutputNoise(unseen, w, rt.Must(rounding.Search(w, rt.Asymmetric4, 1)).Dequantize(w))
+	if got := rt.OutputNoise(unseen, w, rt.Must(gptq.Compensate(w, rt.Asymmetric4, feedbackOf(seen, 1), 1)).Dequantize(w)); !(got < plain/3) {
 		t.Errorf("compensation leaves %g, and search %g", got, plain)
 	}
-	if got := rt.OutputNoise(unseen, w, rt.Must(gptq.Compensate(w, rt.Asymmetric4, feedbackOf(nil, 1), 1)).Dequantize(w, nil)); !(got < 1.01*plain) {
+	if got := rt.OutputNoise(unseen, w, rt.Must(gptq.Compensate(w, rt.Asymmetric4, feedbackOf(nil, 1), 1)).Dequantize(w)); !(got < 1.01*plain) {
 		t.Errorf("without samples compensation leaves %g, and search %g", got, plain)
 	}
 }
@@ -71,13 +71,17 @@ func TestRescaledFeedbackProtectsLoudInputs(t *testing.T) {
 		x[i] *= 20
 	}
 	f := feedbackOf(x, 1)
-	before := rt.OutputNoise(x, w, rt.Must(gptq.Compensate(w, rt.Asymmetric4, f, 1)).Dequantize(w, nil))
+	before := rt.OutputNoise(x, w, rt.Must(gptq.Compensate(w, rt.Asymmetric4, f, 1)).Dequantize(w))
 	factors, scaled := awq.Factors([]rounding.Weight{w}, 32, f.Cost(), false), rounding.NewWeight(w.Clone(), 1, 1)
 	for i := range scaled.Len() {
 		scaled.Floats()[i] *= factors[i/outputs]
 	}
 	f.Rescale(factors)
-	if after := rt.OutputNoise(x, w, rt.Must(gptq.Compensate(scaled, rt.Asymmetric4, f, 1)).Dequantize(w, factors)); !(after < 0.8*before) {
+	rounded := rt.Must(gptq.Compensate(scaled, rt.Asymmetric4, f, 1)).Dequantize(w)
+	for i := range rounded.Len() {
+		rounded.Floats()[i] /= factors[i/outputs]
+	}
+	if after := rt.OutputNoise(x, w, rounded); !(after < 0.8*before) {
 		t.Errorf("scaling leaves %g, from %g", after, before)
 	}
 }

@@ -9,13 +9,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"runtime"
 	"slices"
+	"sync"
+	"time"
 
 	"qtool/internal/algo/tie"
 	"qtool/internal/collect"
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
+	"qtool/internal/memory"
 	"qtool/internal/onnxio"
 	"qtool/internal/opinfo"
 	"qtool/internal/plan"
@@ -25,14 +29,24 @@ import (
 	"qtool/internal/text"
 )
 
-// damping is the share of its mean diagonal that is added to a Hessian, as in the GPTQ paper. A weight that is also a
-// table of embeddings gets far more, since a lookup wants every element right, whatever the other reader's inputs are:
-// 0.3 stands for a lookup whose errors cost about a third of what the product's do.
-const damping, lookupDamping float32 = 0.01, 0.3
+var (
+	// channelDamping is that of the GPTQ paper.
+	channelDamping = Damping{Mean: 0.01}
+	// Blocks are for language models, where a few channels are hundreds of times the size of the rest. A share of the
+	// mean would drown all the others.
+	blockDamping = Damping{Own: 0.04, Median: 0.02}
+	// A table of embeddings wants every element right, whatever the inputs of the product that shares it. By their
+	// gradients, its errors cost a fifth to a third of what the product's do in a typical channel.
+	tableDamping = Damping{Own: 0.01, Median: 0.3}
+)
 
-// hessianBudget bounds the bytes of the Hessians collected in one run, unless one alone is larger. It holds all those
-// of a block of a transformer that is 1,500 wide, so that smaller models run each segment once.
-const hessianBudget = 256 << 20
+const (
+	// hessianBudget bounds the bytes of the Hessians collected in one run, unless one alone is larger. It holds all
+	// those of a block of a transformer that is 1,500 wide, so that smaller models run each segment once.
+	hessianBudget = 256 << 20
+	// mostSamples is twice what the GPTQ paper takes. More gain next to nothing, so the Hessians need no sharding.
+	mostSamples = 256
+)
 
 // Options say how to run, and which other algorithms work from the same Hessians.
 type Options struct {
@@ -41,19 +55,16 @@ type Options struct {
 	Spill    *onnxio.Spill
 	Progress text.Progress
 	Memo     Memo
-	// Rescale, if set, is called before the weights that read one input are rounded, with Feedback.Cost. It may
-	// multiply their input channels by factors, which it returns.
-	Rescale func(weights []*tie.Weight, cost []float32) (factors []float32, err error)
-	// Watcher may be nil.
-	Watcher Watcher
+	Journal  Journal
+	// Rescaler may be nil.
+	Rescaler Rescaler
 }
 
-// Watcher follows the rounding of each segment of the model as it was before any channel was rescaled.
-type Watcher interface {
-	Begin(float *ir.Model, s *collect.Segment)
-	// Rounded gives a weight that has its codes, its value in the float model, and Rescale's factors or nil.
-	Rounded(w *tie.Weight, float *ir.Value, factors []float32)
-	End(context.Context) error
+// Rescaler may multiply the input channels of the weights that read one value, before they are rounded.
+type Rescaler interface {
+	// Factors is given Feedback.Cost, and may return nil.
+	Factors(weights []*tie.Weight, cost []float32) []float32
+	Scale(weights []*tie.Weight, factors []float32) (scaled bool, err error)
 }
 
 // Memo spares Round the weights that it has rounded before, in clones of one rewritten model and from the same data.
@@ -113,91 +124,115 @@ func Round(ctx context.Context, m *ir.Model, chosen []*tie.Weight, data *dataset
 	}
 	r := &rounder{Options: opts, float: m.Clone(), threads: cmp.Or(opts.Jobs, runtime.GOMAXPROCS(0))}
 	r.groups = groupsOf(r.float, left)
-	var stops [][]*ir.Node
-	for _, g := range r.groups {
-		stops = append(stops, g.nodes)
+	for _, w := range left {
+		r.asked = append(r.asked, describe(w))
 	}
-	walk := collect.Options{Jobs: opts.Jobs, Progress: opts.Progress, Label: "rounding with data"}
-	return collect.Walk(ctx, r.float, data, stops, opts.Spill, walk, func(s *collect.Segment) error { return r.roundSegment(ctx, s) })
+	r.diary = diary{Journal: opts.Journal, written: time.Now()}
+	r.diary.folder = sync.OnceValue(func() string { return filepath.Join(opts.Journal.Folder, r.fingerprint()) })
+	return r.run(ctx, data.Spread(mostSamples))
 }
 
 type rounder struct {
 	Options
 	// float is the model as it was before any channel was rescaled.
 	float   *ir.Model
+	data    *dataset.Set
 	groups  []*group
 	threads int
+	// asked describes each weight.
+	asked []string
+	diary diary
+}
+
+func (r *rounder) run(ctx context.Context, data *dataset.Set) (err error) {
+	var stops [][]*ir.Node
+	for _, g := range r.groups {
+		stops = append(stops, g.nodes)
+		// The sums, and their factor.
+		if err := memory.Require(fmt.Sprintf("rounding %s with data", g.nodes[0]), 2*g.bytes()); err != nil {
+			return err
+		}
+	}
+	samples := r.Spill.Another()
+	defer func() { err = errors.Join(err, samples.Close()) }()
+	if r.data, err = data.Keep(ctx, samples); err != nil {
+		return err
+	}
+	from, err := r.resume(samples)
+	if err != nil {
+		return err
+	}
+	walk := collect.Options{Jobs: r.Jobs, Progress: r.Progress, Label: "rounding with data"}
+	return collect.Walk(ctx, r.float, r.data, stops, from, r.Spill, walk, func(s *collect.Segment) error { return r.roundSegment(ctx, s) })
 }
 
 func (r *rounder) roundSegment(ctx context.Context, s *collect.Segment) error {
-	if r.Watcher != nil {
-		r.Watcher.Begin(r.float, s)
-	}
-	var left []*group
+	var all []*group
 	for _, stop := range s.Stops {
-		left = append(left, r.groups[stop])
+		all = append(all, r.groups[stop])
 	}
-	for len(left) > 0 {
-		batch := left[:fitting(left, hessianBudget)]
-		left = left[len(batch):]
-		run := s.Run
-		if len(left) == 0 {
+	for done := 0; done < len(all); {
+		end, run := done+fitting(all[done:], memory.Share(hessianBudget)), s.Run
+		if end == len(all) {
 			run = s.Finish
 		}
-		if err := run(ctx, hessians(batch, s.Samples(), r.threads)); err != nil {
+		if err := run(ctx, hessians(all, all[done:end], s.Samples(), r.threads)); err != nil {
 			return err
 		}
-		for _, g := range batch {
-			if err := r.roundGroup(ctx, g); err != nil {
+		for ; done < end; done++ {
+			factors, err := r.roundGroup(ctx, all[done])
+			if err != nil {
 				return err
 			}
+			r.diary.note(s.Stops[done], factors, all[done].weights)
 		}
 	}
-	if r.Watcher != nil {
-		return r.Watcher.End(ctx)
-	}
-	return nil
+	return r.diary.record(s)
 }
 
 // fitting returns how many of the first groups have Hessians that fit a budget of bytes together, and at least 1.
-func fitting(groups []*group, budget int) int {
+func fitting(groups []*group, budget int64) int {
 	for i, g := range groups {
-		budget -= 4 * g.convGroups * g.inputs * g.inputs
-		if budget < 0 {
+		if budget -= g.bytes(); budget < 0 {
 			return max(i, 1)
 		}
 	}
 	return len(groups)
 }
 
-func (r *rounder) roundGroup(ctx context.Context, g *group) (err error) {
-	share := damping
-	if slices.ContainsFunc(g.weights, func(w *tie.Weight) bool { return slices.ContainsFunc(w.Tied, (*tie.Weight).IsLookup) }) {
-		share = lookupDamping
+func (g *group) damping() Damping {
+	switch {
+	case slices.ContainsFunc(g.weights, func(w *tie.Weight) bool { return slices.ContainsFunc(w.Tied, (*tie.Weight).IsLookup) }):
+		return tableDamping
+	case g.weights[0].InBlocks():
+		return blockDamping
 	}
-	feedback := g.hessian.Factor(share)
+	return channelDamping
+}
+
+// roundGroup returns the factors by which the inputs were rescaled, if they were.
+func (r *rounder) roundGroup(ctx context.Context, g *group) (factors []float32, err error) {
+	feedback := g.hessian.Factor(g.damping())
 	g.hessian = nil
-	var factors []float32
-	if r.Rescale != nil {
-		if factors, err = r.Rescale(g.weights, feedback[0].Cost()); err != nil {
-			return err
-		}
+	if r.Rescaler != nil {
+		factors = r.Rescaler.Factors(g.weights, feedback[0].Cost())
 	}
 	if factors != nil {
-		feedback[0].Rescale(factors)
-	}
-	for i, w := range g.weights {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if err := r.roundWeight(w, feedback); err != nil {
-			return err
-		}
-		if r.Watcher != nil {
-			r.Watcher.Rounded(w, g.nodes[i].Input(w.Index), factors)
+		switch scaled, err := r.Rescaler.Scale(g.weights, factors); {
+		case err != nil:
+			return nil, err
+		case scaled:
+			feedback[0].Rescale(factors)
+		default:
+			factors = nil
 		}
 	}
-	return nil
+	for _, w := range g.weights {
+		if err := cmp.Or(ctx.Err(), r.roundWeight(w, feedback)); err != nil {
+			return nil, err
+		}
+	}
+	return factors, nil
 }
 
 func (r *rounder) roundWeight(w *tie.Weight, feedback []*Feedback) error {
@@ -205,17 +240,17 @@ func (r *rounder) roundWeight(w *tie.Weight, feedback []*Feedback) error {
 	if err != nil {
 		return fmt.Errorf("the weight %q of %s %w", w.Use.Value().Name, w.Use.Node, err)
 	}
-	if w.Wider != nil {
+	if w.Codes, err = codes.Kept(r.Spill); err != nil {
+		return err
+	}
+	for _, other := range w.Others {
 		// The weight was finite for its own grid.
-		wider, _ := Compensate(w.Matrix(), w.Wider.Grid, feedback[0], r.threads)
-		if w.Wider.Codes, err = wider.Kept(r.Spill); err != nil {
+		codes, _ = Compensate(w.Matrix(), other.Grid, feedback[0], r.threads)
+		if other.Codes, err = codes.Kept(r.Spill); err != nil {
 			return err
 		}
 	}
 	onnxio.Release(w.Use.Value().Const)
-	if w.Codes, err = codes.Kept(r.Spill); err != nil {
-		return err
-	}
 	if r.Memo != nil && !w.InBlocks() {
 		r.Memo[keyOf(w)] = w.Codes
 	}

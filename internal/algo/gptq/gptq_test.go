@@ -1,6 +1,8 @@
 package gptq_test
 
 import (
+	"cmp"
+	"math"
 	"reflect"
 	"strings"
 	"testing"
@@ -11,9 +13,11 @@ import (
 	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/ir/irtest"
+	"qtool/internal/memory"
 	"qtool/internal/plan"
 	"qtool/internal/quant"
 	"qtool/internal/rewrite"
+	"qtool/internal/rounding"
 	rt "qtool/internal/rounding/roundingtest"
 	"qtool/internal/tensor"
 )
@@ -50,5 +54,34 @@ func TestAWeightThatCannotBeRoundedIsNamed(t *testing.T) {
 	p := algotest.Plan(m, tensor.Int8, quant.PerChannel, plan.GPTQ)
 	if chosen := gptq.Choose(p, tie.Weights(m, p), true); chosen != nil || len(p.Warnings) != 2 || !strings.Contains(p.Warnings[1], "input 2 of LSTM") {
 		t.Errorf("chose %d weights, and warned %q", len(chosen), p.Warnings)
+	}
+}
+
+func TestTheLimitOnMemoryChangesNoCode(t *testing.T) {
+	const wide = 512
+	t.Cleanup(func() { memory.Limit(math.MaxInt64) })
+	round := func(spare int64) (codes []*rounding.Blocks, err error) {
+		b := irtest.New(17)
+		x := b.Input("x", tensor.Float32, -1, wide)
+		for range 3 {
+			x = b.Op("Relu", b.Op("MatMul", x, b.Weight(wide, wide)))
+		}
+		m := b.Model(x)
+		weights := tie.Weights(m, algotest.Plan(m, tensor.Uint4, quant.PerBlock, ""))
+		memory.Limit(memory.Footprint{}.Need(memory.Running) + spare)
+		err = cmp.Or(memory.Expect(memory.Footprint{}, memory.Running),
+			gptq.Round(t.Context(), m, weights, dataset.FromTensors([][]*tensor.Tensor{{b.Random(1, 64, wide)}}), gptq.Options{Jobs: 1}))
+		for _, w := range weights {
+			codes = append(codes, w.Codes)
+		}
+		return codes, err
+	}
+	// A Hessian takes 1 MiB, and the batches get a fifth of what is spare.
+	together, err := round(1 << 30)
+	if apart, errApart := round(3 << 20); err != nil || errApart != nil || !reflect.DeepEqual(together, apart) {
+		t.Errorf("the codes differ: %v, %v", err, errApart)
+	}
+	if _, err := round(1 << 20); err == nil || !strings.Contains(err.Error(), "raise --max-memory") {
+		t.Errorf("without room for one Hessian and its factor: got %v", err)
 	}
 }

@@ -68,21 +68,28 @@ type Feedback struct {
 	cost []float32
 }
 
-// Factor returns the feedback of each group. damping is the share of the mean diagonal that is added to the diagonal:
-// the more there is, the less the result trusts the samples and the nearer it stays to the weights themselves.
-func (h *Hessian) Factor(damping float32) []*Feedback {
+// Damping is what is added to each entry of a Hessian's diagonal, as shares of that entry, of the median of those that
+// are not zero, and of their mean. The more there is, the less the result trusts the samples and the nearer it stays to
+// the weights themselves.
+type Damping struct{ Own, Median, Mean float32 }
+
+// leastDamping is a share of the mean that keeps an input which was always zero from a pivot of zero.
+const leastDamping = 1e-6
+
+// Factor returns the feedback of each group.
+func (h *Hessian) Factor(damping Damping) []*Feedback {
 	h.flush()
 	feedback, size := make([]*Feedback, h.groups), h.inputs*h.inputs
 	for g := range feedback {
 		// Rounding in float32 can leave a pivot negative, and more damping cures that.
-		for d := damping; feedback[g] == nil; d *= 10 {
+		for d := damping; feedback[g] == nil; d.Mean = 10 * max(d.Mean, leastDamping) {
 			feedback[g] = factor(h.sums[g*size:][:size], h.inputs, d, h.threads)
 		}
 	}
 	return feedback
 }
 
-func factor(sums []float32, n int, damping float32, threads int) *Feedback {
+func factor(sums []float32, n int, damping Damping, threads int) *Feedback {
 	f := &Feedback{order: make([]int, n), shares: make([]float32, n*n), cost: make([]float32, n)}
 	trace := 0.0
 	for i := range n {
@@ -97,9 +104,16 @@ func factor(sums []float32, n int, damping float32, threads int) *Feedback {
 			b := f.order[j]
 			f.shares[i*n+j] = sums[min(a, b)*n+max(a, b)] * scale
 		}
-		f.shares[i*n+i] += damping
 	}
-	if !f.eliminate(0, n, damping/2, threads) {
+	silent := 0
+	for silent < n-1 && f.shares[silent*(n+1)] == 0 {
+		silent++
+	}
+	common := max(damping.Mean, leastDamping) + damping.Median*f.shares[(silent+n)/2*(n+1)]
+	for i := range n {
+		f.shares[i*n+i] += damping.Own*f.shares[i*n+i] + common
+	}
+	if !f.eliminate(0, n, common/2, threads) {
 		return nil
 	}
 	for i, input := range f.order {

@@ -45,14 +45,20 @@ func groupsOf(m *ir.Model, weights []*tie.Weight) []*group {
 	return groups
 }
 
-// hessians returns the need that sums the Hessian of each group over the given number of samples.
-func hessians(groups []*group, samples, threads int) collect.Need {
+// bytes returns the size of the group's Hessian.
+func (g *group) bytes() int64 { return 4 * int64(g.convGroups) * int64(g.inputs) * int64(g.inputs) }
+
+// hessians returns the need that sums the Hessians of a batch of a segment's groups over the given number of samples.
+// It taps the inputs of all, since taps decide what the engine fuses, and the batches must change no result.
+func hessians(all, batch []*group, samples, threads int) collect.Need {
 	need := collect.Need{NewCollector: func() collect.Collector {
-		return &rowCollector{groups: groups, samples: samples, rows: make([][]float32, len(groups))}
+		return &rowCollector{groups: all, samples: samples, rows: make([][]float32, len(all)), random: make([]*rand.Rand, len(all))}
 	}}
-	for _, g := range groups {
-		g.hessian = NewHessian(g.inputs, g.convGroups, threads)
+	for _, g := range all {
 		need.Values = append(need.Values, g.nodes[0].Input(0))
+	}
+	for _, g := range batch {
+		g.hessian = NewHessian(g.inputs, g.convGroups, threads)
 	}
 	return need
 }
@@ -63,24 +69,27 @@ type rowCollector struct {
 	samples int
 	rows    [][]float32
 	padding *dataset.Padding
-	random  *rand.Rand
+	// random has a source for each group.
+	random []*rand.Rand
 }
 
 func (c *rowCollector) Begin(s *collect.Sample) {
 	c.padding = s.Padding
-	c.random = rand.New(rand.NewPCG(uint64(s.Index), 0))
 	for i := range c.rows {
-		c.rows[i] = c.rows[i][:0]
+		c.rows[i], c.random[i] = c.rows[i][:0], rand.New(rand.NewPCG(uint64(s.Index), uint64(i)))
 	}
 }
 
 func (c *rowCollector) Observe(i int, x *tensor.Tensor) error {
 	g := c.groups[i]
+	if g.hessian == nil {
+		return nil
+	}
 	if opinfo.Is(g.nodes[0], opinfo.Convolution) {
 		return c.addPatches(i, x)
 	}
 	values := c.padding.Strip(x).Floats()
-	for _, row := range c.choose(g, len(values)/g.inputs) {
+	for _, row := range c.choose(i, len(values)/g.inputs) {
 		c.rows[i] = append(c.rows[i], values[row*g.inputs:][:g.inputs]...)
 	}
 	return nil
@@ -90,7 +99,9 @@ func (c *rowCollector) End() error { return nil }
 
 func (c *rowCollector) Commit() {
 	for i, g := range c.groups {
-		g.hessian.Add(c.rows[i])
+		if g.hessian != nil {
+			g.hessian.Add(c.rows[i])
+		}
 	}
 }
 
@@ -99,8 +110,8 @@ func (c *rowCollector) Commit() {
 const leastRows, rowsPerInput = 16384, 8
 
 // choose returns the rows of one sample to use. Blocks, with so few bits, gain from all of them.
-func (c *rowCollector) choose(g *group, rows int) []int {
-	chosen := c.random.Perm(rows)
+func (c *rowCollector) choose(i, rows int) []int {
+	g, chosen := c.groups[i], c.random[i].Perm(rows)
 	if !g.weights[0].InBlocks() {
 		chosen = chosen[:min(rows, max(leastRows, rowsPerInput*g.inputs)/c.samples+1)]
 	}
@@ -120,7 +131,7 @@ func (c *rowCollector) addPatches(i int, x *tensor.Tensor) error {
 	if x.Shape[1]*taps != len(patch) {
 		return fmt.Errorf("the input %s does not match the weight of %s", x, conv)
 	}
-	for _, at := range c.choose(g, x.Shape[0]*window.Outputs()) {
+	for _, at := range c.choose(i, x.Shape[0]*window.Outputs()) {
 		window.Patch(patch, values[at/window.Outputs()*x.Shape[1]*window.Inputs():], at%window.Outputs())
 		for part := range slices.Chunk(patch, g.inputs) {
 			for tap := range taps {

@@ -13,7 +13,9 @@ import (
 	"slices"
 
 	"qtool/internal/dataset"
+	"qtool/internal/engine"
 	"qtool/internal/ir"
+	"qtool/internal/memory"
 	"qtool/internal/observe"
 	"qtool/internal/onnxio"
 	"qtool/internal/plan"
@@ -26,6 +28,10 @@ const (
 	heldOutEvery = 5
 	// FewestSamples leaves two to judge by.
 	FewestSamples = 2 * heldOutEvery
+	// mostSamples bounds the time and the room that training takes, since it cannot be shared between machines.
+	mostSamples = 1024
+	// copiesOfWeights is about how many training holds: the student, its codes, their gradients and their moments.
+	copiesOfWeights = 10
 	// leastGain, in decibels, is what training must gain on them. Less is as likely to be chance.
 	leastGain = 0.1
 	// batchSize is small so that a hundred samples make enough steps. It also bounds the cores that can be used.
@@ -46,13 +52,16 @@ type Options struct {
 // instead. stats give the ranges to start from, and may be nil when the plan observes nothing.
 func Train(ctx context.Context, m *ir.Model, p *plan.Plan, stats *observe.Stats, data *dataset.Set, opts Options) error {
 	warnf := func(format string, args ...any) { p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...)) }
-	data, err := data.Keep(ctx, opts.Spill)
+	data, err := data.Spread(mostSamples).Keep(ctx, opts.Spill)
 	if err != nil {
 		return err
 	}
 	if data.Len() < FewestSamples {
 		warnf("nothing was learned: learning needs at least %d samples", FewestSamples)
 		return nil
+	}
+	if err := memory.Require("learning", copiesOfWeights*engine.WeightBytes(m)); err != nil {
+		return err
 	}
 	s, err := newStudent(ctx, m, p, stats, opts.Jobs)
 	if err != nil {

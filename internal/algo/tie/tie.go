@@ -22,14 +22,36 @@ type Weight struct {
 	Tied []*Weight
 	// Codes is nil until an algorithm has rounded the weight.
 	Codes *rounding.Blocks
-	// Wider, if set, is a second grid that GPTQ rounds the weight to, for a budget of bits to choose from.
-	Wider *Alternative
+	// Others are more grids that GPTQ rounds the weight to, for a budget of bits to choose from.
+	Others []*Alternative
 }
 
 // Alternative is a weight on another grid than its own.
 type Alternative struct {
 	Grid  rounding.Grid
 	Codes *rounding.Blocks
+}
+
+// AllCodes returns where the weight's codes are held: its own, and then those of each alternative.
+func (w *Weight) AllCodes() []**rounding.Blocks {
+	all := []**rounding.Blocks{&w.Codes}
+	for _, other := range w.Others {
+		all = append(all, &other.Codes)
+	}
+	return all
+}
+
+// CodesOn returns the weight's codes on a grid, or nil if it has none.
+func (w *Weight) CodesOn(g rounding.Grid) *rounding.Blocks {
+	if g == w.Grid() {
+		return w.Codes
+	}
+	for _, other := range w.Others {
+		if other.Grid == g {
+			return other.Codes
+		}
+	}
+	return nil
 }
 
 // Matrix returns the weight's present values.

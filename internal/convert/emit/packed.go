@@ -15,7 +15,12 @@ func (b *blockWeight) writePacked(readers []*Layer) {
 	if opinfo.Is(readers[0].RootNode, opinfo.Lookup) && !b.needsEvenRows() {
 		codes = codes.Reshaped(b.outputs, codes.Len()/b.outputs)
 	}
-	stored := []*ir.Value{b.store("quantized", codes), b.store("scale", tensor.Cast(b.Scales, b.float))}
+	// A remainder of 16 bits narrows the scales itself, along with the node.
+	scaleType := b.float
+	if b.Scheme.Format.Scales == tensor.Float16 && b.Plan.Remainder == nil {
+		scaleType = tensor.Float16
+	}
+	stored := []*ir.Value{b.store("quantized", codes), b.store("scale", tensor.Cast(b.Scales, scaleType))}
 	if !b.Scheme.Format.Symmetric {
 		stored = append(stored, b.store("zero_point", b.PackedZeros()))
 	}
@@ -35,7 +40,7 @@ const int8Accuracy = 4
 // widenHalves has the readers of a half-precision weight compute in float32 where ONNX Runtime would give NaN: with
 // 8-bit inputs and zero points, it needs the scales as float32 constants.
 func (b *blockWeight) widenHalves(readers []*Layer) {
-	if b.float == tensor.Float32 || b.AccuracyLevel != int8Accuracy || b.Scheme.Format.Symmetric || opinfo.Is(readers[0].RootNode, opinfo.Lookup) {
+	if b.float == tensor.Float32 || !b.RoundsInput() || b.Scheme.Format.Symmetric || opinfo.Is(readers[0].RootNode, opinfo.Lookup) {
 		return
 	}
 	for _, l := range readers {
@@ -60,6 +65,12 @@ func (b *blockWeight) writePackedProduct(l *Layer, stored []*ir.Value, attrs []i
 		attrs = append(attrs, ir.Int("accuracy_level", l.Weights[0].AccuracyLevel))
 	}
 	b.become(n, ir.MicrosoftDomain, "MatMulNBits", append([]*ir.Value{x}, stored...), attrs...)
+	if stored[1].Const.Type != b.float {
+		// The runtime folds the Cast as it loads. Where its folding is turned off, it would pack constant codes without
+		// their scales and compute nonsense, so the codes come from a node that is folded whenever the Cast is.
+		n.SetInput(1, b.before(n, "Reshape", stored[0], b.integers("shape", 0, 0, -1)).Output(0))
+		n.SetInput(2, b.castToFloat(n, stored[1]))
+	}
 	if zeros := n.Input(3); zeros != nil && zeros.Graph() != n.Graph() {
 		// With 8-bit inputs, ONNX Runtime 1.24 silently ignores zero points that come from an outer graph.
 		n.SetInput(3, b.storeIn(n.Graph(), zeros.Name, zeros.Const))
@@ -78,6 +89,9 @@ func (b *blockWeight) needsEvenRows() bool {
 // writePackedLookup reshapes constants in the graph. The runtime folds that as it loads, and the file holds them once.
 func (b *blockWeight) writePackedLookup(n *ir.Node, stored []*ir.Value, attrs []ir.Attr) {
 	flat, width := stored[0].Const.Rank() == 2, b.Count()*b.Scheme.Block
+	if stored[1].Const.Type != b.float {
+		stored[1] = b.castToFloat(n, stored[1])
+	}
 	if b.needsEvenRows() {
 		stored[0] = b.before(n, "Pad", stored[0], b.integers("pads", 0, 0, 0, 0, 1, 0)).Output(0)
 		stored[1] = b.before(n, "Pad", stored[1], b.integers("scale_pads", 0, 0, 0, 1)).Output(0)

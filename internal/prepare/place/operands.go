@@ -12,6 +12,7 @@ import (
 	"qtool/internal/qdq"
 	"qtool/internal/quant"
 	"qtool/internal/recipe"
+	"qtool/internal/tensor"
 )
 
 // format returns the backend's number format with the symmetry that the recipe asks for.
@@ -116,6 +117,9 @@ func weightOperand(l *layer, use ir.Use, allowed backend.Weights, choice recipe.
 	if w.InBlocks() {
 		w.Packed, w.AccuracyLevel = allowed.Packed, allowed.AccuracyLevel
 		w.Scheme.Format.Scales, w.TensorRT = allowed.Scales, allowed.TensorRT
+		if allowed.Packed && choice.Weights.Scales == tensor.Float16 && use.Value().Const.Type == tensor.Float32 {
+			w.Scheme.Format.Scales = tensor.Float16
+		}
 		w.BlockInput = allowed.TensorRT && (choice.Weights.FloatInput == nil || !*choice.Weights.FloatInput) && hasRowsOfInputs(use.Node)
 	}
 	if w.InBlocks() || choice.Rounding == plan.GPTQ {

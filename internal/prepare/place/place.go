@@ -33,7 +33,9 @@ type placer struct {
 	main *ir.Graph
 	// calibrates is set when the recipe needs statistics whatever its rules say.
 	calibrates bool
-	opset      int
+	// hasBudget is set when every bit counts, so that scales take 16 where they can.
+	hasBudget bool
+	opset     int
 	// layerOf holds the layer of each node, and unmatched says why a root has no pattern.
 	layerOf   map[*ir.Node]*layer
 	unmatched map[*ir.Node]string
@@ -62,8 +64,8 @@ func Plan(m *ir.Model, b *backend.Backend, r *recipe.Recipe) (*plan.Plan, error)
 // PlanAround is Plan where calibration cannot get to some nodes: see engine.Unreachable.
 func PlanAround(unreachable map[*ir.Node]*ir.Node, m *ir.Model, b *backend.Backend, r *recipe.Recipe) (*plan.Plan, error) {
 	p := &placer{
-		unreachable: unreachable,
-		opset:       m.Opsets.Version(""), calibrates: r.Calibrates(), backend: b, selector: r.Selector(),
+		unreachable: unreachable, hasBudget: r.BitsPerWeight > 0,
+		opset: m.Opsets.Version(""), calibrates: r.Calibrates(), backend: b, selector: r.Selector(),
 		main: m.Graph, layerOf: map[*ir.Node]*layer{}, unmatched: map[*ir.Node]string{}, refused: map[string][]string{},
 	}
 	nodes := slices.Collect(m.Nodes())
@@ -178,6 +180,9 @@ func (p *placer) decide(l *layer) {
 			p.refuse(l, l.planned.Reason+", so these layers stay float unless --shape and --freeze settle the branch")
 		}
 		return
+	}
+	if p.hasBudget && types.Weight.Packed {
+		choice.Weights.Scales = cmp.Or(choice.Weights.Scales, tensor.Float16)
 	}
 	if types.Weight.WholeBlocks && l.weighted() {
 		if choice.Weights.BlockSize = wholeBlock(l, types.Weight, choice.Weights.BlockSize); choice.Weights.BlockSize == 0 {

@@ -102,7 +102,7 @@ func allows(n backend.Integers, c recipe.IntegerChoice) bool {
 
 func allowsWeights(w backend.Weights, c recipe.WeightChoice) bool {
 	return allows(w.Integers, c.IntegerChoice) && (c.Granularity == "" || slices.Contains(w.Granularity, c.Granularity)) &&
-		(c.Scales == 0 || c.Scales == w.Scales) && (c.BlockSize == 0 || slices.Contains(w.BlockSizes, c.BlockSize))
+		(c.Scales == 0 || c.Scales == w.Scales || w.Packed && !c.Scales.IsMinifloat()) && (c.BlockSize == 0 || slices.Contains(w.BlockSizes, c.BlockSize))
 }
 
 func integerWords(c recipe.IntegerChoice) []string {

@@ -1,0 +1,3 @@
+package gptq
+
+var BlockDamping = blockDamping
