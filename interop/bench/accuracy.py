@@ -68,6 +68,9 @@ def _entries(qtool: Qtool, contest: Contest, options: argparse.Namespace, scratc
         output = scratch / f"{index}.onnx"
         qtool("quantize", contest.model.path, "--data", contest.calib, "-o", output, *shlex.split(flags))
         results[f"qtool {flags}".strip()] = contest.score(output)
+    if options.tune:
+        qtool("tune", contest.model.path, "--data", contest.calib, "-o", scratch / "tuned.onnx")
+        results["qtool tune"] = contest.score(scratch / "tuned.onnx")
     failures = []
     with contextlib.redirect_stdout(sys.stderr):  # the peers print their progress
         for peer in _peers(contest.name, options.peers):
@@ -116,6 +119,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--peers", nargs="*", choices=METHODS, default=METHODS)
     parser.add_argument("--flags", action="append", default=[], help="add a row: --flags='--observer minmax'")
+    parser.add_argument("--tune", action="store_true", help="add a row for qtool tune, in up to ten minutes a model")
     parser.add_argument("--exact", action="store_true", help="score as a CPU with VNNI would; speeds mean little")
     options = parser.parse_args()
 
@@ -128,7 +132,7 @@ def main() -> None:
             entries = _entries(qtool, contest, options, Path(scratch))
             _print_model(contest, entries)
             if options.peers:
-                standings.append(_standing(name, entries[1], entries[2 + len(options.flags) :]))
+                standings.append(_standing(name, entries[1], entries[2 + len(options.flags) + options.tune :]))
     if standings:
         _print_standings(standings)
 
