@@ -34,11 +34,13 @@ func (c *Corrector) AddRow(row int, errors []float32) {
 	width := c.layout.Inputs / c.layout.Groups
 	group := row / (c.layout.Outputs / c.layout.Groups)
 	means := c.means[group*width:][:width]
-	for tap := range slices.Chunk(errors, width) {
-		for i, e := range tap {
-			c.Drift[row] += float64(e) * means[i]
+	drift := c.Drift[row]
+	for ; len(errors) > 0; errors = errors[width:] {
+		for i, e := range errors[:width] {
+			drift += float64(e) * means[i]
 		}
 	}
+	c.Drift[row] = drift
 }
 
 // Apply returns a bias less the drift. A nil bias stands for zeros.
