@@ -218,5 +218,71 @@ costs:
         - {op: [Concat, Transpose, Gather, GatherElements, Slice, Expand, Tile, Split, DepthToSpace], mode: static, ns: {call: 4270, output: 1.55}}
         - {op: [MatMul, Gemm, LSTM], mode: dynamic, ns: {call: 2200, multiply_add: 0.0202, input: 0.479, output: 0, weight: 0.0474}}
         - {op: [MatMul, Gemm], mode: weight-only, ns: {call: 2270, multiply_add: 0.0497, input: 6.12, output: 1.23, weight: 0.0214}}
-    # Derived, not measured. The two factors were chosen to match the speeds of seven models on a Zen 4 with VNNI.
-    - {name: dot-product, processors: [dot-product], like: plain, float_products: 1.46, integer_products: 0.54}
+    # The same rows, fitted on an AMD Zen 4, which has VNNI.
+    - name: dot-product
+      processors: [dot-product]
+      rows:
+        - {op: QuantizeLinear, when: {spatial: true, channels: {max: 7}}, ns: {call: 1670, output: 0.712}}
+        - {op: QuantizeLinear, when: {after: Pad}, ns: {output: 0}}
+        - {op: QuantizeLinear, when: {after: MaxPool}, ns: {input: 15.7}}
+        - {op: QuantizeLinear, when: {before: MaxPool}, ns: {input: 5.61}}
+        - {op: QuantizeLinear, when: {spatial: true}, ns: {call: 85.7, output: 0.39}}
+        - {op: QuantizeLinear, ns: {call: 78.1, output: 0}}
+        - {op: DequantizeLinear, when: {before: Pad}, ns: {output: 0}}
+        - {op: DequantizeLinear, when: {spatial: true, before: ReduceMean}, ns: {call: 0, output: 0.481}}
+        - {op: DequantizeLinear, when: {spatial: true}, ns: {call: 1240, output: 0.259}}
+        - {op: DequantizeLinear, ns: {call: 2270, output: 0.0921}}
+        - {op: [Reshape, Flatten, Squeeze, Unsqueeze, Identity, Shape, Size, If, Loop, Scan], ns: {call: 0}}
+        - {op: Conv, when: {depthwise: true, multiple: 4}, tile: 16, ns: {call: 0, multiply_add: 0.0356, output: 0, uncached: 0}}
+        - {op: Conv, when: {depthwise: true}, ns: {multiply_add: 0.242, output: 0.855}}
+        - {op: Conv, when: {positions: {max: 1}}, ns: {call: 1090, weight: 0.495}}
+        - {op: Conv, when: {channels: {max: 15}}, tile: 16, ns: {call: 1050, multiply_add: 0.02, output: 0.224, uncached: 0}}
+        - {op: Conv, when: {taps: {max: 1}}, tile: 16, ns: {call: 510, multiply_add: 0.0223, input: 0, output: 0, weight: 0.0223, uncached: 0}}
+        - {op: Conv, tile: 16, ns: {call: 2570, multiply_add: 0.0211, output: 0, weight: 0.072, uncached: 0}}
+        - {op: ConvTranspose, ns: {multiply_add: 0.0286, output: 1.05}}
+        - {op: [MatMul, Gemm, LSTM, GRU, RNN], ns: {call: 1390, multiply_add: 0.021, output: 0.0228, weight: 0.0388}}
+        - {op: [Relu, BatchNormalization], when: {after: [Conv, Gemm, Add, BatchNormalization]}}
+        - {op: [Clip, LeakyRelu, HardSigmoid, Sigmoid, Tanh], when: {after: [Conv, BatchNormalization]}, ns: {output: 0.171}}
+        - {op: Add, when: {after: [Conv, BatchNormalization]}, ns: {output: 0.16}}
+        - {op: Add, when: {after: [MatMul, Gemm]}, ns: {output: 0.248}}
+        - {op: Mul, when: {after: Sigmoid, spatial: true, tensors: 2}, ns: {call: 1700, output: 0.439, uncached: 0}}
+        - {op: [Add, Sub, Mul, Div], when: {spatial: true}, ns: {call: 253, output: 0.227, uncached: 0.0111}}
+        - {op: [Add, Sub, Mul, Div], ns: {call: 254, output: 0}}
+        - {op: [Clip, Relu, LeakyRelu], ns: {call: 1840, output: 0.135}}
+        - {op: [HardSwish, HardSigmoid], ns: {call: 1910, output: 0.368, uncached: 0.11}}
+        - {op: [Sigmoid, Tanh, Exp], ns: {output: 0.338}}
+        - {op: [Gelu, Erf], ns: {output: 1.14}}
+        - {op: [LayerNormalization, RMSNormalization, InstanceNormalization, GroupNormalization], ns: {output: 1.44}}
+        - {op: [Softmax, LogSoftmax], ns: {output: 0.375}}
+        - {op: [MaxPool, AveragePool], when: {multiple: 16}, ns: {input: 0, output: 0}}
+        - {op: [MaxPool, AveragePool], ns: {input: 0.809}}
+        - {op: GlobalAveragePool, ns: {call: 399, input: 0.0978}}
+        - {op: [ReduceMean, ReduceSum, ReduceMax], ns: {call: 2620, input: 0}}
+        - {op: Transpose, ns: {call: 2850, output: 0.45}}
+        - {op: Resize, ns: {output: 0.841}}
+        - {ns: {call: 3480, output: 0.546}}
+        - {op: Conv, mode: static, when: {wide: true, depthwise: true}, ns: {multiply_add: 0.471, output: 0.801}}
+        - {op: Conv, mode: static, when: {wide: true}, ns: {multiply_add: 0.027, input: 0.115, output: 0.866, weight: 0.657}}
+        - {op: [MatMul, Gemm], mode: static, when: {wide: true}, ns: {multiply_add: 0.0333, output: 0.0717, weight: 0.727}}
+        - {op: [Relu, Clip, Reshape, Flatten, Squeeze, Unsqueeze], mode: static}
+        - {mode: static, when: {wide: true}, ns: {call: 7370, output: 0.453}}
+        - {op: Conv, mode: static, when: {depthwise: true, multiple: 16}, ns: {call: 248, multiply_add: 0.0227, output: 0.246, tap: 1.13, position: 4.13}}
+        - {op: Conv, mode: static, when: {depthwise: true, multiple: 8}, ns: {multiply_add: 0.0288, output: 1.75, tap: 1.8}}
+        - {op: Conv, mode: static, when: {depthwise: true}, ns: {multiply_add: 0.0474, tap: 5.47}}
+        - {op: Conv, mode: static, when: {positions: {max: 1}}, ns: {call: 2760, weight: 0.149}}
+        - {op: Conv, mode: static, when: {taps: {max: 1}}, tile: 16, ns: {call: 1120, multiply_add: 0.00594, input: 0.00144, output: 0.0746, weight: 0, position: 1.14}}
+        - {op: Conv, mode: static, when: {multiple: 4}, tile: 16, ns: {call: 1880, multiply_add: 0.00451, output: 0.657, weight: 0.0357, tap: 1.27}}
+        - {op: Conv, mode: static, when: {channels: {max: 1}}, tile: 16, ns: {call: 0, multiply_add: 0.00137, output: 0.763, tap: 0.764, position: 34.6}}
+        - {op: Conv, mode: static, tile: 16, ns: {call: 158, multiply_add: 0.0054, output: 0.756, tap: 0.796, position: 16.3}}
+        - {op: [MatMul, Gemm], mode: static, ns: {call: 2650, multiply_add: 0.00545, input: 0, output: 0.299, weight: 0.0151}}
+        - {op: Add, mode: static, when: {after: MatMul, tensors: 1}, ns: {output: 0.288}}
+        - {op: [Add, Mul], mode: static, when: {broadcast: true}, ns: {call: 0, output: 0.273, position: 17.5}}
+        - {op: [Add, Mul], mode: static, ns: {call: 736, output: 0.15}}
+        - {op: [Sigmoid, LeakyRelu], mode: static, ns: {output: 0.432}}
+        - {op: MaxPool, mode: static, ns: {input: 0.0758}}
+        - {op: AveragePool, mode: static, ns: {input: 2}}
+        - {op: GlobalAveragePool, mode: static, ns: {call: 16.7, input: 0}}
+        - {op: Resize, mode: static, ns: {output: 1.06}}
+        - {op: [Concat, Transpose, Gather, GatherElements, Slice, Expand, Tile, Split, DepthToSpace], mode: static, ns: {call: 3120, output: 0.345}}
+        - {op: [MatMul, Gemm, LSTM], mode: dynamic, ns: {call: 2120, multiply_add: 0.0059, input: 0.151, output: 0, weight: 0.0149}}
+        - {op: [MatMul, Gemm], mode: weight-only, ns: {call: 1970, multiply_add: 0.0158, input: 1.02, output: 0.767, weight: 0.00443}}

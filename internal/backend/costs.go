@@ -40,10 +40,6 @@ type CostTable struct {
 	Processors []Processor  `yaml:"processors" enum:"dot-product,plain" doc:"The processors that the table is for. Without it, all."`
 	Rows       []CostRow    `yaml:"rows" doc:"The first that matches a node gives its time."`
 
-	Like            string  `yaml:"like" doc:"An earlier table whose rows this one takes."`
-	FloatProducts   float64 `yaml:"float_products" doc:"With like, a factor on the time of float multiply-adds outside depthwise convolutions."`
-	IntegerProducts float64 `yaml:"integer_products" doc:"The same for integer multiply-adds."`
-
 	// Nominal marks a table that was not made from measurements. Its times may guide a choice, but are no forecast.
 	Nominal bool `yaml:"-"`
 }
@@ -163,7 +159,7 @@ func (c *Costs) complete() error {
 		if t.Name == "" || slices.Contains(names, t.Name) {
 			return t.Place.Errorf("a table of costs needs a name of its own")
 		}
-		if err := t.complete(c.Tables[:i]); err != nil {
+		if err := t.complete(); err != nil {
 			return err
 		}
 		names = append(names, t.Name)
@@ -174,12 +170,9 @@ func (c *Costs) complete() error {
 	return nil
 }
 
-func (t *CostTable) complete(earlier []CostTable) error {
-	if t.Like != "" {
-		return t.derive(tableNamed(earlier, t.Like))
-	}
-	if len(t.Rows) == 0 || t.FloatProducts != 0 || t.IntegerProducts != 0 {
-		return t.Place.Errorf("table %q: give either rows, or like with its factors", t.Name)
+func (t *CostTable) complete() error {
+	if len(t.Rows) == 0 {
+		return t.Place.Errorf("table %q has no rows", t.Name)
 	}
 	for _, row := range t.Rows {
 		prices := row.Nanoseconds.all()
@@ -192,24 +185,3 @@ func (t *CostTable) complete(earlier []CostTable) error {
 
 // longestTime, in nanoseconds, is beyond any real price, and keeps every sum finite.
 const longestTime = 1e18
-
-func (t *CostTable) derive(from *CostTable) error {
-	if from == nil {
-		return t.Place.Errorf("table %q: no earlier table is named %q", t.Name, t.Like)
-	}
-	valid := func(factor float64) bool { return factor > 0 && factor < longestTime }
-	if len(t.Rows) > 0 || !valid(t.FloatProducts) || !valid(t.IntegerProducts) {
-		return t.Place.Errorf("table %q: like needs positive float_products and integer_products, and no rows", t.Name)
-	}
-	t.Rows = slices.Clone(from.Rows)
-	for i := range t.Rows {
-		switch row := &t.Rows[i]; {
-		case row.When.Depthwise:
-		case len(row.Modes) == 0 || row.When.Wide:
-			row.Nanoseconds.MultiplyAdd *= t.FloatProducts
-		default:
-			row.Nanoseconds.MultiplyAdd *= t.IntegerProducts
-		}
-	}
-	return nil
-}

@@ -33,37 +33,15 @@ func TestTheTableSuitsTheProcessor(t *testing.T) {
 	}
 }
 
-func TestADerivedTableChangesOnlyDenseProducts(t *testing.T) {
-	b := must(Load(saved(t, costedBackend+`  use: b
-  tables:
-    - name: a
-      rows:
-        - {ns: {multiply_add: 8, output: 1}}
-        - {mode: dynamic, ns: {multiply_add: 8, output: 1}}
-        - {mode: static, when: {depthwise: true}, ns: {multiply_add: 8, output: 1}}
-        - {mode: static, when: {wide: true}, ns: {multiply_add: 8, output: 1}}
-    - {name: b, like: a, float_products: 2, integer_products: 0.25}`)))
-	for i, want := range []float64{16, 2, 8, 16} {
-		if got := b.CostTable().Rows[i].Nanoseconds; got != (Terms{MultiplyAdd: want, Output: 1}) {
-			t.Errorf("row %d costs %+v, want %g for a multiply-add", i, got, want)
-		}
-		if got := b.Costs.Tables[0].Rows[i].Nanoseconds.MultiplyAdd; got != 8 {
-			t.Errorf("row %d of the first table became %g", i, got)
-		}
-	}
-}
-
 func TestFaultyCosts(t *testing.T) {
 	const first = "{name: a, rows: {ns: {call: 1}}}"
 	for costs, want := range map[string]string{
 		"use: plane":                                    `"plain"`,
-		"tables: {name: a}":                             "either rows",
+		"tables: {name: a}":                             "no rows",
 		"tables: {rows: {ns: {call: 1}}}":               "name of its own",
 		"tables: [" + first + ", " + first + "]":        "name of its own",
 		"tables: {name: a, rows: {ns: {call: -1}}}":     "not negative",
 		"tables: {name: a, rows: {ns: {output: .nan}}}": "finite",
-		"tables: {name: a, like: a}":                    "no earlier table",
-		"tables: [" + first + ", {name: b, like: a}]":   "positive float_products",
 	} {
 		if _, err := Load(saved(t, costedBackend+"  "+costs)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", costs, err, want)

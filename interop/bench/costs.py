@@ -3,6 +3,7 @@
 import argparse
 import copy
 import json
+import os
 import random
 import subprocess
 import tempfile
@@ -134,7 +135,7 @@ def amounts(terms: Path, rows: Sequence[Row], folder: Path, names: Sequence[str]
     """Return the work in the first variant's float form and in each variant, with a column for each price."""
     prepared = [folder / f"{name}.prepared.onnx" for name in names]
     command = [terms, BACKEND, folder / "data", *prepared]
-    done = subprocess.run(command, stdout=subprocess.PIPE, check=True)
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=True, env=os.environ | {"QTOOL_PROCESSOR": "plain"})
     found = [json.loads(line) for line in done.stdout.splitlines()]
     by_row = [found[0]["float"], *(variant["planned"] for variant in found)]
     # The last column is the call into the runtime, which is timed with the model and is no part of the table.
@@ -205,7 +206,7 @@ def main() -> None:
     args, qtool = parser.parse_args(), Qtool.build()
     if args.networks < len(FAMILIES):
         parser.error(f"--networks must be at least {len(FAMILIES)}, one of each family")
-    # The rows keep their conditions, and only their prices are fitted.
+    # The rows of the table `plain` keep their conditions, and only their prices are fitted.
     rows = yaml.safe_load(BACKEND.read_text())["costs"]["tables"][0]["rows"]
     with tempfile.TemporaryDirectory() as scratch:
         timings = measure(qtool, rows, args.networks, Path(scratch))

@@ -15,8 +15,8 @@ from harness.arrays import Array
 from harness.paths import cached
 
 PEER = "auto-round-0.16.1"
-# Its default of 200 steps on 8 passages would take well over an hour of a core for each setting of SmolLM2.
-TUNING = {"iters": 64, "batch_size": 1}
+# Its default number of steps. Its default of 8 passages a step takes an hour of a core for each setting of SmolLM2.
+TUNING = {"iters": 200, "batch_size": 2}
 # The bits and the group size of the blocks, with the bits to try for the embedding.
 SETTINGS = {
     "smollm2": {(4, 64): (4, 5, 8)},
