@@ -15,7 +15,7 @@ from harness.arrays import Array
 from harness.paths import cached
 
 PEER = "auto-round-0.16.1"
-# Its default number of steps. Its default of 8 passages a step takes an hour of a core for each setting of SmolLM2.
+# Its default number of steps. With 2 passages a step SmolLM2 takes 20 minutes of a core; its default is 8.
 TUNING = {"iters": 200, "batch_size": 2}
 # The bits and the group size of the blocks, with the bits to try for the embedding.
 SETTINGS = {
