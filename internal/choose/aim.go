@@ -24,6 +24,9 @@ const (
 	// fairPrice buys the aim where some layers make most of the error. Where all share it, as in a ResNet, a decibel
 	// costs a fifth of the time, which few users want to pay.
 	fairPrice = 0.03
+	// decoderPrice replaces fairPrice where each wrong token spoils the rest of a text. A few decibels under its aim,
+	// a decoder changes half of all short texts.
+	decoderPrice = 0.1
 	// bargain buys what is nearly free beyond the aim. It is a share of the time that quantizing saves, so that a
 	// model which gains little speed keeps that little.
 	bargain = 0.015
@@ -48,10 +51,23 @@ type Aim struct {
 	SQNR float64
 	// Firm is set when the user named the aim, which is then worth any price short of a model slower than float.
 	Firm bool
+	// decodes is set for the default aim of a decoder.
+	decodes bool
 }
 
 // usable returns the SQNR under which a model is a ruin.
 func (a Aim) usable() float64 { return min(a.SQNR-ruin, alwaysUsable) }
+
+// price returns what a decibel under the aim is worth.
+func (a Aim) price() float64 {
+	switch {
+	case a.Firm:
+		return anyPrice
+	case a.decodes:
+		return decoderPrice
+	}
+	return fairPrice
+}
 
 // Task is a model's part in generating text, if it has one.
 type Task int
@@ -70,12 +86,12 @@ var defaultAims = map[Task]float64{Alone: DefaultAim, Encodes: 28, Decodes: 38}
 // AimOf returns the recipe's aim, or else that of the model's use.
 func AimOf(r *recipe.Recipe, task Task, carriesState bool) Aim {
 	if r.AimSQNR != nil {
-		return Aim{*r.AimSQNR, true}
+		return Aim{SQNR: *r.AimSQNR, Firm: true}
 	}
 	if carriesState {
 		return recurrentAim
 	}
-	return Aim{SQNR: defaultAims[task]}
+	return Aim{SQNR: defaultAims[task], decodes: task == Decodes}
 }
 
 // Decibels returns the SQNR of a ratio of noise to signal.
@@ -84,10 +100,7 @@ func Decibels(noise float64) float64 { return -10 * math.Log10(min(max(noise, 1e
 // Worth returns what a model with the costs of point i and the given SQNR is worth. Only differences mean anything.
 func (s *Space) Worth(a Aim, points []search.Point, i int, sqnr float64) float64 {
 	p := points[i]
-	below, beyond := fairPrice, bargain*max(1-points[0].Time, leastSaving)
-	if a.Firm {
-		below = anyPrice
-	}
+	below, beyond := a.price(), bargain*max(1-points[0].Time, leastSaving)
 	// A bargain by made-up costs may be dear on the target.
 	if s.nominal {
 		beyond = 0

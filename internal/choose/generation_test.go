@@ -27,6 +27,19 @@ func TestADecoderThatIsUsableBuysNoAccuracyAtAnyPrice(t *testing.T) {
 	}
 }
 
+func TestADecoderPaysMoreTimeToReachItsAim(t *testing.T) {
+	for task, want := range map[choose.Task]int{choose.Alone: 0, choose.Encodes: 0, choose.Decodes: 1} {
+		aim := choose.AimOf(&recipe.Recipe{}, task, false)
+		points := []search.Point{
+			{Option: search.Option{Noise: math.Pow(10, -(aim.SQNR-4)/10), Time: 0.4}},
+			{Option: search.Option{Noise: math.Pow(10, -aim.SQNR/10), Time: 0.5}},
+		}
+		if got := new(choose.Space).Best(aim, points, 0); got != want {
+			t.Errorf("4 dB for a quarter more time: task %d takes choice %d", task, got)
+		}
+	}
+}
+
 func TestOnlyTheDefaultAimGoesByTheTask(t *testing.T) {
 	var aims []float64
 	for _, task := range []choose.Task{choose.Alone, choose.Encodes, choose.Decodes} {

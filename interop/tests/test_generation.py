@@ -90,7 +90,7 @@ def test_continuations(qtool, tmp_path):
     source = folders.optimum(folders.DISTILGPT2)
     data = samples.write_lines(tmp_path / "prompts.txt", samples.sentences("calib")[:32])
     result, size = quantize(qtool, source, data, tmp_path)
-    starts = [re.sub(r"( \S+){3}$", "", text) for text in samples.sentences("test")[:32]]
+    starts = [re.sub(r"( \S+){3}$", "", text) for text in samples.sentences("test")[:128]]
     outcome = generation.continue_text(CAUSAL, source, result, starts, tokens=8)
     report(outcome, size, "8 tokens each")
     assert outcome.identical >= 0.6 * len(starts)
