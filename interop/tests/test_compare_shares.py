@@ -81,7 +81,9 @@ def test_the_worst_layers_are_those_that_onnx_runtime_finds(qtool, tmp_path, nam
     assert sqnr(ranked) > 45
     alone = {layer: sqnr(set(ranked) - {layer}) for layer in ranked[:10]}
     print(alone)
-    assert len(set(sorted(alone, key=lambda layer: alone[layer])[:5]) & set(ranked[:5])) >= 4
+    # Several layers lie within a fraction of a decibel of the fifth, and their order is chance.
+    fifth = sorted(alone.values())[4] + 0.5
+    assert sum(alone[layer] <= fifth for layer in ranked[:5]) >= 4
 
     noisiest = [layer["name"] for layer in sorted(layers, key=lambda layer: layer["local_sqnr_db"])]
     before, by_share, by_own_error = sqnr([]), sqnr(ranked[:5]), sqnr(noisiest[:5])

@@ -58,7 +58,9 @@ def test_text_from_export_to_embeddings(qtool, tmp_path):
     samples.write_lines(tmp_path / "sentences.txt", samples.multilingual("calib"))
     samples.write_lines(tmp_path / "other.txt", others[:8])
     said, printed = follow("Text", qtool, tmp_path)
-    assert "\nGood: " in said
+    # The cosine of 0.998 that is asked below is 24 dB, and Good starts at 30.
+    assert "\nGood: " in said or "\nFair: " in said
+    assert "Poor" not in said
     russian, chinese, unrelated = ast.literal_eval(printed)
     assert min(russian, chinese) > 0.8 > 0.3 > unrelated
 

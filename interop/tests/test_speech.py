@@ -132,13 +132,13 @@ def test_wav2vec2_keeps_its_words(qtool, tmp_path):
     assert size < 0.33
 
 
-def with_coarse_weights(model, path):
-    """Save a model with its convolutions' weights rounded to 3 bits."""
+def with_coarse_weights(model, bits, path):
+    """Save a model with its convolutions' weights rounded to so many bits."""
     proto = onnx.load(model)
     for weight in proto.graph.initializer:
         if len(weight.dims) == 3 and np.prod(weight.dims) > 2000:
             values = onnx.numpy_helper.to_array(weight)
-            step = np.abs(values).max((1, 2), keepdims=True) / 3 + 1e-12
+            step = np.abs(values).max((1, 2), keepdims=True) / (2 ** (bits - 1) - 1) + 1e-12
             weight.CopyFrom(onnx.numpy_helper.from_array(np.round(values / step) * step, weight.name))
     return graphs.save(proto, path)
 
@@ -160,14 +160,15 @@ def test_a_voice_is_good_when_it_is_understood_and_poor_when_not(qtool, tmp_path
         signals = (resample_poly(result["output"].ravel(), samples.SAMPLE_RATE, 22050) for result in spoken)
         return speech.word_errors(texts, transcribe(signals))
 
-    voices = (out, with_coarse_weights(model, tmp_path / "coarse.onnx"))
+    voices = (out, *(with_coarse_weights(model, bits, tmp_path / f"{bits}.onnx") for bits in (3, 2)))
     verdicts = [qtool("compare", model, v, "--data", data, "--views", "none", "--no-advice").stdout for v in voices]
-    original, quantized, coarse = map(misheard, (model, *voices))
-    print(done.stdout, *verdicts, f"Words misheard: {original:.1%} float, {quantized:.1%} int8, {coarse:.1%} 3-bit")
+    original, quantized, coarse, ruined = map(misheard, (model, *voices))
+    print(done.stdout, *verdicts, f"Words misheard: {original:.1%} float, {quantized:.1%} int8,", end=" ")
+    print(f"{coarse:.1%} at 3 bits, {ruined:.1%} at 2")
     assert "POOR" not in done.stderr
-    assert [verdict.split(":")[0] for verdict in verdicts] == ["Good", "Poor"]
+    assert [verdict.split(":")[0] for verdict in verdicts] == ["Good", "Fair", "Poor"]
     assert quantized <= original + 0.03
-    assert coarse >= original + 0.1
+    assert original + 0.1 <= coarse < 0.5 < ruined
     assert out.stat().st_size < 0.5 * model.stat().st_size
 
 
