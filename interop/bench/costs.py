@@ -100,11 +100,12 @@ def rounds(models: Sequence[Path], feed: Feed) -> Array:
 
 def _quickest(session: Any, feed: Feed) -> int:
     # The first runs after another model's find the caches cold, which matters most to the briefest.
+    # In a virtual machine the thread's own clock can stand still for a run this brief.
     times: list[int] = []
     while len(times) < 2 or sum(times) < 1e6:
-        start = time.thread_time_ns()
+        start = time.perf_counter_ns()
         session.run(None, feed)
-        times.append(time.thread_time_ns() - start)
+        times.append(time.perf_counter_ns() - start)
     return min(times)
 
 

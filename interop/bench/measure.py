@@ -42,7 +42,7 @@ def process(*command: object, status: int = 0) -> Cost:
     # A direct child's peak would start from this process's own; GNU time is small.
     gnu_time = require(Path("/usr/bin/time"), "install GNU time")
     with tempfile.NamedTemporaryFile("r") as peak:
-        arguments = [str(part) for part in (gnu_time, "-f", "%M", "-o", peak.name, *command)]
+        arguments = [str(part) for part in (gnu_time, "--quiet", "-f", "%M", "-o", peak.name, *command)]
         start = time.perf_counter()
         done = subprocess.run(arguments, cwd=REPO / "interop", capture_output=True, text=True)
         elapsed = time.perf_counter() - start
