@@ -7,4 +7,4 @@ types:
   - {name: u8s8, weight: &within-64 {min: -64, max: 64, pair_sum: 0}}
   - {name: dynamic, weight: *within-64}
 
-costs: {use: plain}
+costs: {use: avx2}

@@ -286,3 +286,71 @@ costs:
         - {op: [Concat, Transpose, Gather, GatherElements, Slice, Expand, Tile, Split, DepthToSpace], mode: static, ns: {call: 3120, output: 0.345}}
         - {op: [MatMul, Gemm, LSTM], mode: dynamic, ns: {call: 2120, multiply_add: 0.0059, input: 0.151, output: 0, weight: 0.0149}}
         - {op: [MatMul, Gemm], mode: weight-only, ns: {call: 1970, multiply_add: 0.0158, input: 1.02, output: 0.767, weight: 0.00443}}
+    # The same rows, fitted on an AMD Zen 3, which has neither AVX-512 nor VNNI.
+    - name: avx2
+      processors: [avx2]
+      rows:
+        - {op: QuantizeLinear, when: {spatial: true, channels: {max: 7}}, ns: {call: 2600, output: 0.673}}
+        - {op: QuantizeLinear, when: {after: Pad}, ns: {output: 0}}
+        - {op: QuantizeLinear, when: {after: MaxPool}, ns: {input: 15.8}}
+        - {op: QuantizeLinear, when: {before: MaxPool}, ns: {input: 5.98}}
+        - {op: QuantizeLinear, when: {spatial: true}, ns: {call: 1700, output: 0.498}}
+        - {op: QuantizeLinear, ns: {call: 0, output: 0}}
+        - {op: DequantizeLinear, when: {before: Pad}, ns: {output: 0.258}}
+        - {op: DequantizeLinear, when: {spatial: true, before: ReduceMean}, ns: {call: 0, output: 0.531}}
+        - {op: DequantizeLinear, when: {spatial: true}, ns: {call: 1390, output: 0.066}}
+        - {op: DequantizeLinear, ns: {call: 2040, output: 0.272}}
+        - {op: [Reshape, Flatten, Squeeze, Unsqueeze, Identity, Shape, Size, If, Loop, Scan], ns: {call: 0}}
+        - {op: Conv, when: {depthwise: true, multiple: 4}, tile: 16, ns: {call: 278, multiply_add: 0.0505, output: 0, uncached: 0}}
+        - {op: Conv, when: {depthwise: true}, ns: {multiply_add: 0.259, output: 0.38}}
+        - {op: Conv, when: {positions: {max: 1}}, ns: {call: 1390, weight: 0.239}}
+        - {op: Conv, when: {channels: {max: 15}}, tile: 16, ns: {call: 1130, multiply_add: 0.0214, output: 0.0545, uncached: 0.0503}}
+        - {op: Conv, when: {taps: {max: 1}}, tile: 16, ns: {call: 1120, multiply_add: 0.021, input: 0, output: 0, weight: 0.0889, uncached: 0}}
+        - {op: Conv, tile: 16, ns: {call: 1090, multiply_add: 0.0202, output: 0.0666, weight: 0.0813, uncached: 0.556}}
+        - {op: ConvTranspose, ns: {multiply_add: 0.0311, output: 0.425}}
+        - {op: [MatMul, Gemm, LSTM, GRU, RNN], ns: {call: 1090, multiply_add: 0.0192, output: 0.164, weight: 0.0584}}
+        - {op: [Relu, BatchNormalization], when: {after: [Conv, Gemm, Add, BatchNormalization]}}
+        - {op: [Clip, LeakyRelu, HardSigmoid, Sigmoid, Tanh], when: {after: [Conv, BatchNormalization]}, ns: {output: 0.167}}
+        - {op: Add, when: {after: [Conv, BatchNormalization]}, ns: {output: 0}}
+        - {op: Add, when: {after: [MatMul, Gemm]}, ns: {output: 0.199}}
+        - {op: Mul, when: {after: Sigmoid, spatial: true, tensors: 2}, ns: {call: 1830, output: 0.276, uncached: 0.0263}}
+        - {op: [Add, Sub, Mul, Div], when: {spatial: true}, ns: {call: 499, output: 0.202, uncached: 0.0171}}
+        - {op: [Add, Sub, Mul, Div], ns: {call: 422, output: 0}}
+        - {op: [Clip, Relu, LeakyRelu], ns: {call: 1470, output: 0.181}}
+        - {op: [HardSwish, HardSigmoid], ns: {call: 1740, output: 0.377, uncached: 0.121}}
+        - {op: [Sigmoid, Tanh, Exp], ns: {output: 0.407}}
+        - {op: [Gelu, Erf], ns: {output: 1.03}}
+        - {op: [LayerNormalization, RMSNormalization, InstanceNormalization, GroupNormalization], ns: {output: 1.66}}
+        - {op: [Softmax, LogSoftmax], ns: {output: 0.561}}
+        - {op: [MaxPool, AveragePool], when: {multiple: 16}, ns: {input: 0, output: 0.514}}
+        - {op: [MaxPool, AveragePool], ns: {input: 0.0979}}
+        - {op: GlobalAveragePool, ns: {call: 928, input: 0.205}}
+        - {op: [ReduceMean, ReduceSum, ReduceMax], ns: {call: 2150, input: 0}}
+        - {op: Transpose, ns: {call: 2090, output: 0.0671}}
+        - {op: Resize, ns: {output: 0.021}}
+        - {ns: {call: 1790, output: 0.415}}
+        - {op: Conv, mode: static, when: {wide: true, depthwise: true}, ns: {multiply_add: 0.38, output: 0.474}}
+        - {op: Conv, mode: static, when: {wide: true}, ns: {multiply_add: 0.0231, input: 0.365, output: 0.428, weight: 0.587}}
+        - {op: [MatMul, Gemm], mode: static, when: {wide: true}, ns: {multiply_add: 0.0356, output: 0, weight: 0.455}}
+        - {op: [Relu, Clip, Reshape, Flatten, Squeeze, Unsqueeze], mode: static}
+        - {mode: static, when: {wide: true}, ns: {call: 6570, output: 0.605}}
+        - {op: Conv, mode: static, when: {depthwise: true, multiple: 16}, ns: {call: 741, multiply_add: 0.0396, output: 0.142, tap: 0.62, position: 0}}
+        - {op: Conv, mode: static, when: {depthwise: true, multiple: 8}, ns: {multiply_add: 0.0277, output: 1.32, tap: 1.51}}
+        - {op: Conv, mode: static, when: {depthwise: true}, ns: {multiply_add: 0.101, tap: 4.81}}
+        - {op: Conv, mode: static, when: {positions: {max: 1}}, ns: {call: 2010, weight: 0}}
+        - {op: Conv, mode: static, when: {taps: {max: 1}}, tile: 16, ns: {call: 1400, multiply_add: 0.0101, input: 0, output: 0.0851, weight: 0.0476, position: 4.88}}
+        - {op: Conv, mode: static, when: {multiple: 4}, tile: 16, ns: {call: 2460, multiply_add: 0.00934, output: 0.87, weight: 0.0337, tap: 0.294}}
+        - {op: Conv, mode: static, when: {channels: {max: 1}}, tile: 16, ns: {call: 1800, multiply_add: 0.00601, output: 0.577, tap: 0.644, position: 15.4}}
+        - {op: Conv, mode: static, tile: 16, ns: {call: 814, multiply_add: 0.011, output: 0.348, tap: 0.776, position: 14.7}}
+        - {op: [MatMul, Gemm], mode: static, ns: {call: 2470, multiply_add: 0.00976, input: 0.182, output: 0.229, weight: 0.0123}}
+        - {op: Add, mode: static, when: {after: MatMul, tensors: 1}, ns: {output: 0.336}}
+        - {op: [Add, Mul], mode: static, when: {broadcast: true}, ns: {call: 0, output: 0.25, position: 13.4}}
+        - {op: [Add, Mul], mode: static, ns: {call: 765, output: 0.153}}
+        - {op: [Sigmoid, LeakyRelu], mode: static, ns: {output: 0.375}}
+        - {op: MaxPool, mode: static, ns: {input: 0.0242}}
+        - {op: AveragePool, mode: static, ns: {input: 1.58}}
+        - {op: GlobalAveragePool, mode: static, ns: {call: 1600, input: 0.0262}}
+        - {op: Resize, mode: static, ns: {output: 1.73}}
+        - {op: [Concat, Transpose, Gather, GatherElements, Slice, Expand, Tile, Split, DepthToSpace], mode: static, ns: {call: 2240, output: 0.0513}}
+        - {op: [MatMul, Gemm, LSTM], mode: dynamic, ns: {call: 1910, multiply_add: 0.0101, input: 0.382, output: 0, weight: 0.014}}
+        - {op: [MatMul, Gemm], mode: weight-only, ns: {call: 1710, multiply_add: 0.0293, input: 1.39, output: 0.758, weight: 0.00444}}

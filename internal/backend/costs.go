@@ -20,7 +20,9 @@ type Processor string
 const (
 	// DotProduct has instructions that multiply and add four bytes at once: VNNI on x86, SDOT and UDOT on ARM.
 	DotProduct Processor = "dot-product"
-	Plain      Processor = "plain"
+	// AVX2 is x86 with neither those nor AVX-512. Its float products are half as wide, so integers gain more.
+	AVX2  Processor = "avx2"
+	Plain Processor = "plain"
 )
 
 // ProcessorVariable names the environment variable that stands in for this machine's class.
@@ -37,7 +39,7 @@ type Costs struct {
 type CostTable struct {
 	Place      config.Place `yaml:"-"`
 	Name       string       `yaml:"name"`
-	Processors []Processor  `yaml:"processors" enum:"dot-product,plain" doc:"The processors that the table is for. Without it, all."`
+	Processors []Processor  `yaml:"processors" enum:"dot-product,avx2,plain" doc:"The processors that the table is for. Without it, all."`
 	Rows       []CostRow    `yaml:"rows" doc:"The first that matches a node gives its time."`
 
 	// Nominal marks a table that was not made from measurements. Its times may guide a choice, but are no forecast.
@@ -139,6 +141,9 @@ func thisProcessor() Processor {
 	if cpu.X86.HasAVX512VNNI || cpu.X86.HasAVXVNNI || cpu.ARM64.HasASIMDDP || appleSilicon {
 		return DotProduct
 	}
+	if cpu.X86.HasAVX2 && !cpu.X86.HasAVX512F {
+		return AVX2
+	}
 	return Plain
 }
 
@@ -150,8 +155,8 @@ func tableNamed(tables []CostTable, name string) *CostTable {
 }
 
 func (c *Costs) complete() error {
-	if p := thisProcessor(); p != DotProduct && p != Plain {
-		return fmt.Errorf("%s is %q, and must be %s or %s", ProcessorVariable, p, DotProduct, Plain)
+	if p := thisProcessor(); p != DotProduct && p != AVX2 && p != Plain {
+		return fmt.Errorf("%s is %q, and must be %s, %s or %s", ProcessorVariable, p, DotProduct, AVX2, Plain)
 	}
 	var names []string
 	for i := range c.Tables {

@@ -6,7 +6,7 @@ from harness import ort, zoo
 from harness.contest import Contest
 from harness.paths import STATIC
 
-PROCESSORS = ("plain", "dot-product")
+PROCESSORS = ("plain", "avx2", "dot-product")
 BARS = {"mobilenetv3_small": (95, 17), "efficientnet_b0": (97, 13), "convnext_tiny": (99, 24)}
 """The least top-1 agreement and SQNR."""
 
