@@ -256,6 +256,31 @@ after_residual_4x3:
 	VMINPS       Y11, Y14, Y11
 
 after_clamp_4x3:
+	CMPQ    96(AX), $0x18
+	JNE     ragged_4x3
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	VMOVUPS Y2, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Y3, (CX)
+	VMOVUPS Y4, 32(CX)
+	VMOVUPS Y5, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	VMOVUPS Y8, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Y9, (CX)
+	VMOVUPS Y10, 32(CX)
+	VMOVUPS Y11, 64(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_4x3:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -465,6 +490,27 @@ after_residual_4x2:
 	VMINPS       Y7, Y10, Y7
 
 after_clamp_4x2:
+	CMPQ    96(AX), $0x10
+	JNE     ragged_4x2
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    AX, CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    AX, CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    AX, CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_4x2:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -625,6 +671,23 @@ after_residual_4x1:
 	VMINPS       Y3, Y6, Y3
 
 after_clamp_4x1:
+	CMPQ    96(AX), $0x08
+	JNE     ragged_4x1
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y3, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_4x1:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -799,6 +862,23 @@ after_residual_2x3:
 	VMINPS       Y5, Y8, Y5
 
 after_clamp_2x3:
+	CMPQ    96(AX), $0x18
+	JNE     ragged_2x3
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	VMOVUPS Y2, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Y3, (CX)
+	VMOVUPS Y4, 32(CX)
+	VMOVUPS Y5, 64(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_2x3:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -947,6 +1027,21 @@ after_residual_2x2:
 	VMINPS       Y3, Y6, Y3
 
 after_clamp_2x2:
+	CMPQ    96(AX), $0x10
+	JNE     ragged_2x2
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    AX, CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_2x2:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -1068,6 +1163,19 @@ after_residual_2x1:
 	VMINPS       Y1, Y4, Y1
 
 after_clamp_2x1:
+	CMPQ    96(AX), $0x08
+	JNE     ragged_2x1
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y1, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_2x1:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -1200,6 +1308,19 @@ after_residual_1x3:
 	VMINPS       Y2, Y5, Y2
 
 after_clamp_1x3:
+	CMPQ    96(AX), $0x18
+	JNE     ragged_1x3
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	VMOVUPS Y2, 64(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_1x3:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -1318,6 +1439,18 @@ after_residual_1x2:
 	VMINPS       Y1, Y4, Y1
 
 after_clamp_1x2:
+	CMPQ    96(AX), $0x10
+	JNE     ragged_1x2
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_1x2:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -1420,6 +1553,17 @@ after_residual_1x1:
 	VMINPS       Y0, Y3, Y0
 
 after_clamp_1x1:
+	CMPQ    96(AX), $0x08
+	JNE     ragged_1x1
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_1x1:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -1773,6 +1917,31 @@ after_residual_4x3:
 	VMINPS       Y11, Y14, Y11
 
 after_clamp_4x3:
+	CMPQ    96(AX), $0x18
+	JNE     ragged_4x3
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	VMOVUPS Y2, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Y3, (CX)
+	VMOVUPS Y4, 32(CX)
+	VMOVUPS Y5, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	VMOVUPS Y8, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Y9, (CX)
+	VMOVUPS Y10, 32(CX)
+	VMOVUPS Y11, 64(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_4x3:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -2065,6 +2234,27 @@ after_residual_4x2:
 	VMINPS       Y7, Y10, Y7
 
 after_clamp_4x2:
+	CMPQ    96(AX), $0x10
+	JNE     ragged_4x2
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    AX, CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    AX, CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    AX, CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_4x2:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -2282,6 +2472,23 @@ after_residual_4x1:
 	VMINPS       Y3, Y6, Y3
 
 after_clamp_4x1:
+	CMPQ    96(AX), $0x08
+	JNE     ragged_4x1
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y3, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_4x1:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -2525,6 +2732,23 @@ after_residual_2x3:
 	VMINPS       Y5, Y8, Y5
 
 after_clamp_2x3:
+	CMPQ    96(AX), $0x18
+	JNE     ragged_2x3
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	VMOVUPS Y2, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Y3, (CX)
+	VMOVUPS Y4, 32(CX)
+	VMOVUPS Y5, 64(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_2x3:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -2728,6 +2952,21 @@ after_residual_2x2:
 	VMINPS       Y3, Y6, Y3
 
 after_clamp_2x2:
+	CMPQ    96(AX), $0x10
+	JNE     ragged_2x2
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    AX, CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_2x2:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -2890,6 +3129,19 @@ after_residual_2x1:
 	VMINPS       Y1, Y4, Y1
 
 after_clamp_2x1:
+	CMPQ    96(AX), $0x08
+	JNE     ragged_2x1
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y1, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_2x1:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -3071,6 +3323,19 @@ after_residual_1x3:
 	VMINPS       Y2, Y5, Y2
 
 after_clamp_1x3:
+	CMPQ    96(AX), $0x18
+	JNE     ragged_1x3
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	VMOVUPS Y2, 64(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_1x3:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -3230,6 +3495,18 @@ after_residual_1x2:
 	VMINPS       Y1, Y4, Y1
 
 after_clamp_1x2:
+	CMPQ    96(AX), $0x10
+	JNE     ragged_1x2
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_1x2:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -3365,6 +3642,17 @@ after_residual_1x1:
 	VMINPS       Y0, Y3, Y0
 
 after_clamp_1x1:
+	CMPQ    96(AX), $0x08
+	JNE     ragged_1x1
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+ragged_1x1:
 	MOVQ       48(AX), CX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
@@ -3441,6 +3729,460 @@ last:
 	ADDQ       $0x08, BX
 	DECQ       DI
 	JNZ        row
+	VZEROUPPER
+	RET
+
+// func dotTileAVX2(args *tile)
+// Requires: AVX, AVX2, FMA3
+TEXT ·dotTileAVX2(SB), NOSPLIT, $0-8
+	MOVQ   args+0(FP), AX
+	CMPQ   96(AX), $0x01
+	JG     several
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   (AX), CX
+	MOVQ   72(AX), DX
+	SHLQ   $0x02, DX
+	LEAQ   (DX)(DX*2), BX
+	MOVQ   24(AX), SI
+	MOVQ   104(AX), DI
+
+dots1_from0_4x1:
+	CMPQ        DI, $0x08
+	JLE         dots1_from0_4x1_last
+	VMOVUPS     (SI), Y4
+	VMOVUPS     (CX), Y5
+	VFMADD231PS Y4, Y5, Y0
+	VMOVUPS     (CX)(DX*1), Y5
+	VFMADD231PS Y4, Y5, Y1
+	VMOVUPS     (CX)(DX*2), Y5
+	VFMADD231PS Y4, Y5, Y2
+	VMOVUPS     (CX)(BX*1), Y5
+	VFMADD231PS Y4, Y5, Y3
+	ADDQ        $0x20, CX
+	ADDQ        $0x20, SI
+	SUBQ        $0x08, DI
+	JMP         dots1_from0_4x1
+
+dots1_from0_4x1_last:
+	VMOVQ        DI, X4
+	VPBROADCASTD X4, Y4
+	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
+	VMASKMOVPS   (SI), Y4, Y5
+	VMASKMOVPS   (CX), Y4, Y6
+	VFMADD231PS  Y5, Y6, Y0
+	VMASKMOVPS   (CX)(DX*1), Y4, Y6
+	VFMADD231PS  Y5, Y6, Y1
+	VMASKMOVPS   (CX)(DX*2), Y4, Y6
+	VFMADD231PS  Y5, Y6, Y2
+	VMASKMOVPS   (CX)(BX*1), Y4, Y4
+	VFMADD231PS  Y5, Y4, Y3
+	VUNPCKLPS    Y0, Y0, Y4
+	VUNPCKHPS    Y0, Y0, Y0
+	VADDPS       Y0, Y4, Y4
+	VUNPCKLPD    Y4, Y4, Y0
+	VUNPCKHPD    Y4, Y4, Y4
+	VADDPS       Y4, Y0, Y0
+	VPERM2F128   $0x01, Y0, Y0, Y4
+	VADDPS       Y4, Y0, Y0
+	VUNPCKLPS    Y1, Y1, Y4
+	VUNPCKHPS    Y1, Y1, Y1
+	VADDPS       Y1, Y4, Y4
+	VUNPCKLPD    Y4, Y4, Y1
+	VUNPCKHPD    Y4, Y4, Y4
+	VADDPS       Y4, Y1, Y1
+	VPERM2F128   $0x01, Y1, Y1, Y4
+	VADDPS       Y4, Y1, Y1
+	VUNPCKLPS    Y2, Y2, Y4
+	VUNPCKHPS    Y2, Y2, Y2
+	VADDPS       Y2, Y4, Y4
+	VUNPCKLPD    Y4, Y4, Y2
+	VUNPCKHPD    Y4, Y4, Y4
+	VADDPS       Y4, Y2, Y2
+	VPERM2F128   $0x01, Y2, Y2, Y4
+	VADDPS       Y4, Y2, Y2
+	VUNPCKLPS    Y3, Y3, Y4
+	VUNPCKHPS    Y3, Y3, Y3
+	VADDPS       Y3, Y4, Y4
+	VUNPCKLPD    Y4, Y4, Y3
+	VUNPCKHPD    Y4, Y4, Y4
+	VADDPS       Y4, Y3, Y3
+	VPERM2F128   $0x01, Y3, Y3, Y4
+	VADDPS       Y4, Y3, Y3
+	MOVQ         96(AX), CX
+	VMOVQ        CX, X4
+	VPBROADCASTD X4, Y4
+	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
+	CMPB         112(AX), $0x00
+	JE           dots1_after_accumulate_4x1
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMASKMOVPS   (CX), Y4, Y5
+	VADDPS       Y5, Y0, Y0
+	ADDQ         DX, CX
+	VMASKMOVPS   (CX), Y4, Y5
+	VADDPS       Y5, Y1, Y1
+	ADDQ         DX, CX
+	VMASKMOVPS   (CX), Y4, Y5
+	VADDPS       Y5, Y2, Y2
+	ADDQ         DX, CX
+	VMASKMOVPS   (CX), Y4, Y5
+	VADDPS       Y5, Y3, Y3
+	ADDQ         DX, CX
+
+dots1_after_accumulate_4x1:
+	CMPQ         184(AX), $0x00
+	JE           dots1_after_rowBias_4x1
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y5
+	VADDPS       Y5, Y0, Y0
+	VBROADCASTSS 4(CX), Y5
+	VADDPS       Y5, Y1, Y1
+	VBROADCASTSS 8(CX), Y5
+	VADDPS       Y5, Y2, Y2
+	VBROADCASTSS 12(CX), Y5
+	VADDPS       Y5, Y3, Y3
+
+dots1_after_rowBias_4x1:
+	CMPQ       208(AX), $0x00
+	JE         dots1_after_colBias_4x1
+	MOVQ       200(AX), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y0, Y0
+	VADDPS     Y5, Y1, Y1
+	VADDPS     Y5, Y2, Y2
+	VADDPS     Y5, Y3, Y3
+
+dots1_after_colBias_4x1:
+	CMPQ       232(AX), $0x00
+	JE         dots1_after_residual_4x1
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y0, Y0
+	ADDQ       DX, CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y1, Y1
+	ADDQ       DX, CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y2, Y2
+	ADDQ       DX, CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y3, Y3
+	ADDQ       DX, CX
+
+dots1_after_residual_4x1:
+	CMPB         248(AX), $0x00
+	JE           dots1_after_clamp_4x1
+	VBROADCASTSS 252(AX), Y5
+	VBROADCASTSS 256(AX), Y6
+	VMAXPS       Y0, Y5, Y0
+	VMINPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y5, Y1
+	VMINPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y5, Y2
+	VMINPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y5, Y3
+	VMINPS       Y3, Y6, Y3
+
+dots1_after_clamp_4x1:
+	CMPQ    96(AX), $0x08
+	JNE     dots1_ragged_4x1
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y3, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+dots1_ragged_4x1:
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMASKMOVPS Y0, Y4, (CX)
+	ADDQ       AX, CX
+	VMASKMOVPS Y1, Y4, (CX)
+	ADDQ       AX, CX
+	VMASKMOVPS Y2, Y4, (CX)
+	ADDQ       AX, CX
+	VMASKMOVPS Y3, Y4, (CX)
+	ADDQ       AX, CX
+	VZEROUPPER
+	RET
+
+several:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   (AX), CX
+	MOVQ   72(AX), DX
+	SHLQ   $0x02, DX
+	LEAQ   (DX)(DX*2), BX
+	MOVQ   24(AX), BX
+	MOVQ   104(AX), SI
+
+dots4_from0_4x1:
+	CMPQ        SI, $0x08
+	JLE         dots4_from0_4x1_last
+	VMOVUPS     (BX), Y8
+	VMOVUPS     1024(BX), Y9
+	VMOVUPS     2048(BX), Y10
+	VMOVUPS     3072(BX), Y11
+	VMOVUPS     (CX), Y12
+	VFMADD231PS Y8, Y12, Y0
+	VFMADD231PS Y9, Y12, Y1
+	VFMADD231PS Y10, Y12, Y2
+	VFMADD231PS Y11, Y12, Y3
+	VMOVUPS     (CX)(DX*1), Y12
+	VFMADD231PS Y8, Y12, Y4
+	VFMADD231PS Y9, Y12, Y5
+	VFMADD231PS Y10, Y12, Y6
+	VFMADD231PS Y11, Y12, Y7
+	ADDQ        $0x20, CX
+	ADDQ        $0x20, BX
+	SUBQ        $0x08, SI
+	JMP         dots4_from0_4x1
+
+dots4_from0_4x1_last:
+	VMOVQ        SI, X8
+	VPBROADCASTD X8, Y8
+	VPCMPGTD     laneNumbers<>+0(SB), Y8, Y8
+	VMASKMOVPS   (BX), Y8, Y9
+	VMASKMOVPS   1024(BX), Y8, Y10
+	VMASKMOVPS   2048(BX), Y8, Y11
+	VMASKMOVPS   3072(BX), Y8, Y12
+	VMASKMOVPS   (CX), Y8, Y13
+	VFMADD231PS  Y9, Y13, Y0
+	VFMADD231PS  Y10, Y13, Y1
+	VFMADD231PS  Y11, Y13, Y2
+	VFMADD231PS  Y12, Y13, Y3
+	VMASKMOVPS   (CX)(DX*1), Y8, Y8
+	VFMADD231PS  Y9, Y8, Y4
+	VFMADD231PS  Y10, Y8, Y5
+	VFMADD231PS  Y11, Y8, Y6
+	VFMADD231PS  Y12, Y8, Y7
+	VUNPCKLPS    Y1, Y0, Y8
+	VUNPCKHPS    Y1, Y0, Y0
+	VADDPS       Y0, Y8, Y8
+	VUNPCKLPS    Y3, Y2, Y0
+	VUNPCKHPS    Y3, Y2, Y1
+	VADDPS       Y1, Y0, Y0
+	VUNPCKLPD    Y0, Y8, Y1
+	VUNPCKHPD    Y0, Y8, Y0
+	VADDPS       Y0, Y1, Y1
+	VPERM2F128   $0x01, Y1, Y1, Y0
+	VADDPS       Y0, Y1, Y1
+	VUNPCKLPS    Y5, Y4, Y0
+	VUNPCKHPS    Y5, Y4, Y2
+	VADDPS       Y2, Y0, Y0
+	VUNPCKLPS    Y7, Y6, Y2
+	VUNPCKHPS    Y7, Y6, Y3
+	VADDPS       Y3, Y2, Y2
+	VUNPCKLPD    Y2, Y0, Y3
+	VUNPCKHPD    Y2, Y0, Y0
+	VADDPS       Y0, Y3, Y3
+	VPERM2F128   $0x01, Y3, Y3, Y0
+	VADDPS       Y0, Y3, Y3
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	VXORPS       Y8, Y8, Y8
+	VXORPS       Y9, Y9, Y9
+	MOVQ         (AX), CX
+	MOVQ         72(AX), DX
+	SHLQ         $0x02, DX
+	LEAQ         (DX)(DX*2), BX
+	MOVQ         24(AX), SI
+	MOVQ         104(AX), DI
+
+dots4_from2_4x1:
+	CMPQ        DI, $0x08
+	JLE         dots4_from2_4x1_last
+	VMOVUPS     (SI), Y10
+	VMOVUPS     1024(SI), Y11
+	VMOVUPS     2048(SI), Y12
+	VMOVUPS     3072(SI), Y13
+	VMOVUPS     (CX)(DX*2), Y14
+	VFMADD231PS Y10, Y14, Y0
+	VFMADD231PS Y11, Y14, Y2
+	VFMADD231PS Y12, Y14, Y4
+	VFMADD231PS Y13, Y14, Y5
+	VMOVUPS     (CX)(BX*1), Y14
+	VFMADD231PS Y10, Y14, Y6
+	VFMADD231PS Y11, Y14, Y7
+	VFMADD231PS Y12, Y14, Y8
+	VFMADD231PS Y13, Y14, Y9
+	ADDQ        $0x20, CX
+	ADDQ        $0x20, SI
+	SUBQ        $0x08, DI
+	JMP         dots4_from2_4x1
+
+dots4_from2_4x1_last:
+	VMOVQ        DI, X10
+	VPBROADCASTD X10, Y10
+	VPCMPGTD     laneNumbers<>+0(SB), Y10, Y10
+	VMASKMOVPS   (SI), Y10, Y11
+	VMASKMOVPS   1024(SI), Y10, Y12
+	VMASKMOVPS   2048(SI), Y10, Y13
+	VMASKMOVPS   3072(SI), Y10, Y14
+	VMASKMOVPS   (CX)(DX*2), Y10, Y15
+	VFMADD231PS  Y11, Y15, Y0
+	VFMADD231PS  Y12, Y15, Y2
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VMASKMOVPS   (CX)(BX*1), Y10, Y10
+	VFMADD231PS  Y11, Y10, Y6
+	VFMADD231PS  Y12, Y10, Y7
+	VFMADD231PS  Y13, Y10, Y8
+	VFMADD231PS  Y14, Y10, Y9
+	VUNPCKLPS    Y2, Y0, Y10
+	VUNPCKHPS    Y2, Y0, Y0
+	VADDPS       Y0, Y10, Y10
+	VUNPCKLPS    Y5, Y4, Y0
+	VUNPCKHPS    Y5, Y4, Y2
+	VADDPS       Y2, Y0, Y0
+	VUNPCKLPD    Y0, Y10, Y2
+	VUNPCKHPD    Y0, Y10, Y0
+	VADDPS       Y0, Y2, Y2
+	VPERM2F128   $0x01, Y2, Y2, Y0
+	VADDPS       Y0, Y2, Y2
+	VUNPCKLPS    Y7, Y6, Y0
+	VUNPCKHPS    Y7, Y6, Y4
+	VADDPS       Y4, Y0, Y0
+	VUNPCKLPS    Y9, Y8, Y4
+	VUNPCKHPS    Y9, Y8, Y5
+	VADDPS       Y5, Y4, Y4
+	VUNPCKLPD    Y4, Y0, Y5
+	VUNPCKHPD    Y4, Y0, Y0
+	VADDPS       Y0, Y5, Y5
+	VPERM2F128   $0x01, Y5, Y5, Y0
+	VADDPS       Y0, Y5, Y5
+	MOVQ         96(AX), CX
+	VMOVQ        CX, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	CMPB         112(AX), $0x00
+	JE           dots4_after_accumulate_4x1
+	MOVQ         48(AX), CX
+	MOVQ         80(AX), DX
+	SHLQ         $0x02, DX
+	VMASKMOVPS   (CX), Y0, Y4
+	VADDPS       Y4, Y1, Y1
+	ADDQ         DX, CX
+	VMASKMOVPS   (CX), Y0, Y4
+	VADDPS       Y4, Y3, Y3
+	ADDQ         DX, CX
+	VMASKMOVPS   (CX), Y0, Y4
+	VADDPS       Y4, Y2, Y2
+	ADDQ         DX, CX
+	VMASKMOVPS   (CX), Y0, Y4
+	VADDPS       Y4, Y5, Y5
+	ADDQ         DX, CX
+
+dots4_after_accumulate_4x1:
+	CMPQ         184(AX), $0x00
+	JE           dots4_after_rowBias_4x1
+	MOVQ         176(AX), CX
+	VBROADCASTSS (CX), Y4
+	VADDPS       Y4, Y1, Y1
+	VBROADCASTSS 4(CX), Y4
+	VADDPS       Y4, Y3, Y3
+	VBROADCASTSS 8(CX), Y4
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS 12(CX), Y4
+	VADDPS       Y4, Y5, Y5
+
+dots4_after_rowBias_4x1:
+	CMPQ       208(AX), $0x00
+	JE         dots4_after_colBias_4x1
+	MOVQ       200(AX), CX
+	VMASKMOVPS (CX), Y0, Y4
+	VADDPS     Y4, Y1, Y1
+	VADDPS     Y4, Y3, Y3
+	VADDPS     Y4, Y2, Y2
+	VADDPS     Y4, Y5, Y5
+
+dots4_after_colBias_4x1:
+	CMPQ       232(AX), $0x00
+	JE         dots4_after_residual_4x1
+	MOVQ       224(AX), CX
+	MOVQ       80(AX), DX
+	SHLQ       $0x02, DX
+	VMASKMOVPS (CX), Y0, Y4
+	VADDPS     Y4, Y1, Y1
+	ADDQ       DX, CX
+	VMASKMOVPS (CX), Y0, Y4
+	VADDPS     Y4, Y3, Y3
+	ADDQ       DX, CX
+	VMASKMOVPS (CX), Y0, Y4
+	VADDPS     Y4, Y2, Y2
+	ADDQ       DX, CX
+	VMASKMOVPS (CX), Y0, Y4
+	VADDPS     Y4, Y5, Y5
+	ADDQ       DX, CX
+
+dots4_after_residual_4x1:
+	CMPB         248(AX), $0x00
+	JE           dots4_after_clamp_4x1
+	VBROADCASTSS 252(AX), Y4
+	VBROADCASTSS 256(AX), Y6
+	VMAXPS       Y1, Y4, Y1
+	VMINPS       Y1, Y6, Y1
+	VMAXPS       Y3, Y4, Y3
+	VMINPS       Y3, Y6, Y3
+	VMAXPS       Y2, Y4, Y2
+	VMINPS       Y2, Y6, Y2
+	VMAXPS       Y5, Y4, Y5
+	VMINPS       Y5, Y6, Y5
+
+dots4_after_clamp_4x1:
+	CMPQ    96(AX), $0x08
+	JNE     dots4_ragged_4x1
+	MOVQ    48(AX), CX
+	MOVQ    80(AX), AX
+	SHLQ    $0x02, AX
+	VMOVUPS Y1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y3, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y5, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+dots4_ragged_4x1:
+	MOVQ       48(AX), CX
+	MOVQ       80(AX), AX
+	SHLQ       $0x02, AX
+	VMASKMOVPS Y1, Y0, (CX)
+	ADDQ       AX, CX
+	VMASKMOVPS Y3, Y0, (CX)
+	ADDQ       AX, CX
+	VMASKMOVPS Y2, Y0, (CX)
+	ADDQ       AX, CX
+	VMASKMOVPS Y5, Y0, (CX)
+	ADDQ       AX, CX
 	VZEROUPPER
 	RET
 

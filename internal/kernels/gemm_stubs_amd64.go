@@ -12,6 +12,9 @@ func integerTileAVX2(args *tile)
 func packRowsAVX2(args *rowPacking)
 
 //go:noescape
+func dotTileAVX2(args *tile)
+
+//go:noescape
 func floatTileAVX512(args *tile)
 
 //go:noescape

@@ -92,9 +92,12 @@ func mix(t transform, m *mixing) {
 }
 
 func dotTile(t *tile) {
-	if active == AVX512 {
+	switch active {
+	case AVX512:
 		dotTileAVX512(t)
-	} else {
+	case AVX2:
+		dotTileAVX2(t)
+	default:
 		dotTileGo(t, maxDepth)
 	}
 }

@@ -25,7 +25,7 @@ func copyBoxGo(b *box) {
 }
 
 // stencil computes dense channels of rows of cols outputs, each from the elements of src at the offsets from
-// its own position. No count is zero, and src may be read up to lineWords beyond the last element used.
+// its own position. No count is zero, dst ends with the last output, and src may be read up to lineWords beyond the last element used.
 //
 // A weighted sum starts from the channel's bias and ends clamped to [lo, hi]. A maximum starts from lo.
 type stencil struct {

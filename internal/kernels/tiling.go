@@ -8,14 +8,14 @@ type tiling struct {
 	width int
 	// block is the number of elements of B that stay in the second-level cache while A goes past.
 	block int
-	// strays is the most columns beyond the last whole vector that a dot tile takes: a quarter of a vector, if it has one.
+	// strays is the most columns beyond the last whole vector that a dot tile takes.
 	strays int
 }
 
 var tilings = [...]tiling{
 	Go:     {rows: 4, width: 12, block: 32 << 10},
 	NEON:   {rows: 8, width: 12, block: 32 << 10, strays: 1},
-	AVX2:   {rows: 4, width: 24, block: 32 << 10},
+	AVX2:   {rows: 4, width: 24, block: 32 << 10, strays: dotColumns},
 	AVX512: {rows: 8, width: 48, block: 64 << 10, strays: dotColumns},
 }
 

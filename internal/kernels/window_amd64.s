@@ -23,16 +23,111 @@ GLOBL laneNumbers<>(SB), RODATA|NOPTR, $64
 // func copyBoxAVX2(args *box)
 // Requires: AVX, AVX2
 TEXT ·copyBoxAVX2(SB), NOSPLIT, $0-8
-	MOVQ args+0(FP), AX
-
-	// The last vector of a row has from one element to a whole vector.
-	MOVQ         64(AX), CX
-	DECQ         CX
-	ANDQ         $0x07, CX
-	INCQ         CX
+	MOVQ         args+0(FP), AX
+	CMPQ         64(AX), $0x08
+	JL           short
+	MOVQ         $0x00000008, CX
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	MOVQ         64(AX), CX
+	SHLQ         $0x02, CX
+	SUBQ         $0x20, CX
+	MOVQ         (AX), DX
+	MOVQ         24(AX), BX
+	MOVQ         88(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         104(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         48(AX), R8
+
+long_channel:
+	MOVQ DX, R9
+	MOVQ BX, R10
+	MOVQ 56(AX), R11
+
+long_row:
+	MOVQ  $0x00000000, R12
+	TESTQ CX, CX
+	JZ    last
+
+vector:
+	VMOVUPS (R10)(R12*1), Y0
+	VMOVUPS Y0, (R9)(R12*1)
+	ADDQ    $0x20, R12
+	CMPQ    R12, CX
+	JL      vector
+
+last:
+	VMOVUPS (R10)(CX*1), Y0
+	VMOVUPS Y0, (R9)(CX*1)
+	ADDQ    SI, R9
+	ADDQ    DI, R10
+	DECQ    R11
+	JNZ     long_row
+	MOVQ    80(AX), R9
+	SHLQ    $0x02, R9
+	ADDQ    R9, DX
+	MOVQ    96(AX), R9
+	SHLQ    $0x02, R9
+	ADDQ    R9, BX
+	DECQ    R8
+	JNZ     long_channel
+	VZEROUPPER
+	RET
+
+short:
+	CMPQ         64(AX), $0x04
+	JL           masked
+	MOVQ         $0x00000004, CX
+	VMOVQ        CX, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	MOVQ         64(AX), CX
+	SHLQ         $0x02, CX
+	SUBQ         $0x10, CX
+	MOVQ         (AX), DX
+	MOVQ         24(AX), BX
+	MOVQ         88(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         104(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         48(AX), R8
+
+halves_channel:
+	MOVQ DX, R9
+	MOVQ BX, R10
+	MOVQ 56(AX), R11
+
+halves_row:
+	VMASKMOVPS (R10), Y0, Y1
+	VMOVUPS    X1, (R9)
+	VMASKMOVPS (R10)(CX*1), Y0, Y1
+	VMOVUPS    X1, (R9)(CX*1)
+	ADDQ       SI, R9
+	ADDQ       DI, R10
+	DECQ       R11
+	JNZ        halves_row
+	MOVQ       80(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, DX
+	MOVQ       96(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, BX
+	DECQ       R8
+	JNZ        halves_channel
+	VZEROUPPER
+	RET
+
+masked:
+	MOVQ         64(AX), CX
+	VMOVQ        CX, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	MOVQ         64(AX), CX
+	VMOVQ        CX, X1
+	VPBROADCASTD X1, Y1
+	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
 	MOVQ         (AX), CX
 	MOVQ         24(AX), DX
 	MOVQ         88(AX), BX
@@ -41,31 +136,18 @@ TEXT ·copyBoxAVX2(SB), NOSPLIT, $0-8
 	SHLQ         $0x02, SI
 	MOVQ         48(AX), DI
 
-channel:
+masked_channel:
 	MOVQ CX, R8
 	MOVQ DX, R9
 	MOVQ 56(AX), R10
 
-row:
-	MOVQ 64(AX), R12
-	XORQ R11, R11
-	SUBQ $0x08, R12
-	JLE  last
-
-vector:
-	VMOVUPS (R9)(R11*1), Y1
-	VMOVUPS Y1, (R8)(R11*1)
-	ADDQ    $0x20, R11
-	SUBQ    $0x08, R12
-	JG      vector
-
-last:
-	VMASKMOVPS (R9)(R11*1), Y0, Y1
-	VMASKMOVPS Y1, Y0, (R8)(R11*1)
+masked_row:
+	VMASKMOVPS (R9), Y0, Y2
+	VMASKMOVPS Y2, Y1, (R8)
 	ADDQ       BX, R8
 	ADDQ       SI, R9
 	DECQ       R10
-	JNZ        row
+	JNZ        masked_row
 	MOVQ       80(AX), R8
 	SHLQ       $0x02, R8
 	ADDQ       R8, CX
@@ -73,31 +155,148 @@ last:
 	SHLQ       $0x02, R8
 	ADDQ       R8, DX
 	DECQ       DI
-	JNZ        channel
+	JNZ        masked_channel
 	VZEROUPPER
 	RET
 
 // func copyBoxEvensAVX2(args *box)
 // Requires: AVX, AVX2
 TEXT ·copyBoxEvensAVX2(SB), NOSPLIT, $0-8
-	MOVQ args+0(FP), AX
-
-	// The last vector of a row has from one element to a whole vector.
-	MOVQ         64(AX), CX
-	DECQ         CX
-	ANDQ         $0x07, CX
-	INCQ         CX
-	MOVQ         CX, DX
-	VMOVQ        DX, X0
-	VPBROADCASTD X0, Y0
-	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	MOVQ         args+0(FP), AX
+	CMPQ         64(AX), $0x08
+	JL           short
+	MOVQ         $0x00000008, CX
 	ADDQ         CX, CX
 	MOVQ         CX, DX
 	SUBQ         $0x00000001, DX
-	VMOVQ        DX, X1
+	VMOVQ        DX, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	SUBQ         $0x00000009, CX
+	VMOVQ        CX, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	MOVQ         64(AX), CX
+	SHLQ         $0x02, CX
+	SUBQ         $0x20, CX
+	MOVQ         (AX), DX
+	MOVQ         24(AX), BX
+	MOVQ         88(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         104(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         48(AX), R8
+
+long_channel:
+	MOVQ DX, R9
+	MOVQ BX, R10
+	MOVQ 56(AX), R11
+
+long_row:
+	MOVQ  $0x00000000, R12
+	TESTQ CX, CX
+	JZ    last
+
+vector:
+	VMOVUPS (R10)(R12*2), Y1
+	VMOVUPS 32(R10)(R12*2), Y2
+	VSHUFPS $0x88, Y2, Y1, Y1
+	VPERMPD $0xd8, Y1, Y1
+	VMOVUPS Y1, (R9)(R12*1)
+	ADDQ    $0x20, R12
+	CMPQ    R12, CX
+	JL      vector
+
+last:
+	VMOVUPS    (R10)(CX*2), Y1
+	VMASKMOVPS 32(R10)(CX*2), Y0, Y2
+	VSHUFPS    $0x88, Y2, Y1, Y1
+	VPERMPD    $0xd8, Y1, Y1
+	VMOVUPS    Y1, (R9)(CX*1)
+	ADDQ       SI, R9
+	ADDQ       DI, R10
+	DECQ       R11
+	JNZ        long_row
+	MOVQ       80(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, DX
+	MOVQ       96(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, BX
+	DECQ       R8
+	JNZ        long_channel
+	VZEROUPPER
+	RET
+
+short:
+	CMPQ         64(AX), $0x04
+	JL           masked
+	MOVQ         $0x00000004, CX
+	ADDQ         CX, CX
+	MOVQ         CX, DX
+	SUBQ         $0x00000001, DX
+	VMOVQ        DX, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	SUBQ         $0x00000009, CX
+	VMOVQ        CX, X1
 	VPBROADCASTD X1, Y1
 	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
+	MOVQ         64(AX), CX
+	SHLQ         $0x02, CX
+	SUBQ         $0x10, CX
+	MOVQ         (AX), DX
+	MOVQ         24(AX), BX
+	MOVQ         88(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         104(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         48(AX), R8
+
+halves_channel:
+	MOVQ DX, R9
+	MOVQ BX, R10
+	MOVQ 56(AX), R11
+
+halves_row:
+	VMASKMOVPS (R10), Y0, Y2
+	VMASKMOVPS 32(R10), Y1, Y3
+	VSHUFPS    $0x88, Y3, Y2, Y2
+	VPERMPD    $0xd8, Y2, Y2
+	VMOVUPS    X2, (R9)
+	VMASKMOVPS (R10)(CX*2), Y0, Y2
+	VMASKMOVPS 32(R10)(CX*2), Y1, Y3
+	VSHUFPS    $0x88, Y3, Y2, Y2
+	VPERMPD    $0xd8, Y2, Y2
+	VMOVUPS    X2, (R9)(CX*1)
+	ADDQ       SI, R9
+	ADDQ       DI, R10
+	DECQ       R11
+	JNZ        halves_row
+	MOVQ       80(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, DX
+	MOVQ       96(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, BX
+	DECQ       R8
+	JNZ        halves_channel
+	VZEROUPPER
+	RET
+
+masked:
+	MOVQ         64(AX), CX
+	ADDQ         CX, CX
+	MOVQ         CX, DX
+	SUBQ         $0x00000001, DX
+	VMOVQ        DX, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
 	SUBQ         $0x00000009, CX
+	VMOVQ        CX, X1
+	VPBROADCASTD X1, Y1
+	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
+	MOVQ         64(AX), CX
 	VMOVQ        CX, X2
 	VPBROADCASTD X2, Y2
 	VPCMPGTD     laneNumbers<>+0(SB), Y2, Y2
@@ -109,37 +308,21 @@ TEXT ·copyBoxEvensAVX2(SB), NOSPLIT, $0-8
 	SHLQ         $0x02, SI
 	MOVQ         48(AX), DI
 
-channel:
+masked_channel:
 	MOVQ CX, R8
 	MOVQ DX, R9
 	MOVQ 56(AX), R10
 
-row:
-	MOVQ 64(AX), R12
-	XORQ R11, R11
-	SUBQ $0x08, R12
-	JLE  last
-
-vector:
-	VMOVUPS (R9)(R11*2), Y3
-	VMOVUPS 32(R9)(R11*2), Y4
-	VSHUFPS $0x88, Y4, Y3, Y3
-	VPERMPD $0xd8, Y3, Y3
-	VMOVUPS Y3, (R8)(R11*1)
-	ADDQ    $0x20, R11
-	SUBQ    $0x08, R12
-	JG      vector
-
-last:
-	VMASKMOVPS (R9)(R11*2), Y1, Y3
-	VMASKMOVPS 32(R9)(R11*2), Y2, Y4
+masked_row:
+	VMASKMOVPS (R9), Y0, Y3
+	VMASKMOVPS 32(R9), Y1, Y4
 	VSHUFPS    $0x88, Y4, Y3, Y3
 	VPERMPD    $0xd8, Y3, Y3
-	VMASKMOVPS Y3, Y0, (R8)(R11*1)
+	VMASKMOVPS Y3, Y2, (R8)
 	ADDQ       BX, R8
 	ADDQ       SI, R9
 	DECQ       R10
-	JNZ        row
+	JNZ        masked_row
 	MOVQ       80(AX), R8
 	SHLQ       $0x02, R8
 	ADDQ       R8, CX
@@ -147,7 +330,7 @@ last:
 	SHLQ       $0x02, R8
 	ADDQ       R8, DX
 	DECQ       DI
-	JNZ        channel
+	JNZ        masked_channel
 	VZEROUPPER
 	RET
 
@@ -161,132 +344,162 @@ TEXT ·weighTapsAVX2(SB), NOSPLIT, $0-8
 	VBROADCASTSS 172(AX), Y1
 	MOVQ         112(AX), DX
 	MOVQ         (AX), BX
-	MOVQ         $0x00000000, SI
+	MOVQ         8(AX), SI
+	LEAQ         -32(BX)(SI*4), SI
+	MOVQ         $0x00000000, DI
 
 channel:
-	MOVQ         136(AX), DI
-	VBROADCASTSS (DI)(SI*4), Y2
-	MOVQ         96(AX), DI
-	SHLQ         $0x02, DI
-	IMULQ        SI, DI
-	MOVQ         24(AX), R8
-	ADDQ         R8, DI
-	MOVQ         80(AX), R8
-	CMPQ         R8, $0x04
+	MOVQ         136(AX), R8
+	VBROADCASTSS (R8)(DI*4), Y2
+	MOVQ         96(AX), R8
+	SHLQ         $0x02, R8
+	IMULQ        DI, R8
+	MOVQ         24(AX), R9
+	ADDQ         R9, R8
+	MOVQ         80(AX), R9
+	CMPQ         R9, $0x04
 	JL           few
 
 many:
-	MOVQ $0x00000000, R9
+	MOVQ 88(AX), R10
+	DECQ R10
+	ANDQ $-8, R10
 
 vector_4:
 	VMOVAPS Y2, Y3
 	VMOVAPS Y2, Y4
 	VMOVAPS Y2, Y5
 	VMOVAPS Y2, Y6
-	MOVQ    48(AX), R10
-	MOVQ    $0x00000000, R11
+	MOVQ    48(AX), R11
+	MOVQ    $0x00000000, R12
 
 tap_4:
-	MOVQ         (R10)(R11*8), R12
-	ADDQ         R9, R12
-	LEAQ         (DI)(R12*4), R12
-	VBROADCASTSS (DX)(R11*4), Y7
-	VFMADD231PS  (R12), Y7, Y3
-	VFMADD231PS  (R12)(CX*1), Y7, Y4
-	VFMADD231PS  (R12)(CX*2), Y7, Y5
-	ADDQ         CX, R12
-	VFMADD231PS  (R12)(CX*2), Y7, Y6
-	INCQ         R11
-	CMPQ         R11, 56(AX)
+	MOVQ         (R11)(R12*8), R13
+	ADDQ         R10, R13
+	LEAQ         (R8)(R13*4), R13
+	VBROADCASTSS (DX)(R12*4), Y7
+	VFMADD231PS  (R13), Y7, Y3
+	VFMADD231PS  (R13)(CX*1), Y7, Y4
+	VFMADD231PS  (R13)(CX*2), Y7, Y5
+	ADDQ         CX, R13
+	VFMADD231PS  (R13)(CX*2), Y7, Y6
+	INCQ         R12
+	CMPQ         R12, 56(AX)
 	JL           tap_4
-	MOVQ         88(AX), R10
-	SUBQ         R9, R10
-	VMOVQ        R10, X7
-	VPBROADCASTD X7, Y7
-	VPCMPGTD     laneNumbers<>+0(SB), Y7, Y7
-	MOVQ         88(AX), R11
-	SHLQ         $0x02, R11
-	LEAQ         (BX)(R9*4), R10
 	VMAXPS       Y3, Y0, Y3
 	VMINPS       Y3, Y1, Y3
-	VMASKMOVPS   Y3, Y7, (R10)
-	ADDQ         R11, R10
 	VMAXPS       Y4, Y0, Y4
 	VMINPS       Y4, Y1, Y4
-	VMASKMOVPS   Y4, Y7, (R10)
-	ADDQ         R11, R10
 	VMAXPS       Y5, Y0, Y5
 	VMINPS       Y5, Y1, Y5
-	VMASKMOVPS   Y5, Y7, (R10)
-	ADDQ         R11, R10
 	VMAXPS       Y6, Y0, Y6
 	VMINPS       Y6, Y1, Y6
-	VMASKMOVPS   Y6, Y7, (R10)
-	ADDQ         R11, R10
-	ADDQ         $0x08, R9
-	CMPQ         R9, 88(AX)
-	JL           vector_4
-	LEAQ         (DI)(CX*4), DI
-	LEAQ         (BX)(R11*4), BX
-	SUBQ         $0x04, R8
-	JZ           next
-	CMPQ         R8, $0x04
-	JGE          many
+	MOVQ         88(AX), R12
+	SHLQ         $0x02, R12
+	LEAQ         (BX)(R10*4), R11
+	LEAQ         (BX)(R12*4), R13
+	CMPQ         R13, SI
+	JA           masked_4
+	VMOVUPS      Y3, (R11)
+	ADDQ         R12, R11
+	VMOVUPS      Y4, (R11)
+	ADDQ         R12, R11
+	VMOVUPS      Y5, (R11)
+	ADDQ         R12, R11
+	VMOVUPS      Y6, (R11)
+	ADDQ         R12, R11
+	JMP          stored_4
+
+masked_4:
+	MOVQ         88(AX), R14
+	SUBQ         R10, R14
+	VMOVQ        R14, X7
+	VPBROADCASTD X7, Y7
+	VPCMPGTD     laneNumbers<>+0(SB), Y7, Y7
+	VMASKMOVPS   Y3, Y7, (R11)
+	ADDQ         R12, R11
+	VMASKMOVPS   Y4, Y7, (R11)
+	ADDQ         R12, R11
+	VMASKMOVPS   Y5, Y7, (R11)
+	ADDQ         R12, R11
+	VMASKMOVPS   Y6, Y7, (R11)
+	ADDQ         R12, R11
+
+stored_4:
+	SUBQ $0x08, R10
+	JGE  vector_4
+	MOVQ R13, BX
+	LEAQ (R8)(CX*4), R8
+	SUBQ $0x04, R9
+	JZ   next
+	CMPQ R9, $0x04
+	JGE  many
 
 	// Step back, so that the last group of rows overlaps the one before.
 back:
-	SUBQ CX, DI
-	MOVQ 88(AX), R9
-	SHLQ $0x02, R9
-	SUBQ R9, BX
-	INCQ R8
-	CMPQ R8, $0x04
+	SUBQ CX, R8
+	MOVQ 88(AX), R10
+	SHLQ $0x02, R10
+	SUBQ R10, BX
+	INCQ R9
+	CMPQ R9, $0x04
 	JL   back
 	JMP  many
 
 few:
-	MOVQ $0x00000000, R9
+	MOVQ 88(AX), R10
+	DECQ R10
+	ANDQ $-8, R10
 
 vector_1:
 	VMOVAPS Y2, Y3
-	MOVQ    48(AX), R10
-	MOVQ    $0x00000000, R11
+	MOVQ    48(AX), R11
+	MOVQ    $0x00000000, R12
 
 tap_1:
-	MOVQ         (R10)(R11*8), R12
-	ADDQ         R9, R12
-	LEAQ         (DI)(R12*4), R12
-	VBROADCASTSS (DX)(R11*4), Y4
-	VFMADD231PS  (R12), Y4, Y3
-	INCQ         R11
-	CMPQ         R11, 56(AX)
+	MOVQ         (R11)(R12*8), R13
+	ADDQ         R10, R13
+	LEAQ         (R8)(R13*4), R13
+	VBROADCASTSS (DX)(R12*4), Y4
+	VFMADD231PS  (R13), Y4, Y3
+	INCQ         R12
+	CMPQ         R12, 56(AX)
 	JL           tap_1
-	MOVQ         88(AX), R10
-	SUBQ         R9, R10
-	VMOVQ        R10, X4
-	VPBROADCASTD X4, Y4
-	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
-	MOVQ         88(AX), R11
-	SHLQ         $0x02, R11
-	LEAQ         (BX)(R9*4), R10
 	VMAXPS       Y3, Y0, Y3
 	VMINPS       Y3, Y1, Y3
-	VMASKMOVPS   Y3, Y4, (R10)
-	ADDQ         R11, R10
-	ADDQ         $0x08, R9
-	CMPQ         R9, 88(AX)
-	JL           vector_1
-	LEAQ         (DI)(CX*1), DI
-	LEAQ         (BX)(R11*1), BX
-	DECQ         R8
-	JNZ          few
+	MOVQ         88(AX), R12
+	SHLQ         $0x02, R12
+	LEAQ         (BX)(R10*4), R11
+	LEAQ         (BX)(R12*1), R13
+	CMPQ         R13, SI
+	JA           masked_1
+	VMOVUPS      Y3, (R11)
+	ADDQ         R12, R11
+	JMP          stored_1
+
+masked_1:
+	MOVQ         88(AX), R14
+	SUBQ         R10, R14
+	VMOVQ        R14, X4
+	VPBROADCASTD X4, Y4
+	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
+	VMASKMOVPS   Y3, Y4, (R11)
+	ADDQ         R12, R11
+
+stored_1:
+	SUBQ $0x08, R10
+	JGE  vector_1
+	MOVQ R13, BX
+	LEAQ (R8)(CX*1), R8
+	DECQ R9
+	JNZ  few
 
 next:
-	MOVQ 160(AX), DI
-	SHLQ $0x02, DI
-	ADDQ DI, DX
-	INCQ SI
-	CMPQ SI, 72(AX)
+	MOVQ 160(AX), R8
+	SHLQ $0x02, R8
+	ADDQ R8, DX
+	INCQ DI
+	CMPQ DI, 72(AX)
 	JL   channel
 	VZEROUPPER
 	RET
@@ -301,123 +514,153 @@ TEXT ·maxTapsAVX2(SB), NOSPLIT, $0-8
 	VBROADCASTSS 172(AX), Y1
 	MOVQ         112(AX), DX
 	MOVQ         (AX), BX
-	MOVQ         $0x00000000, SI
+	MOVQ         8(AX), SI
+	LEAQ         -32(BX)(SI*4), SI
+	MOVQ         $0x00000000, DI
 
 channel:
-	MOVQ  96(AX), DI
-	SHLQ  $0x02, DI
-	IMULQ SI, DI
-	MOVQ  24(AX), R8
-	ADDQ  R8, DI
-	MOVQ  80(AX), R8
-	CMPQ  R8, $0x04
+	MOVQ  96(AX), R8
+	SHLQ  $0x02, R8
+	IMULQ DI, R8
+	MOVQ  24(AX), R9
+	ADDQ  R9, R8
+	MOVQ  80(AX), R9
+	CMPQ  R9, $0x04
 	JL    few
 
 many:
-	MOVQ $0x00000000, R9
+	MOVQ 88(AX), R10
+	DECQ R10
+	ANDQ $-8, R10
 
 vector_4:
 	VMOVAPS Y0, Y1
 	VMOVAPS Y0, Y2
 	VMOVAPS Y0, Y3
 	VMOVAPS Y0, Y4
-	MOVQ    48(AX), R10
-	MOVQ    $0x00000000, R11
+	MOVQ    48(AX), R11
+	MOVQ    $0x00000000, R12
 
 tap_4:
-	MOVQ         (R10)(R11*8), R12
-	ADDQ         R9, R12
-	LEAQ         (DI)(R12*4), R12
-	VMOVUPS      (R12), Y5
-	VMAXPS       Y1, Y5, Y1
-	VMOVUPS      (R12)(CX*1), Y5
-	VMAXPS       Y2, Y5, Y2
-	VMOVUPS      (R12)(CX*2), Y5
-	VMAXPS       Y3, Y5, Y3
-	ADDQ         CX, R12
-	VMOVUPS      (R12)(CX*2), Y5
-	VMAXPS       Y4, Y5, Y4
-	INCQ         R11
-	CMPQ         R11, 56(AX)
-	JL           tap_4
-	MOVQ         88(AX), R10
-	SUBQ         R9, R10
-	VMOVQ        R10, X5
+	MOVQ    (R11)(R12*8), R13
+	ADDQ    R10, R13
+	LEAQ    (R8)(R13*4), R13
+	VMOVUPS (R13), Y5
+	VMAXPS  Y1, Y5, Y1
+	VMOVUPS (R13)(CX*1), Y5
+	VMAXPS  Y2, Y5, Y2
+	VMOVUPS (R13)(CX*2), Y5
+	VMAXPS  Y3, Y5, Y3
+	ADDQ    CX, R13
+	VMOVUPS (R13)(CX*2), Y5
+	VMAXPS  Y4, Y5, Y4
+	INCQ    R12
+	CMPQ    R12, 56(AX)
+	JL      tap_4
+	MOVQ    88(AX), R12
+	SHLQ    $0x02, R12
+	LEAQ    (BX)(R10*4), R11
+	LEAQ    (BX)(R12*4), R13
+	CMPQ    R13, SI
+	JA      masked_4
+	VMOVUPS Y1, (R11)
+	ADDQ    R12, R11
+	VMOVUPS Y2, (R11)
+	ADDQ    R12, R11
+	VMOVUPS Y3, (R11)
+	ADDQ    R12, R11
+	VMOVUPS Y4, (R11)
+	ADDQ    R12, R11
+	JMP     stored_4
+
+masked_4:
+	MOVQ         88(AX), R14
+	SUBQ         R10, R14
+	VMOVQ        R14, X5
 	VPBROADCASTD X5, Y5
 	VPCMPGTD     laneNumbers<>+0(SB), Y5, Y5
-	MOVQ         88(AX), R11
-	SHLQ         $0x02, R11
-	LEAQ         (BX)(R9*4), R10
-	VMASKMOVPS   Y1, Y5, (R10)
-	ADDQ         R11, R10
-	VMASKMOVPS   Y2, Y5, (R10)
-	ADDQ         R11, R10
-	VMASKMOVPS   Y3, Y5, (R10)
-	ADDQ         R11, R10
-	VMASKMOVPS   Y4, Y5, (R10)
-	ADDQ         R11, R10
-	ADDQ         $0x08, R9
-	CMPQ         R9, 88(AX)
-	JL           vector_4
-	LEAQ         (DI)(CX*4), DI
-	LEAQ         (BX)(R11*4), BX
-	SUBQ         $0x04, R8
-	JZ           next
-	CMPQ         R8, $0x04
-	JGE          many
+	VMASKMOVPS   Y1, Y5, (R11)
+	ADDQ         R12, R11
+	VMASKMOVPS   Y2, Y5, (R11)
+	ADDQ         R12, R11
+	VMASKMOVPS   Y3, Y5, (R11)
+	ADDQ         R12, R11
+	VMASKMOVPS   Y4, Y5, (R11)
+	ADDQ         R12, R11
+
+stored_4:
+	SUBQ $0x08, R10
+	JGE  vector_4
+	MOVQ R13, BX
+	LEAQ (R8)(CX*4), R8
+	SUBQ $0x04, R9
+	JZ   next
+	CMPQ R9, $0x04
+	JGE  many
 
 	// Step back, so that the last group of rows overlaps the one before.
 back:
-	SUBQ CX, DI
-	MOVQ 88(AX), R9
-	SHLQ $0x02, R9
-	SUBQ R9, BX
-	INCQ R8
-	CMPQ R8, $0x04
+	SUBQ CX, R8
+	MOVQ 88(AX), R10
+	SHLQ $0x02, R10
+	SUBQ R10, BX
+	INCQ R9
+	CMPQ R9, $0x04
 	JL   back
 	JMP  many
 
 few:
-	MOVQ $0x00000000, R9
+	MOVQ 88(AX), R10
+	DECQ R10
+	ANDQ $-8, R10
 
 vector_1:
 	VMOVAPS Y0, Y1
-	MOVQ    48(AX), R10
-	MOVQ    $0x00000000, R11
+	MOVQ    48(AX), R11
+	MOVQ    $0x00000000, R12
 
 tap_1:
-	MOVQ         (R10)(R11*8), R12
-	ADDQ         R9, R12
-	LEAQ         (DI)(R12*4), R12
-	VMOVUPS      (R12), Y2
-	VMAXPS       Y1, Y2, Y1
-	INCQ         R11
-	CMPQ         R11, 56(AX)
-	JL           tap_1
-	MOVQ         88(AX), R10
-	SUBQ         R9, R10
-	VMOVQ        R10, X2
+	MOVQ    (R11)(R12*8), R13
+	ADDQ    R10, R13
+	LEAQ    (R8)(R13*4), R13
+	VMOVUPS (R13), Y2
+	VMAXPS  Y1, Y2, Y1
+	INCQ    R12
+	CMPQ    R12, 56(AX)
+	JL      tap_1
+	MOVQ    88(AX), R12
+	SHLQ    $0x02, R12
+	LEAQ    (BX)(R10*4), R11
+	LEAQ    (BX)(R12*1), R13
+	CMPQ    R13, SI
+	JA      masked_1
+	VMOVUPS Y1, (R11)
+	ADDQ    R12, R11
+	JMP     stored_1
+
+masked_1:
+	MOVQ         88(AX), R14
+	SUBQ         R10, R14
+	VMOVQ        R14, X2
 	VPBROADCASTD X2, Y2
 	VPCMPGTD     laneNumbers<>+0(SB), Y2, Y2
-	MOVQ         88(AX), R11
-	SHLQ         $0x02, R11
-	LEAQ         (BX)(R9*4), R10
-	VMASKMOVPS   Y1, Y2, (R10)
-	ADDQ         R11, R10
-	ADDQ         $0x08, R9
-	CMPQ         R9, 88(AX)
-	JL           vector_1
-	LEAQ         (DI)(CX*1), DI
-	LEAQ         (BX)(R11*1), BX
-	DECQ         R8
-	JNZ          few
+	VMASKMOVPS   Y1, Y2, (R11)
+	ADDQ         R12, R11
+
+stored_1:
+	SUBQ $0x08, R10
+	JGE  vector_1
+	MOVQ R13, BX
+	LEAQ (R8)(CX*1), R8
+	DECQ R9
+	JNZ  few
 
 next:
-	MOVQ 160(AX), DI
-	SHLQ $0x02, DI
-	ADDQ DI, DX
-	INCQ SI
-	CMPQ SI, 72(AX)
+	MOVQ 160(AX), R8
+	SHLQ $0x02, R8
+	ADDQ R8, DX
+	INCQ DI
+	CMPQ DI, 72(AX)
 	JL   channel
 	VZEROUPPER
 	RET
@@ -425,16 +668,68 @@ next:
 // func copyBoxAVX512(args *box)
 // Requires: AVX, AVX512F
 TEXT ·copyBoxAVX512(SB), NOSPLIT, $0-8
-	MOVQ args+0(FP), AX
-
-	// The last vector of a row has from one element to a whole vector.
-	MOVQ         64(AX), CX
-	DECQ         CX
-	ANDQ         $0x0f, CX
-	INCQ         CX
+	MOVQ         args+0(FP), AX
+	CMPQ         64(AX), $0x10
+	JL           short
+	MOVQ         $0x00000010, CX
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Z0
 	VPCMPGTD     laneNumbers<>+0(SB), Z0, K1
+	MOVQ         64(AX), CX
+	SHLQ         $0x02, CX
+	SUBQ         $0x40, CX
+	MOVQ         (AX), DX
+	MOVQ         24(AX), BX
+	MOVQ         88(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         104(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         48(AX), R8
+
+long_channel:
+	MOVQ DX, R9
+	MOVQ BX, R10
+	MOVQ 56(AX), R11
+
+long_row:
+	MOVQ  $0x00000000, R12
+	TESTQ CX, CX
+	JZ    last
+
+vector:
+	VMOVUPS (R10)(R12*1), Z0
+	VMOVUPS Z0, (R9)(R12*1)
+	ADDQ    $0x40, R12
+	CMPQ    R12, CX
+	JL      vector
+
+last:
+	VMOVUPS (R10)(CX*1), Z0
+	VMOVUPS Z0, (R9)(CX*1)
+	ADDQ    SI, R9
+	ADDQ    DI, R10
+	DECQ    R11
+	JNZ     long_row
+	MOVQ    80(AX), R9
+	SHLQ    $0x02, R9
+	ADDQ    R9, DX
+	MOVQ    96(AX), R9
+	SHLQ    $0x02, R9
+	ADDQ    R9, BX
+	DECQ    R8
+	JNZ     long_channel
+	VZEROUPPER
+	RET
+
+short:
+	MOVQ         64(AX), CX
+	VMOVQ        CX, X0
+	VPBROADCASTD X0, Z0
+	VPCMPGTD     laneNumbers<>+0(SB), Z0, K1
+	MOVQ         64(AX), CX
+	VMOVQ        CX, X0
+	VPBROADCASTD X0, Z0
+	VPCMPGTD     laneNumbers<>+0(SB), Z0, K2
 	MOVQ         (AX), CX
 	MOVQ         24(AX), DX
 	MOVQ         88(AX), BX
@@ -443,31 +738,18 @@ TEXT ·copyBoxAVX512(SB), NOSPLIT, $0-8
 	SHLQ         $0x02, SI
 	MOVQ         48(AX), DI
 
-channel:
+masked_channel:
 	MOVQ CX, R8
 	MOVQ DX, R9
 	MOVQ 56(AX), R10
 
-row:
-	MOVQ 64(AX), R12
-	XORQ R11, R11
-	SUBQ $0x10, R12
-	JLE  last
-
-vector:
-	VMOVUPS (R9)(R11*1), Z0
-	VMOVUPS Z0, (R8)(R11*1)
-	ADDQ    $0x40, R11
-	SUBQ    $0x10, R12
-	JG      vector
-
-last:
-	VMOVUPS.Z (R9)(R11*1), K1, Z0
-	VMOVUPS   Z0, K1, (R8)(R11*1)
+masked_row:
+	VMOVUPS.Z (R9), K1, Z0
+	VMOVUPS   Z0, K2, (R8)
 	ADDQ      BX, R8
 	ADDQ      SI, R9
 	DECQ      R10
-	JNZ       row
+	JNZ       masked_row
 	MOVQ      80(AX), R8
 	SHLQ      $0x02, R8
 	ADDQ      R8, CX
@@ -475,36 +757,95 @@ last:
 	SHLQ      $0x02, R8
 	ADDQ      R8, DX
 	DECQ      DI
-	JNZ       channel
+	JNZ       masked_channel
 	VZEROUPPER
 	RET
 
 // func copyBoxEvensAVX512(args *box)
 // Requires: AVX, AVX512F
 TEXT ·copyBoxEvensAVX512(SB), NOSPLIT, $0-8
-	MOVQ args+0(FP), AX
-
-	// The last vector of a row has from one element to a whole vector.
-	MOVQ         64(AX), CX
-	DECQ         CX
-	ANDQ         $0x0f, CX
-	INCQ         CX
-	MOVQ         CX, DX
-	VMOVQ        DX, X0
-	VPBROADCASTD X0, Z0
-	VPCMPGTD     laneNumbers<>+0(SB), Z0, K1
+	MOVQ         args+0(FP), AX
+	VMOVUPS      laneNumbers<>+0(SB), Z0
+	VPADDD       Z0, Z0, Z0
+	CMPQ         64(AX), $0x10
+	JL           short
+	MOVQ         $0x00000010, CX
 	ADDQ         CX, CX
 	MOVQ         CX, DX
 	SUBQ         $0x00000001, DX
-	VMOVQ        DX, X0
-	VPBROADCASTD X0, Z0
-	VPCMPGTD     laneNumbers<>+0(SB), Z0, K2
+	VMOVQ        DX, X1
+	VPBROADCASTD X1, Z1
+	VPCMPGTD     laneNumbers<>+0(SB), Z1, K1
 	SUBQ         $0x00000011, CX
-	VMOVQ        CX, X0
-	VPBROADCASTD X0, Z0
-	VPCMPGTD     laneNumbers<>+0(SB), Z0, K3
-	VMOVUPS      laneNumbers<>+0(SB), Z0
-	VPADDD       Z0, Z0, Z0
+	VMOVQ        CX, X1
+	VPBROADCASTD X1, Z1
+	VPCMPGTD     laneNumbers<>+0(SB), Z1, K1
+	MOVQ         64(AX), CX
+	SHLQ         $0x02, CX
+	SUBQ         $0x40, CX
+	MOVQ         (AX), DX
+	MOVQ         24(AX), BX
+	MOVQ         88(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         104(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         48(AX), R8
+
+long_channel:
+	MOVQ DX, R9
+	MOVQ BX, R10
+	MOVQ 56(AX), R11
+
+long_row:
+	MOVQ  $0x00000000, R12
+	TESTQ CX, CX
+	JZ    last
+
+vector:
+	VMOVUPS   (R10)(R12*2), Z1
+	VMOVUPS   64(R10)(R12*2), Z2
+	VPERMT2PS Z2, Z0, Z1
+	VMOVUPS   Z1, (R9)(R12*1)
+	ADDQ      $0x40, R12
+	CMPQ      R12, CX
+	JL        vector
+
+last:
+	VMOVUPS   (R10)(CX*2), Z1
+	VMOVUPS.Z 64(R10)(CX*2), K1, Z2
+	VPERMT2PS Z2, Z0, Z1
+	VMOVUPS   Z1, (R9)(CX*1)
+	ADDQ      SI, R9
+	ADDQ      DI, R10
+	DECQ      R11
+	JNZ       long_row
+	MOVQ      80(AX), R9
+	SHLQ      $0x02, R9
+	ADDQ      R9, DX
+	MOVQ      96(AX), R9
+	SHLQ      $0x02, R9
+	ADDQ      R9, BX
+	DECQ      R8
+	JNZ       long_channel
+	VZEROUPPER
+	RET
+
+short:
+	MOVQ         64(AX), CX
+	ADDQ         CX, CX
+	MOVQ         CX, DX
+	SUBQ         $0x00000001, DX
+	VMOVQ        DX, X1
+	VPBROADCASTD X1, Z1
+	VPCMPGTD     laneNumbers<>+0(SB), Z1, K1
+	SUBQ         $0x00000011, CX
+	VMOVQ        CX, X1
+	VPBROADCASTD X1, Z1
+	VPCMPGTD     laneNumbers<>+0(SB), Z1, K2
+	MOVQ         64(AX), CX
+	VMOVQ        CX, X1
+	VPBROADCASTD X1, Z1
+	VPCMPGTD     laneNumbers<>+0(SB), Z1, K3
 	MOVQ         (AX), CX
 	MOVQ         24(AX), DX
 	MOVQ         88(AX), BX
@@ -513,35 +854,20 @@ TEXT ·copyBoxEvensAVX512(SB), NOSPLIT, $0-8
 	SHLQ         $0x02, SI
 	MOVQ         48(AX), DI
 
-channel:
+masked_channel:
 	MOVQ CX, R8
 	MOVQ DX, R9
 	MOVQ 56(AX), R10
 
-row:
-	MOVQ 64(AX), R12
-	XORQ R11, R11
-	SUBQ $0x10, R12
-	JLE  last
-
-vector:
-	VMOVUPS   (R9)(R11*2), Z1
-	VMOVUPS   64(R9)(R11*2), Z2
+masked_row:
+	VMOVUPS.Z (R9), K1, Z1
+	VMOVUPS.Z 64(R9), K2, Z2
 	VPERMT2PS Z2, Z0, Z1
-	VMOVUPS   Z1, (R8)(R11*1)
-	ADDQ      $0x40, R11
-	SUBQ      $0x10, R12
-	JG        vector
-
-last:
-	VMOVUPS.Z (R9)(R11*2), K2, Z1
-	VMOVUPS.Z 64(R9)(R11*2), K3, Z2
-	VPERMT2PS Z2, Z0, Z1
-	VMOVUPS   Z1, K1, (R8)(R11*1)
+	VMOVUPS   Z1, K3, (R8)
 	ADDQ      BX, R8
 	ADDQ      SI, R9
 	DECQ      R10
-	JNZ       row
+	JNZ       masked_row
 	MOVQ      80(AX), R8
 	SHLQ      $0x02, R8
 	ADDQ      R8, CX
@@ -549,7 +875,7 @@ last:
 	SHLQ      $0x02, R8
 	ADDQ      R8, DX
 	DECQ      DI
-	JNZ       channel
+	JNZ       masked_channel
 	VZEROUPPER
 	RET
 
@@ -563,132 +889,162 @@ TEXT ·weighTapsAVX512(SB), NOSPLIT, $0-8
 	VBROADCASTSS 172(AX), Z1
 	MOVQ         112(AX), DX
 	MOVQ         (AX), BX
-	MOVQ         $0x00000000, SI
+	MOVQ         8(AX), SI
+	LEAQ         -64(BX)(SI*4), SI
+	MOVQ         $0x00000000, DI
 
 channel:
-	MOVQ         136(AX), DI
-	VBROADCASTSS (DI)(SI*4), Z2
-	MOVQ         96(AX), DI
-	SHLQ         $0x02, DI
-	IMULQ        SI, DI
-	MOVQ         24(AX), R8
-	ADDQ         R8, DI
-	MOVQ         80(AX), R8
-	CMPQ         R8, $0x04
+	MOVQ         136(AX), R8
+	VBROADCASTSS (R8)(DI*4), Z2
+	MOVQ         96(AX), R8
+	SHLQ         $0x02, R8
+	IMULQ        DI, R8
+	MOVQ         24(AX), R9
+	ADDQ         R9, R8
+	MOVQ         80(AX), R9
+	CMPQ         R9, $0x04
 	JL           few
 
 many:
-	MOVQ $0x00000000, R9
+	MOVQ 88(AX), R10
+	DECQ R10
+	ANDQ $-16, R10
 
 vector_4:
 	VMOVAPS Z2, Z3
 	VMOVAPS Z2, Z4
 	VMOVAPS Z2, Z5
 	VMOVAPS Z2, Z6
-	MOVQ    48(AX), R10
-	MOVQ    $0x00000000, R11
+	MOVQ    48(AX), R11
+	MOVQ    $0x00000000, R12
 
 tap_4:
-	MOVQ         (R10)(R11*8), R12
-	ADDQ         R9, R12
-	LEAQ         (DI)(R12*4), R12
-	VBROADCASTSS (DX)(R11*4), Z7
-	VFMADD231PS  (R12), Z7, Z3
-	VFMADD231PS  (R12)(CX*1), Z7, Z4
-	VFMADD231PS  (R12)(CX*2), Z7, Z5
-	ADDQ         CX, R12
-	VFMADD231PS  (R12)(CX*2), Z7, Z6
-	INCQ         R11
-	CMPQ         R11, 56(AX)
+	MOVQ         (R11)(R12*8), R13
+	ADDQ         R10, R13
+	LEAQ         (R8)(R13*4), R13
+	VBROADCASTSS (DX)(R12*4), Z7
+	VFMADD231PS  (R13), Z7, Z3
+	VFMADD231PS  (R13)(CX*1), Z7, Z4
+	VFMADD231PS  (R13)(CX*2), Z7, Z5
+	ADDQ         CX, R13
+	VFMADD231PS  (R13)(CX*2), Z7, Z6
+	INCQ         R12
+	CMPQ         R12, 56(AX)
 	JL           tap_4
-	MOVQ         88(AX), R10
-	SUBQ         R9, R10
-	VMOVQ        R10, X7
-	VPBROADCASTD X7, Z7
-	VPCMPGTD     laneNumbers<>+0(SB), Z7, K1
-	MOVQ         88(AX), R11
-	SHLQ         $0x02, R11
-	LEAQ         (BX)(R9*4), R10
 	VMAXPS       Z3, Z0, Z3
 	VMINPS       Z3, Z1, Z3
-	VMOVUPS      Z3, K1, (R10)
-	ADDQ         R11, R10
 	VMAXPS       Z4, Z0, Z4
 	VMINPS       Z4, Z1, Z4
-	VMOVUPS      Z4, K1, (R10)
-	ADDQ         R11, R10
 	VMAXPS       Z5, Z0, Z5
 	VMINPS       Z5, Z1, Z5
-	VMOVUPS      Z5, K1, (R10)
-	ADDQ         R11, R10
 	VMAXPS       Z6, Z0, Z6
 	VMINPS       Z6, Z1, Z6
-	VMOVUPS      Z6, K1, (R10)
-	ADDQ         R11, R10
-	ADDQ         $0x10, R9
-	CMPQ         R9, 88(AX)
-	JL           vector_4
-	LEAQ         (DI)(CX*4), DI
-	LEAQ         (BX)(R11*4), BX
-	SUBQ         $0x04, R8
-	JZ           next
-	CMPQ         R8, $0x04
-	JGE          many
+	MOVQ         88(AX), R12
+	SHLQ         $0x02, R12
+	LEAQ         (BX)(R10*4), R11
+	LEAQ         (BX)(R12*4), R13
+	CMPQ         R13, SI
+	JA           masked_4
+	VMOVUPS      Z3, (R11)
+	ADDQ         R12, R11
+	VMOVUPS      Z4, (R11)
+	ADDQ         R12, R11
+	VMOVUPS      Z5, (R11)
+	ADDQ         R12, R11
+	VMOVUPS      Z6, (R11)
+	ADDQ         R12, R11
+	JMP          stored_4
+
+masked_4:
+	MOVQ         88(AX), R14
+	SUBQ         R10, R14
+	VMOVQ        R14, X7
+	VPBROADCASTD X7, Z7
+	VPCMPGTD     laneNumbers<>+0(SB), Z7, K1
+	VMOVUPS      Z3, K1, (R11)
+	ADDQ         R12, R11
+	VMOVUPS      Z4, K1, (R11)
+	ADDQ         R12, R11
+	VMOVUPS      Z5, K1, (R11)
+	ADDQ         R12, R11
+	VMOVUPS      Z6, K1, (R11)
+	ADDQ         R12, R11
+
+stored_4:
+	SUBQ $0x10, R10
+	JGE  vector_4
+	MOVQ R13, BX
+	LEAQ (R8)(CX*4), R8
+	SUBQ $0x04, R9
+	JZ   next
+	CMPQ R9, $0x04
+	JGE  many
 
 	// Step back, so that the last group of rows overlaps the one before.
 back:
-	SUBQ CX, DI
-	MOVQ 88(AX), R9
-	SHLQ $0x02, R9
-	SUBQ R9, BX
-	INCQ R8
-	CMPQ R8, $0x04
+	SUBQ CX, R8
+	MOVQ 88(AX), R10
+	SHLQ $0x02, R10
+	SUBQ R10, BX
+	INCQ R9
+	CMPQ R9, $0x04
 	JL   back
 	JMP  many
 
 few:
-	MOVQ $0x00000000, R9
+	MOVQ 88(AX), R10
+	DECQ R10
+	ANDQ $-16, R10
 
 vector_1:
 	VMOVAPS Z2, Z3
-	MOVQ    48(AX), R10
-	MOVQ    $0x00000000, R11
+	MOVQ    48(AX), R11
+	MOVQ    $0x00000000, R12
 
 tap_1:
-	MOVQ         (R10)(R11*8), R12
-	ADDQ         R9, R12
-	LEAQ         (DI)(R12*4), R12
-	VBROADCASTSS (DX)(R11*4), Z4
-	VFMADD231PS  (R12), Z4, Z3
-	INCQ         R11
-	CMPQ         R11, 56(AX)
+	MOVQ         (R11)(R12*8), R13
+	ADDQ         R10, R13
+	LEAQ         (R8)(R13*4), R13
+	VBROADCASTSS (DX)(R12*4), Z4
+	VFMADD231PS  (R13), Z4, Z3
+	INCQ         R12
+	CMPQ         R12, 56(AX)
 	JL           tap_1
-	MOVQ         88(AX), R10
-	SUBQ         R9, R10
-	VMOVQ        R10, X4
-	VPBROADCASTD X4, Z4
-	VPCMPGTD     laneNumbers<>+0(SB), Z4, K1
-	MOVQ         88(AX), R11
-	SHLQ         $0x02, R11
-	LEAQ         (BX)(R9*4), R10
 	VMAXPS       Z3, Z0, Z3
 	VMINPS       Z3, Z1, Z3
-	VMOVUPS      Z3, K1, (R10)
-	ADDQ         R11, R10
-	ADDQ         $0x10, R9
-	CMPQ         R9, 88(AX)
-	JL           vector_1
-	LEAQ         (DI)(CX*1), DI
-	LEAQ         (BX)(R11*1), BX
-	DECQ         R8
-	JNZ          few
+	MOVQ         88(AX), R12
+	SHLQ         $0x02, R12
+	LEAQ         (BX)(R10*4), R11
+	LEAQ         (BX)(R12*1), R13
+	CMPQ         R13, SI
+	JA           masked_1
+	VMOVUPS      Z3, (R11)
+	ADDQ         R12, R11
+	JMP          stored_1
+
+masked_1:
+	MOVQ         88(AX), R14
+	SUBQ         R10, R14
+	VMOVQ        R14, X4
+	VPBROADCASTD X4, Z4
+	VPCMPGTD     laneNumbers<>+0(SB), Z4, K1
+	VMOVUPS      Z3, K1, (R11)
+	ADDQ         R12, R11
+
+stored_1:
+	SUBQ $0x10, R10
+	JGE  vector_1
+	MOVQ R13, BX
+	LEAQ (R8)(CX*1), R8
+	DECQ R9
+	JNZ  few
 
 next:
-	MOVQ 160(AX), DI
-	SHLQ $0x02, DI
-	ADDQ DI, DX
-	INCQ SI
-	CMPQ SI, 72(AX)
+	MOVQ 160(AX), R8
+	SHLQ $0x02, R8
+	ADDQ R8, DX
+	INCQ DI
+	CMPQ DI, 72(AX)
 	JL   channel
 	VZEROUPPER
 	RET
@@ -703,123 +1059,153 @@ TEXT ·maxTapsAVX512(SB), NOSPLIT, $0-8
 	VBROADCASTSS 172(AX), Z1
 	MOVQ         112(AX), DX
 	MOVQ         (AX), BX
-	MOVQ         $0x00000000, SI
+	MOVQ         8(AX), SI
+	LEAQ         -64(BX)(SI*4), SI
+	MOVQ         $0x00000000, DI
 
 channel:
-	MOVQ  96(AX), DI
-	SHLQ  $0x02, DI
-	IMULQ SI, DI
-	MOVQ  24(AX), R8
-	ADDQ  R8, DI
-	MOVQ  80(AX), R8
-	CMPQ  R8, $0x04
+	MOVQ  96(AX), R8
+	SHLQ  $0x02, R8
+	IMULQ DI, R8
+	MOVQ  24(AX), R9
+	ADDQ  R9, R8
+	MOVQ  80(AX), R9
+	CMPQ  R9, $0x04
 	JL    few
 
 many:
-	MOVQ $0x00000000, R9
+	MOVQ 88(AX), R10
+	DECQ R10
+	ANDQ $-16, R10
 
 vector_4:
 	VMOVAPS Z0, Z1
 	VMOVAPS Z0, Z2
 	VMOVAPS Z0, Z3
 	VMOVAPS Z0, Z4
-	MOVQ    48(AX), R10
-	MOVQ    $0x00000000, R11
+	MOVQ    48(AX), R11
+	MOVQ    $0x00000000, R12
 
 tap_4:
-	MOVQ         (R10)(R11*8), R12
-	ADDQ         R9, R12
-	LEAQ         (DI)(R12*4), R12
-	VMOVUPS      (R12), Z5
-	VMAXPS       Z1, Z5, Z1
-	VMOVUPS      (R12)(CX*1), Z5
-	VMAXPS       Z2, Z5, Z2
-	VMOVUPS      (R12)(CX*2), Z5
-	VMAXPS       Z3, Z5, Z3
-	ADDQ         CX, R12
-	VMOVUPS      (R12)(CX*2), Z5
-	VMAXPS       Z4, Z5, Z4
-	INCQ         R11
-	CMPQ         R11, 56(AX)
-	JL           tap_4
-	MOVQ         88(AX), R10
-	SUBQ         R9, R10
-	VMOVQ        R10, X5
+	MOVQ    (R11)(R12*8), R13
+	ADDQ    R10, R13
+	LEAQ    (R8)(R13*4), R13
+	VMOVUPS (R13), Z5
+	VMAXPS  Z1, Z5, Z1
+	VMOVUPS (R13)(CX*1), Z5
+	VMAXPS  Z2, Z5, Z2
+	VMOVUPS (R13)(CX*2), Z5
+	VMAXPS  Z3, Z5, Z3
+	ADDQ    CX, R13
+	VMOVUPS (R13)(CX*2), Z5
+	VMAXPS  Z4, Z5, Z4
+	INCQ    R12
+	CMPQ    R12, 56(AX)
+	JL      tap_4
+	MOVQ    88(AX), R12
+	SHLQ    $0x02, R12
+	LEAQ    (BX)(R10*4), R11
+	LEAQ    (BX)(R12*4), R13
+	CMPQ    R13, SI
+	JA      masked_4
+	VMOVUPS Z1, (R11)
+	ADDQ    R12, R11
+	VMOVUPS Z2, (R11)
+	ADDQ    R12, R11
+	VMOVUPS Z3, (R11)
+	ADDQ    R12, R11
+	VMOVUPS Z4, (R11)
+	ADDQ    R12, R11
+	JMP     stored_4
+
+masked_4:
+	MOVQ         88(AX), R14
+	SUBQ         R10, R14
+	VMOVQ        R14, X5
 	VPBROADCASTD X5, Z5
 	VPCMPGTD     laneNumbers<>+0(SB), Z5, K1
-	MOVQ         88(AX), R11
-	SHLQ         $0x02, R11
-	LEAQ         (BX)(R9*4), R10
-	VMOVUPS      Z1, K1, (R10)
-	ADDQ         R11, R10
-	VMOVUPS      Z2, K1, (R10)
-	ADDQ         R11, R10
-	VMOVUPS      Z3, K1, (R10)
-	ADDQ         R11, R10
-	VMOVUPS      Z4, K1, (R10)
-	ADDQ         R11, R10
-	ADDQ         $0x10, R9
-	CMPQ         R9, 88(AX)
-	JL           vector_4
-	LEAQ         (DI)(CX*4), DI
-	LEAQ         (BX)(R11*4), BX
-	SUBQ         $0x04, R8
-	JZ           next
-	CMPQ         R8, $0x04
-	JGE          many
+	VMOVUPS      Z1, K1, (R11)
+	ADDQ         R12, R11
+	VMOVUPS      Z2, K1, (R11)
+	ADDQ         R12, R11
+	VMOVUPS      Z3, K1, (R11)
+	ADDQ         R12, R11
+	VMOVUPS      Z4, K1, (R11)
+	ADDQ         R12, R11
+
+stored_4:
+	SUBQ $0x10, R10
+	JGE  vector_4
+	MOVQ R13, BX
+	LEAQ (R8)(CX*4), R8
+	SUBQ $0x04, R9
+	JZ   next
+	CMPQ R9, $0x04
+	JGE  many
 
 	// Step back, so that the last group of rows overlaps the one before.
 back:
-	SUBQ CX, DI
-	MOVQ 88(AX), R9
-	SHLQ $0x02, R9
-	SUBQ R9, BX
-	INCQ R8
-	CMPQ R8, $0x04
+	SUBQ CX, R8
+	MOVQ 88(AX), R10
+	SHLQ $0x02, R10
+	SUBQ R10, BX
+	INCQ R9
+	CMPQ R9, $0x04
 	JL   back
 	JMP  many
 
 few:
-	MOVQ $0x00000000, R9
+	MOVQ 88(AX), R10
+	DECQ R10
+	ANDQ $-16, R10
 
 vector_1:
 	VMOVAPS Z0, Z1
-	MOVQ    48(AX), R10
-	MOVQ    $0x00000000, R11
+	MOVQ    48(AX), R11
+	MOVQ    $0x00000000, R12
 
 tap_1:
-	MOVQ         (R10)(R11*8), R12
-	ADDQ         R9, R12
-	LEAQ         (DI)(R12*4), R12
-	VMOVUPS      (R12), Z2
-	VMAXPS       Z1, Z2, Z1
-	INCQ         R11
-	CMPQ         R11, 56(AX)
-	JL           tap_1
-	MOVQ         88(AX), R10
-	SUBQ         R9, R10
-	VMOVQ        R10, X2
+	MOVQ    (R11)(R12*8), R13
+	ADDQ    R10, R13
+	LEAQ    (R8)(R13*4), R13
+	VMOVUPS (R13), Z2
+	VMAXPS  Z1, Z2, Z1
+	INCQ    R12
+	CMPQ    R12, 56(AX)
+	JL      tap_1
+	MOVQ    88(AX), R12
+	SHLQ    $0x02, R12
+	LEAQ    (BX)(R10*4), R11
+	LEAQ    (BX)(R12*1), R13
+	CMPQ    R13, SI
+	JA      masked_1
+	VMOVUPS Z1, (R11)
+	ADDQ    R12, R11
+	JMP     stored_1
+
+masked_1:
+	MOVQ         88(AX), R14
+	SUBQ         R10, R14
+	VMOVQ        R14, X2
 	VPBROADCASTD X2, Z2
 	VPCMPGTD     laneNumbers<>+0(SB), Z2, K1
-	MOVQ         88(AX), R11
-	SHLQ         $0x02, R11
-	LEAQ         (BX)(R9*4), R10
-	VMOVUPS      Z1, K1, (R10)
-	ADDQ         R11, R10
-	ADDQ         $0x10, R9
-	CMPQ         R9, 88(AX)
-	JL           vector_1
-	LEAQ         (DI)(CX*1), DI
-	LEAQ         (BX)(R11*1), BX
-	DECQ         R8
-	JNZ          few
+	VMOVUPS      Z1, K1, (R11)
+	ADDQ         R12, R11
+
+stored_1:
+	SUBQ $0x10, R10
+	JGE  vector_1
+	MOVQ R13, BX
+	LEAQ (R8)(CX*1), R8
+	DECQ R9
+	JNZ  few
 
 next:
-	MOVQ 160(AX), DI
-	SHLQ $0x02, DI
-	ADDQ DI, DX
-	INCQ SI
-	CMPQ SI, 72(AX)
+	MOVQ 160(AX), R8
+	SHLQ $0x02, R8
+	ADDQ R8, DX
+	INCQ DI
+	CMPQ DI, 72(AX)
 	JL   channel
 	VZEROUPPER
 	RET

@@ -12,8 +12,7 @@ import (
 )
 
 // dotTiles emits the tile of full height for one to four columns, whose vectors run along the depth.
-func dotTiles() {
-	isa := simd.AVX512
+func dotTiles(isa simd.ISA) {
 	args := simd.Routine("dotTile"+isa.Name, "tile")
 	for _, cols := range []int{1, dotColumns} {
 		t := &tile{isa: isa, args: args, rows: tileRows[isa], vectors: 1, prefix: fmt.Sprintf("dots%d_", cols)}
@@ -23,7 +22,7 @@ func dotTiles() {
 		} else {
 			Label("several")
 		}
-		for first, count := 0, min(t.rows, 16/cols); first < t.rows; first += count {
+		for first, count := 0, min(t.rows, isa.Registers()/2/cols); first < t.rows; first += count {
 			t.dots(first, count, cols)
 		}
 		t.finish()
@@ -84,6 +83,11 @@ func (t *tile) totals(v []reg.VecVirtual) reg.VecVirtual {
 		back = fold(VUNPCKLPS, VUNPCKHPS, v[2], v[3])
 	}
 	sum, other := fold(VUNPCKLPD, VUNPCKHPD, front, back), t.isa.Vector()
+	if t.isa == simd.AVX2 {
+		VPERM2F128(Imm(1), sum, sum, other)
+		VADDPS(other, sum, sum)
+		return sum
+	}
 	for _, quarters := range []uint64{0b01_00_11_10, 0b10_11_00_01} {
 		VSHUFF32X4(Imm(quarters), sum, sum, other)
 		VADDPS(other, sum, sum)

@@ -20,7 +20,20 @@ func (t *tile) finish() {
 	t.ifGiven("colBias", func() { t.withColumns("colBias", VADDPS) })
 	t.ifGiven("residual", func() { t.withMatrix("residual", VADDPS) })
 	t.ifSet("clamp", t.clamp)
-	t.eachElement("c", func(l simd.Lanes, sum reg.VecVirtual, at Mem) { l.Store(sum, at) })
+	if t.isa.SlowMaskedStores() {
+		CMPQ(t.args.Field("cols"), Imm(uint64(t.vectors*t.isa.Lanes())))
+		JNE(LabelRef(t.label("ragged")))
+		t.store(t.isa.Whole())
+		Label(t.label("ragged"))
+	}
+	t.store(t.lastVector)
+}
+
+// store writes the sums and returns.
+func (t *tile) store(last simd.Lanes) {
+	stored := *t
+	stored.lastVector = last
+	stored.eachElement("c", func(l simd.Lanes, sum reg.VecVirtual, at Mem) { l.Store(sum, at) })
 	VZEROUPPER()
 	RET()
 }

@@ -29,8 +29,8 @@ func main() {
 		tiles(isa, false)
 		tiles(isa, true)
 		pack(isa)
+		dotTiles(isa)
 	}
-	dotTiles()
 	interleave()
 	Generate()
 

@@ -63,6 +63,10 @@ func (l Lanes) Load(from operand.Mem) reg.VecVirtual {
 	return v
 }
 
+// SlowMaskedStores reports whether a branch around a masked store pays. On AMD's processors one of AVX2 takes as long as
+// thirty multiplications.
+func (s ISA) SlowMaskedStores() bool { return s == AVX2 }
+
 // Store writes the chosen lanes.
 func (l Lanes) Store(v reg.Register, to operand.Mem) {
 	switch {

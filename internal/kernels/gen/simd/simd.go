@@ -25,6 +25,14 @@ var (
 // Lanes is the number of 32-bit elements in a vector.
 func (s ISA) Lanes() int { return s.Bytes / 4 }
 
+// Registers is the number of vector registers.
+func (s ISA) Registers() int {
+	if s == AVX512 {
+		return 32
+	}
+	return 16
+}
+
 // Vector returns a new virtual vector register.
 func (s ISA) Vector() reg.VecVirtual {
 	if s == AVX512 {

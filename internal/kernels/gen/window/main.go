@@ -35,75 +35,14 @@ func main() {
 	neon.Generate("window")
 }
 
-// copyBox copies every step-th element of each row of each channel.
-func copyBox(isa simd.ISA, name string, step int) {
-	args := simd.Routine(name+isa.Name, "box")
-	Comment("The last vector of a row has from one element to a whole vector.")
-	rest := args.Int("cols")
-	DECQ(rest)
-	ANDQ(Imm(uint64(isa.Lanes()-1)), rest)
-	INCQ(rest)
-	lastOut := isa.First(rest, 0)
-	whole, lastIn := []simd.Lanes{isa.Whole()}, []simd.Lanes{lastOut}
-	read := func(lanes []simd.Lanes, from Mem) reg.VecVirtual { return lanes[0].Load(from) }
-	if step == 2 {
-		ADDQ(rest, rest)
-		whole, lastIn = append(whole, isa.Whole()), []simd.Lanes{isa.First(rest, 1), isa.First(rest, 1+isa.Lanes())}
-		read = evens(isa)
-	}
-
-	dst, src := args.Base("dst"), args.Base("src")
-	dstRow, srcRow := args.Bytes("dstRow"), args.Bytes("srcRow")
-	simd.Repeat("channel", args.Int("channels"), func() {
-		to, from := simd.Copy(dst), simd.Copy(src)
-		simd.Repeat("row", args.Int("rows"), func() {
-			at, left := GP64(), args.Int("cols")
-			in, out := Mem{Base: from, Index: at, Scale: uint8(step)}, Mem{Base: to, Index: at, Scale: 1}
-			XORQ(at, at)
-			SUBQ(Imm(uint64(isa.Lanes())), left)
-			JLE(LabelRef("last"))
-			Label("vector")
-			VMOVUPS(read(whole, in), out)
-			ADDQ(Imm(uint64(isa.Bytes)), at)
-			SUBQ(Imm(uint64(isa.Lanes())), left)
-			JG(LabelRef("vector"))
-			Label("last")
-			lastOut.Store(read(lastIn, in), out)
-			ADDQ(dstRow, to)
-			ADDQ(srcRow, from)
-		})
-		ADDQ(args.Bytes("dstChannel"), dst)
-		ADDQ(args.Bytes("srcChannel"), src)
-	})
-	VZEROUPPER()
-	RET()
-}
-
-// evens returns an emitter that loads two vectors and keeps their even lanes.
-func evens(isa simd.ISA) func(lanes []simd.Lanes, from Mem) reg.VecVirtual {
-	var indices reg.VecVirtual
-	if isa == simd.AVX512 {
-		indices = isa.Whole().Load(simd.LaneNumbers())
-		VPADDD(indices, indices, indices)
-	}
-	return func(lanes []simd.Lanes, from Mem) reg.VecVirtual {
-		low, high := lanes[0].Load(from), lanes[1].Load(from.Offset(isa.Bytes))
-		if isa == simd.AVX512 {
-			VPERMT2PS(high, indices, low)
-		} else {
-			VSHUFPS(Imm(0b10_00_10_00), high, low, low)
-			VPERMPD(Imm(0b11_01_10_00), low, low)
-		}
-		return low
-	}
-}
-
 // stencil emits a weighted sum or a maximum over the taps, for each output of each channel.
 func stencil(isa simd.ISA, name string, weighted bool) {
 	args := simd.Routine(name+isa.Name, "stencil")
 	s := slider{isa: isa, args: args, weighted: weighted, srcRow: args.Bytes("srcRow")}
 	s.lo, s.hi = isa.Splat(args.Field("lo")), isa.Splat(args.Field("hi"))
 	s.weights, s.dst = args.Base("weights"), args.Base("dst")
+	s.lastWhole = simd.Copy(args.Len("dst"))
+	LEAQ(Mem{Base: s.dst, Index: s.lastWhole, Scale: 4, Disp: -isa.Bytes}, s.lastWhole)
 	channel := simd.Copy(U32(0))
 	Label("channel")
 	s.start = s.lo
@@ -149,12 +88,17 @@ type slider struct {
 	weighted                  bool
 	src, srcRow, dst, weights reg.Register
 	start, lo, hi             reg.VecVirtual
+	// lastWhole is the last address in dst at which a whole vector fits.
+	lastWhole reg.Register
 }
 
-// rows computes count whole rows, and moves src and dst past them.
+// rows computes count whole rows, and moves src and dst past them. It goes from their last vector to their first, so that
+// what a whole vector writes beyond the end of a row is overwritten, and only the end of dst needs a mask.
 func (s *slider) rows(count int) {
 	label := func(name string) string { return fmt.Sprintf("%s_%d", name, count) }
-	column := simd.Copy(U32(0))
+	column := s.args.Int("cols")
+	DECQ(column)
+	ANDQ(I8(-s.isa.Lanes()), column)
 	Label(label("vector"))
 	results := make([]reg.VecVirtual, count)
 	for r := range results {
@@ -167,25 +111,36 @@ func (s *slider) rows(count int) {
 	INCQ(tap)
 	CMPQ(tap, s.args.Len("offsets"))
 	JL(LabelRef(label("tap")))
-
-	left := s.args.Int("cols")
-	SUBQ(column, left)
-	lanes := s.isa.First(left, 0)
-	to, dstRow := GP64(), s.args.Bytes("cols")
-	LEAQ(Mem{Base: s.dst, Index: column, Scale: 4}, to)
 	for _, result := range results {
 		if s.weighted {
 			VMAXPS(result, s.lo, result)
 			VMINPS(result, s.hi, result)
 		}
-		lanes.Store(result, Mem{Base: to})
-		ADDQ(dstRow, to)
 	}
-	ADDQ(Imm(uint64(s.isa.Lanes())), column)
-	CMPQ(column, s.args.Field("cols"))
-	JL(LabelRef(label("vector")))
+
+	to, dstRow := GP64(), s.args.Bytes("cols")
+	LEAQ(Mem{Base: s.dst, Index: column, Scale: 4}, to)
+	end := GP64()
+	LEAQ(Mem{Base: s.dst, Index: dstRow, Scale: uint8(count)}, end)
+	store := func(lanes simd.Lanes) {
+		for _, result := range results {
+			lanes.Store(result, Mem{Base: to})
+			ADDQ(dstRow, to)
+		}
+	}
+	CMPQ(end, s.lastWhole)
+	JA(LabelRef(label("masked")))
+	store(s.isa.Whole())
+	JMP(LabelRef(label("stored")))
+	Label(label("masked"))
+	left := s.args.Int("cols")
+	SUBQ(column, left)
+	store(s.isa.First(left, 0))
+	Label(label("stored"))
+	SUBQ(Imm(uint64(s.isa.Lanes())), column)
+	JGE(LabelRef(label("vector")))
+	MOVQ(end, s.dst)
 	LEAQ(Mem{Base: s.src, Index: s.srcRow, Scale: uint8(count)}, s.src)
-	LEAQ(Mem{Base: s.dst, Index: dstRow, Scale: uint8(count)}, s.dst)
 }
 
 func (s *slider) tap(results []reg.VecVirtual, offsets, tap, column reg.Register) {
