@@ -102,27 +102,27 @@ func (p *Product) finishEmpty() {
 	t := tile{c: p.C, cStride: p.Stride, rows: p.A.Rows, cols: p.B.Cols, accumulate: p.Accumulate, integerSums: p.integerSums,
 		clamp: p.Clamp, lo: p.Lo, hi: p.Hi}
 	p.setEpilogue(&t, 0, 0)
-	tileGo(&t, 0)
+	tileGo(&t, tilings[active].width)
 }
 
-// panelSet is a block of B in panels, and the distance from each of them to the one that is needed next.
+// panelSet is a block of B in panels of so many rows, and the distance from each of them to the one that is needed next.
 type panelSet struct {
-	data         []float32
-	stride, next int
+	data       []float32
+	rows, next int
 }
 
 func (p *Product) panelsOf(w *workspace, at block) panelSet {
 	width := tilings[active].width
-	count := divideUp(at.cols, width)
+	cols := divideUp(at.cols, width) * width
 	if p.Packed == nil {
-		size := count * at.depth * width
-		set := panelSet{data: aligned(sized(&w.panels, size+lineWords), size), stride: at.depth * width}
-		w.pack(set.data, set.stride, &p.B, p.taps, at)
+		size := cols * at.depth
+		set := panelSet{data: aligned(sized(&w.panels, size+lineWords), size), rows: at.depth}
+		w.pack(set.data, at.depth*width, &p.B, p.taps, at)
 		return set
 	}
-	set := panelSet{data: p.Packed.panels[at.col*p.B.Rows+at.k*width:], stride: p.B.Rows * width, next: at.depth * width}
+	set := panelSet{data: p.Packed.panels[at.col*p.B.Rows+at.k*width:], rows: p.B.Rows, next: at.depth * width}
 	if at.k+at.depth == p.B.Rows {
-		set.next = count*set.stride - at.k*width
+		set.next = cols*set.rows - at.k*width
 	}
 	return set
 }
@@ -131,37 +131,33 @@ func (p *Product) panelsOf(w *workspace, at block) panelSet {
 // whichever operand holds the weights, since those come from main memory.
 func (p *Product) multiplyBlock(w *workspace, at block, b panelSet, rowLo, rowHi int) {
 	shape, last := tilings[active], at.k+at.depth == p.A.Cols
-	t := tile{cStride: p.Stride, rows: shape.rows, depth: at.depth, accumulate: p.Accumulate || at.k > 0,
+	t := tile{cStride: p.Stride, rows: shape.rows, depth: at.depth, panelRows: b.rows, accumulate: p.Accumulate || at.k > 0,
 		clamp: last && p.Clamp, lo: p.Lo, hi: p.Hi}
 	t.encoding, t.vnni, t.byRow = p.encoding, p.vnni, p.byRow
+	aim := func(row, col, cols int, b []float32) {
+		if t.b, t.c, t.cols = b, p.C[row*p.Stride+col:], cols; last {
+			p.setEpilogue(&t, row, col)
+		}
+	}
 	stray, columns := p.strayColumns(w, at, b)
 	for row := rowLo; row < rowHi; row += t.rows {
 		for t.rows > rowHi-row {
-			t.rows /= 2
+			t.rows, stray = t.rows/2, 0
 		}
 		t.a, t.aStride = p.rowsOfA(w, row, t.rows, at)
-		end := at.col + at.cols
-		if stray > 0 && t.rows == shape.rows {
-			end -= stray
+		if ahead := b.next + (row-rowLo)*at.depth; b.next > 0 && row-rowLo < shape.width && ahead < len(b.data) {
+			t.ahead, t.aheadStride, t.aheadStep, t.aheadRows = b.data[ahead:], lineWords, t.rows*lineWords, b.rows
+		} else if t.rows*t.aStride < len(t.a) {
+			t.ahead, t.aheadStride, t.aheadStep, t.aheadRows = t.a[t.rows*t.aStride:], t.aStride, lineWords, 0
+		} else {
+			t.ahead, t.aheadStride, t.aheadStep, t.aheadRows = t.a, 0, 0, 0
 		}
-		for col, panel := at.col, 0; col < end; col, panel = col+shape.width, panel+b.stride {
-			t.b, t.c, t.cols = b.data[panel:], p.C[row*p.Stride+col:], min(shape.width, end-col)
-			if last {
-				p.setEpilogue(&t, row, col)
-			}
-			t.ahead, t.aheadStride, t.aheadStep = t.b, 0, 0
-			if share := (row - rowLo) * at.depth; b.next > 0 && row-rowLo < shape.width && b.next+share < len(t.b) {
-				t.ahead, t.aheadStride, t.aheadStep = t.b[b.next+share:], lineWords, t.rows*lineWords
-			} else if panel == 0 && t.rows*t.aStride < len(t.a) {
-				t.ahead, t.aheadStride, t.aheadStep = t.a[t.rows*t.aStride:], t.aStride, lineWords
-			}
+		if cols := at.cols - stray; cols > 0 {
+			aim(row, at.col, cols, b.data)
 			runTile(&t)
 		}
-		if end < at.col+at.cols {
-			t.b, t.c, t.cols = columns, p.C[row*p.Stride+end:], stray
-			if last {
-				p.setEpilogue(&t, row, end)
-			}
+		if stray > 0 {
+			aim(row, at.col+at.cols-stray, stray, columns)
 			dotTile(&t)
 		}
 	}
@@ -176,7 +172,7 @@ func (p *Product) strayColumns(w *workspace, at block, b panelSet) (int, []float
 		return 0, nil
 	}
 	columns, first := aligned(sized(&w.columns, dotColumns*maxDepth+lineWords), dotColumns*maxDepth), at.cols-stray
-	Transpose(columns, maxDepth, b.data[first/width*b.stride+first%width:], width, at.depth, dotColumns)
+	Transpose(columns, maxDepth, b.data[(first-first%width)*b.rows+first%width:], width, at.depth, dotColumns)
 	return stray, columns
 }
 

@@ -23,27 +23,34 @@ GLOBL laneNumbers<>(SB), RODATA|NOPTR, $64
 // func floatTileAVX2(args *tile)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
 TEXT ·floatTileAVX2(SB), NOSPLIT, $0-8
-	MOVQ    args+0(FP), AX
-	CMPQ    88(AX), $0x04
-	JL      below_4_rows
-	CMPQ    96(AX), $0x10
+	MOVQ args+0(FP), AX
+	MOVQ $0x00000000, CX
+	CMPQ 88(AX), $0x04
+	JL   below_4_rows
+
+panel_4x3:
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
 	JLE     narrower_4x3
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_4x3:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_4x3
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
@@ -57,179 +64,191 @@ prefetch_4x3:
 	VXORPS     Y9, Y9, Y9
 	VXORPS     Y10, Y10, Y10
 	VXORPS     Y11, Y11, Y11
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	MOVQ       24(AX), SI
-	MOVQ       264(AX), DI
-	MOVQ       288(AX), R8
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       112(AX), DI
+	SHLQ       $0x02, DI
+	IMULQ      CX, DI
+	MOVQ       24(AX), R8
+	ADDQ       R8, DI
+	MOVQ       312(AX), R8
 	SHLQ       $0x02, R8
-	MOVQ       104(AX), R9
+	IMULQ      CX, R8
+	MOVQ       272(AX), R9
+	ADDQ       R9, R8
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	MOVQ       104(AX), R10
 
 line_4x3:
-	MOVQ       DI, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	MOVQ       296(AX), R10
-	SHLQ       $0x02, R10
-	ADDQ       R10, DI
-	MOVQ       $0x00000010, R10
-	CMPQ       R9, R10
-	CMOVQLT    R9, R10
+	MOVQ       R8, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	MOVQ       304(AX), R11
+	SHLQ       $0x02, R11
+	ADDQ       R11, R8
+	MOVQ       $0x00000010, R11
+	CMPQ       R10, R11
+	CMOVQLT    R10, R11
 
 step_4x3:
-	VMOVUPS      (SI), Y12
-	VMOVUPS      32(SI), Y13
-	VMOVUPS      64(SI), Y14
-	VBROADCASTSS (CX), Y15
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VMOVUPS      64(DI), Y14
+	VBROADCASTSS (DX), Y15
 	VFMADD231PS  Y12, Y15, Y0
 	VFMADD231PS  Y13, Y15, Y1
 	VFMADD231PS  Y14, Y15, Y2
-	VBROADCASTSS (CX)(DX*1), Y15
+	VBROADCASTSS (DX)(BX*1), Y15
 	VFMADD231PS  Y12, Y15, Y3
 	VFMADD231PS  Y13, Y15, Y4
 	VFMADD231PS  Y14, Y15, Y5
-	VBROADCASTSS (CX)(DX*2), Y15
+	VBROADCASTSS (DX)(BX*2), Y15
 	VFMADD231PS  Y12, Y15, Y6
 	VFMADD231PS  Y13, Y15, Y7
 	VFMADD231PS  Y14, Y15, Y8
-	VBROADCASTSS (CX)(BX*1), Y15
+	VBROADCASTSS (DX)(SI*1), Y15
 	VFMADD231PS  Y12, Y15, Y9
 	VFMADD231PS  Y13, Y15, Y10
 	VFMADD231PS  Y14, Y15, Y11
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, DI
+	DECQ         R11
 	JNZ          step_4x3
-	SUBQ         $0x10, R9
+	SUBQ         $0x10, R10
 	JG           line_4x3
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000010, CX
-	VMOVQ        CX, X12
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000010, DX
+	VMOVQ        DX, X12
 	VPBROADCASTD X12, Y12
 	VPCMPGTD     laneNumbers<>+0(SB), Y12, Y12
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_4x3
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Y13
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Y13
 	VADDPS       Y13, Y0, Y0
-	VMOVUPS      32(CX), Y13
+	VMOVUPS      32(DX), Y13
 	VADDPS       Y13, Y1, Y1
-	VMASKMOVPS   64(CX), Y12, Y13
+	VMASKMOVPS   64(DX), Y12, Y13
 	VADDPS       Y13, Y2, Y2
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y13
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y13
 	VADDPS       Y13, Y3, Y3
-	VMOVUPS      32(CX), Y13
+	VMOVUPS      32(DX), Y13
 	VADDPS       Y13, Y4, Y4
-	VMASKMOVPS   64(CX), Y12, Y13
+	VMASKMOVPS   64(DX), Y12, Y13
 	VADDPS       Y13, Y5, Y5
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y13
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y13
 	VADDPS       Y13, Y6, Y6
-	VMOVUPS      32(CX), Y13
+	VMOVUPS      32(DX), Y13
 	VADDPS       Y13, Y7, Y7
-	VMASKMOVPS   64(CX), Y12, Y13
+	VMASKMOVPS   64(DX), Y12, Y13
 	VADDPS       Y13, Y8, Y8
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y13
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y13
 	VADDPS       Y13, Y9, Y9
-	VMOVUPS      32(CX), Y13
+	VMOVUPS      32(DX), Y13
 	VADDPS       Y13, Y10, Y10
-	VMASKMOVPS   64(CX), Y12, Y13
+	VMASKMOVPS   64(DX), Y12, Y13
 	VADDPS       Y13, Y11, Y11
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_4x3:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_4x3
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y13
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y13
 	VADDPS       Y13, Y0, Y0
 	VADDPS       Y13, Y1, Y1
 	VADDPS       Y13, Y2, Y2
-	VBROADCASTSS 4(CX), Y13
+	VBROADCASTSS 4(DX), Y13
 	VADDPS       Y13, Y3, Y3
 	VADDPS       Y13, Y4, Y4
 	VADDPS       Y13, Y5, Y5
-	VBROADCASTSS 8(CX), Y13
+	VBROADCASTSS 8(DX), Y13
 	VADDPS       Y13, Y6, Y6
 	VADDPS       Y13, Y7, Y7
 	VADDPS       Y13, Y8, Y8
-	VBROADCASTSS 12(CX), Y13
+	VBROADCASTSS 12(DX), Y13
 	VADDPS       Y13, Y9, Y9
 	VADDPS       Y13, Y10, Y10
 	VADDPS       Y13, Y11, Y11
 
 after_rowBias_4x3:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_4x3
-	MOVQ       200(AX), CX
-	VMOVUPS    (CX), Y13
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y13
 	VADDPS     Y13, Y0, Y0
 	VADDPS     Y13, Y3, Y3
 	VADDPS     Y13, Y6, Y6
 	VADDPS     Y13, Y9, Y9
-	VMOVUPS    32(CX), Y13
+	VMOVUPS    32(DX), Y13
 	VADDPS     Y13, Y1, Y1
 	VADDPS     Y13, Y4, Y4
 	VADDPS     Y13, Y7, Y7
 	VADDPS     Y13, Y10, Y10
-	VMASKMOVPS 64(CX), Y12, Y13
+	VMASKMOVPS 64(DX), Y12, Y13
 	VADDPS     Y13, Y2, Y2
 	VADDPS     Y13, Y5, Y5
 	VADDPS     Y13, Y8, Y8
 	VADDPS     Y13, Y11, Y11
 
 after_colBias_4x3:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_4x3
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMOVUPS    (CX), Y13
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    (DX), Y13
 	VADDPS     Y13, Y0, Y0
-	VMOVUPS    32(CX), Y13
+	VMOVUPS    32(DX), Y13
 	VADDPS     Y13, Y1, Y1
-	VMASKMOVPS 64(CX), Y12, Y13
+	VMASKMOVPS 64(DX), Y12, Y13
 	VADDPS     Y13, Y2, Y2
-	ADDQ       DX, CX
-	VMOVUPS    (CX), Y13
+	ADDQ       BX, DX
+	VMOVUPS    (DX), Y13
 	VADDPS     Y13, Y3, Y3
-	VMOVUPS    32(CX), Y13
+	VMOVUPS    32(DX), Y13
 	VADDPS     Y13, Y4, Y4
-	VMASKMOVPS 64(CX), Y12, Y13
+	VMASKMOVPS 64(DX), Y12, Y13
 	VADDPS     Y13, Y5, Y5
-	ADDQ       DX, CX
-	VMOVUPS    (CX), Y13
+	ADDQ       BX, DX
+	VMOVUPS    (DX), Y13
 	VADDPS     Y13, Y6, Y6
-	VMOVUPS    32(CX), Y13
+	VMOVUPS    32(DX), Y13
 	VADDPS     Y13, Y7, Y7
-	VMASKMOVPS 64(CX), Y12, Y13
+	VMASKMOVPS 64(DX), Y12, Y13
 	VADDPS     Y13, Y8, Y8
-	ADDQ       DX, CX
-	VMOVUPS    (CX), Y13
+	ADDQ       BX, DX
+	VMOVUPS    (DX), Y13
 	VADDPS     Y13, Y9, Y9
-	VMOVUPS    32(CX), Y13
+	VMOVUPS    32(DX), Y13
 	VADDPS     Y13, Y10, Y10
-	VMASKMOVPS 64(CX), Y12, Y13
+	VMASKMOVPS 64(DX), Y12, Y13
 	VADDPS     Y13, Y11, Y11
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_4x3:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_4x3
-	VBROADCASTSS 252(AX), Y13
-	VBROADCASTSS 256(AX), Y14
+	VBROADCASTSS 260(AX), Y13
+	VBROADCASTSS 264(AX), Y14
 	VMAXPS       Y0, Y13, Y0
 	VMINPS       Y0, Y14, Y0
 	VMAXPS       Y1, Y13, Y1
@@ -256,70 +275,84 @@ after_residual_4x3:
 	VMINPS       Y11, Y14, Y11
 
 after_clamp_4x3:
-	CMPQ    96(AX), $0x18
-	JNE     ragged_4x3
-	MOVQ    48(AX), CX
-	MOVQ    80(AX), AX
-	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	VMOVUPS Y2, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Y3, (CX)
-	VMOVUPS Y4, 32(CX)
-	VMOVUPS Y5, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Y6, (CX)
-	VMOVUPS Y7, 32(CX)
-	VMOVUPS Y8, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Y9, (CX)
-	VMOVUPS Y10, 32(CX)
-	VMOVUPS Y11, 64(CX)
-	ADDQ    AX, CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x18
+	JL      ragged_4x3
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y3, (DX)
+	VMOVUPS Y4, 32(DX)
+	VMOVUPS Y5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	VMOVUPS Y8, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y9, (DX)
+	VMOVUPS Y10, 32(DX)
+	VMOVUPS Y11, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x18, CX
+	CMPQ    CX, 96(AX)
+	JL      panel_4x3
 	VZEROUPPER
 	RET
 
 ragged_4x3:
-	MOVQ       48(AX), CX
-	MOVQ       80(AX), AX
-	SHLQ       $0x02, AX
-	VMOVUPS    Y0, (CX)
-	VMOVUPS    Y1, 32(CX)
-	VMASKMOVPS Y2, Y12, 64(CX)
-	ADDQ       AX, CX
-	VMOVUPS    Y3, (CX)
-	VMOVUPS    Y4, 32(CX)
-	VMASKMOVPS Y5, Y12, 64(CX)
-	ADDQ       AX, CX
-	VMOVUPS    Y6, (CX)
-	VMOVUPS    Y7, 32(CX)
-	VMASKMOVPS Y8, Y12, 64(CX)
-	ADDQ       AX, CX
-	VMOVUPS    Y9, (CX)
-	VMOVUPS    Y10, 32(CX)
-	VMASKMOVPS Y11, Y12, 64(CX)
-	ADDQ       AX, CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    Y0, (DX)
+	VMOVUPS    Y1, 32(DX)
+	VMASKMOVPS Y2, Y12, 64(DX)
+	ADDQ       BX, DX
+	VMOVUPS    Y3, (DX)
+	VMOVUPS    Y4, 32(DX)
+	VMASKMOVPS Y5, Y12, 64(DX)
+	ADDQ       BX, DX
+	VMOVUPS    Y6, (DX)
+	VMOVUPS    Y7, 32(DX)
+	VMASKMOVPS Y8, Y12, 64(DX)
+	ADDQ       BX, DX
+	VMOVUPS    Y9, (DX)
+	VMOVUPS    Y10, 32(DX)
+	VMASKMOVPS Y11, Y12, 64(DX)
+	ADDQ       BX, DX
+	ADDQ       $0x18, CX
+	CMPQ       CX, 96(AX)
+	JL         panel_4x3
 	VZEROUPPER
 	RET
 
 narrower_4x3:
-	CMPQ    96(AX), $0x08
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x08
 	JLE     narrower_4x2
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_4x2:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_4x2
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
@@ -329,149 +362,161 @@ prefetch_4x2:
 	VXORPS     Y5, Y5, Y5
 	VXORPS     Y6, Y6, Y6
 	VXORPS     Y7, Y7, Y7
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	MOVQ       24(AX), SI
-	MOVQ       264(AX), DI
-	MOVQ       288(AX), R8
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       112(AX), DI
+	SHLQ       $0x02, DI
+	IMULQ      CX, DI
+	MOVQ       24(AX), R8
+	ADDQ       R8, DI
+	MOVQ       312(AX), R8
 	SHLQ       $0x02, R8
-	MOVQ       104(AX), R9
+	IMULQ      CX, R8
+	MOVQ       272(AX), R9
+	ADDQ       R9, R8
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	MOVQ       104(AX), R10
 
 line_4x2:
-	MOVQ       DI, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	MOVQ       296(AX), R10
-	SHLQ       $0x02, R10
-	ADDQ       R10, DI
-	MOVQ       $0x00000010, R10
-	CMPQ       R9, R10
-	CMOVQLT    R9, R10
+	MOVQ       R8, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	MOVQ       304(AX), R11
+	SHLQ       $0x02, R11
+	ADDQ       R11, R8
+	MOVQ       $0x00000010, R11
+	CMPQ       R10, R11
+	CMOVQLT    R10, R11
 
 step_4x2:
-	VMOVUPS      (SI), Y8
-	VMOVUPS      32(SI), Y9
-	VBROADCASTSS (CX), Y10
+	VMOVUPS      (DI), Y8
+	VMOVUPS      32(DI), Y9
+	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y8, Y10, Y0
 	VFMADD231PS  Y9, Y10, Y1
-	VBROADCASTSS (CX)(DX*1), Y10
+	VBROADCASTSS (DX)(BX*1), Y10
 	VFMADD231PS  Y8, Y10, Y2
 	VFMADD231PS  Y9, Y10, Y3
-	VBROADCASTSS (CX)(DX*2), Y10
+	VBROADCASTSS (DX)(BX*2), Y10
 	VFMADD231PS  Y8, Y10, Y4
 	VFMADD231PS  Y9, Y10, Y5
-	VBROADCASTSS (CX)(BX*1), Y10
+	VBROADCASTSS (DX)(SI*1), Y10
 	VFMADD231PS  Y8, Y10, Y6
 	VFMADD231PS  Y9, Y10, Y7
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, DI
+	DECQ         R11
 	JNZ          step_4x2
-	SUBQ         $0x10, R9
+	SUBQ         $0x10, R10
 	JG           line_4x2
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000008, CX
-	VMOVQ        CX, X8
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000008, DX
+	VMOVQ        DX, X8
 	VPBROADCASTD X8, Y8
 	VPCMPGTD     laneNumbers<>+0(SB), Y8, Y8
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_4x2
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Y9
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Y9
 	VADDPS       Y9, Y0, Y0
-	VMASKMOVPS   32(CX), Y8, Y9
+	VMASKMOVPS   32(DX), Y8, Y9
 	VADDPS       Y9, Y1, Y1
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y9
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y9
 	VADDPS       Y9, Y2, Y2
-	VMASKMOVPS   32(CX), Y8, Y9
+	VMASKMOVPS   32(DX), Y8, Y9
 	VADDPS       Y9, Y3, Y3
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y9
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y9
 	VADDPS       Y9, Y4, Y4
-	VMASKMOVPS   32(CX), Y8, Y9
+	VMASKMOVPS   32(DX), Y8, Y9
 	VADDPS       Y9, Y5, Y5
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y9
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y9
 	VADDPS       Y9, Y6, Y6
-	VMASKMOVPS   32(CX), Y8, Y9
+	VMASKMOVPS   32(DX), Y8, Y9
 	VADDPS       Y9, Y7, Y7
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_4x2:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_4x2
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y9
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y9
 	VADDPS       Y9, Y0, Y0
 	VADDPS       Y9, Y1, Y1
-	VBROADCASTSS 4(CX), Y9
+	VBROADCASTSS 4(DX), Y9
 	VADDPS       Y9, Y2, Y2
 	VADDPS       Y9, Y3, Y3
-	VBROADCASTSS 8(CX), Y9
+	VBROADCASTSS 8(DX), Y9
 	VADDPS       Y9, Y4, Y4
 	VADDPS       Y9, Y5, Y5
-	VBROADCASTSS 12(CX), Y9
+	VBROADCASTSS 12(DX), Y9
 	VADDPS       Y9, Y6, Y6
 	VADDPS       Y9, Y7, Y7
 
 after_rowBias_4x2:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_4x2
-	MOVQ       200(AX), CX
-	VMOVUPS    (CX), Y9
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y9
 	VADDPS     Y9, Y0, Y0
 	VADDPS     Y9, Y2, Y2
 	VADDPS     Y9, Y4, Y4
 	VADDPS     Y9, Y6, Y6
-	VMASKMOVPS 32(CX), Y8, Y9
+	VMASKMOVPS 32(DX), Y8, Y9
 	VADDPS     Y9, Y1, Y1
 	VADDPS     Y9, Y3, Y3
 	VADDPS     Y9, Y5, Y5
 	VADDPS     Y9, Y7, Y7
 
 after_colBias_4x2:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_4x2
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMOVUPS    (CX), Y9
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    (DX), Y9
 	VADDPS     Y9, Y0, Y0
-	VMASKMOVPS 32(CX), Y8, Y9
+	VMASKMOVPS 32(DX), Y8, Y9
 	VADDPS     Y9, Y1, Y1
-	ADDQ       DX, CX
-	VMOVUPS    (CX), Y9
+	ADDQ       BX, DX
+	VMOVUPS    (DX), Y9
 	VADDPS     Y9, Y2, Y2
-	VMASKMOVPS 32(CX), Y8, Y9
+	VMASKMOVPS 32(DX), Y8, Y9
 	VADDPS     Y9, Y3, Y3
-	ADDQ       DX, CX
-	VMOVUPS    (CX), Y9
+	ADDQ       BX, DX
+	VMOVUPS    (DX), Y9
 	VADDPS     Y9, Y4, Y4
-	VMASKMOVPS 32(CX), Y8, Y9
+	VMASKMOVPS 32(DX), Y8, Y9
 	VADDPS     Y9, Y5, Y5
-	ADDQ       DX, CX
-	VMOVUPS    (CX), Y9
+	ADDQ       BX, DX
+	VMOVUPS    (DX), Y9
 	VADDPS     Y9, Y6, Y6
-	VMASKMOVPS 32(CX), Y8, Y9
+	VMASKMOVPS 32(DX), Y8, Y9
 	VADDPS     Y9, Y7, Y7
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_4x2:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_4x2
-	VBROADCASTSS 252(AX), Y9
-	VBROADCASTSS 256(AX), Y10
+	VBROADCASTSS 260(AX), Y9
+	VBROADCASTSS 264(AX), Y10
 	VMAXPS       Y0, Y9, Y0
 	VMINPS       Y0, Y10, Y0
 	VMAXPS       Y1, Y9, Y1
@@ -490,177 +535,195 @@ after_residual_4x2:
 	VMINPS       Y7, Y10, Y7
 
 after_clamp_4x2:
-	CMPQ    96(AX), $0x10
-	JNE     ragged_4x2
-	MOVQ    48(AX), CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
+	JL      ragged_4x2
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	ADDQ    AX, CX
-	VMOVUPS Y2, (CX)
-	VMOVUPS Y3, 32(CX)
-	ADDQ    AX, CX
-	VMOVUPS Y4, (CX)
-	VMOVUPS Y5, 32(CX)
-	ADDQ    AX, CX
-	VMOVUPS Y6, (CX)
-	VMOVUPS Y7, 32(CX)
-	ADDQ    AX, CX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    AX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    AX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    AX, DX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 ragged_4x2:
-	MOVQ       48(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
-	VMOVUPS    Y0, (CX)
-	VMASKMOVPS Y1, Y8, 32(CX)
-	ADDQ       AX, CX
-	VMOVUPS    Y2, (CX)
-	VMASKMOVPS Y3, Y8, 32(CX)
-	ADDQ       AX, CX
-	VMOVUPS    Y4, (CX)
-	VMASKMOVPS Y5, Y8, 32(CX)
-	ADDQ       AX, CX
-	VMOVUPS    Y6, (CX)
-	VMASKMOVPS Y7, Y8, 32(CX)
-	ADDQ       AX, CX
+	VMOVUPS    Y0, (DX)
+	VMASKMOVPS Y1, Y8, 32(DX)
+	ADDQ       AX, DX
+	VMOVUPS    Y2, (DX)
+	VMASKMOVPS Y3, Y8, 32(DX)
+	ADDQ       AX, DX
+	VMOVUPS    Y4, (DX)
+	VMASKMOVPS Y5, Y8, 32(DX)
+	ADDQ       AX, DX
+	VMOVUPS    Y6, (DX)
+	VMASKMOVPS Y7, Y8, 32(DX)
+	ADDQ       AX, DX
 	VZEROUPPER
 	RET
 
 narrower_4x2:
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_4x1:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_4x1
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
 	VXORPS     Y3, Y3, Y3
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	MOVQ       24(AX), SI
-	MOVQ       264(AX), DI
-	MOVQ       288(AX), R8
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       112(AX), DI
+	SHLQ       $0x02, DI
+	IMULQ      CX, DI
+	MOVQ       24(AX), R8
+	ADDQ       R8, DI
+	MOVQ       312(AX), R8
 	SHLQ       $0x02, R8
-	MOVQ       104(AX), R9
+	IMULQ      CX, R8
+	MOVQ       272(AX), R9
+	ADDQ       R9, R8
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	MOVQ       104(AX), R10
 
 line_4x1:
-	MOVQ       DI, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	MOVQ       296(AX), R10
-	SHLQ       $0x02, R10
-	ADDQ       R10, DI
-	MOVQ       $0x00000010, R10
-	CMPQ       R9, R10
-	CMOVQLT    R9, R10
+	MOVQ       R8, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	MOVQ       304(AX), R11
+	SHLQ       $0x02, R11
+	ADDQ       R11, R8
+	MOVQ       $0x00000010, R11
+	CMPQ       R10, R11
+	CMOVQLT    R10, R11
 
 step_4x1:
-	VMOVUPS      (SI), Y4
-	VBROADCASTSS (CX), Y5
+	VMOVUPS      (DI), Y4
+	VBROADCASTSS (DX), Y5
 	VFMADD231PS  Y4, Y5, Y0
-	VBROADCASTSS (CX)(DX*1), Y5
+	VBROADCASTSS (DX)(BX*1), Y5
 	VFMADD231PS  Y4, Y5, Y1
-	VBROADCASTSS (CX)(DX*2), Y5
+	VBROADCASTSS (DX)(BX*2), Y5
 	VFMADD231PS  Y4, Y5, Y2
-	VBROADCASTSS (CX)(BX*1), Y5
+	VBROADCASTSS (DX)(SI*1), Y5
 	VFMADD231PS  Y4, Y5, Y3
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, DI
+	DECQ         R11
 	JNZ          step_4x1
-	SUBQ         $0x10, R9
+	SUBQ         $0x10, R10
 	JG           line_4x1
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X4
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X4
 	VPBROADCASTD X4, Y4
 	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_4x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMASKMOVPS   (CX), Y4, Y5
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMASKMOVPS   (DX), Y4, Y5
 	VADDPS       Y5, Y0, Y0
-	ADDQ         DX, CX
-	VMASKMOVPS   (CX), Y4, Y5
+	ADDQ         BX, DX
+	VMASKMOVPS   (DX), Y4, Y5
 	VADDPS       Y5, Y1, Y1
-	ADDQ         DX, CX
-	VMASKMOVPS   (CX), Y4, Y5
+	ADDQ         BX, DX
+	VMASKMOVPS   (DX), Y4, Y5
 	VADDPS       Y5, Y2, Y2
-	ADDQ         DX, CX
-	VMASKMOVPS   (CX), Y4, Y5
+	ADDQ         BX, DX
+	VMASKMOVPS   (DX), Y4, Y5
 	VADDPS       Y5, Y3, Y3
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_4x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_4x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y5
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y5
 	VADDPS       Y5, Y0, Y0
-	VBROADCASTSS 4(CX), Y5
+	VBROADCASTSS 4(DX), Y5
 	VADDPS       Y5, Y1, Y1
-	VBROADCASTSS 8(CX), Y5
+	VBROADCASTSS 8(DX), Y5
 	VADDPS       Y5, Y2, Y2
-	VBROADCASTSS 12(CX), Y5
+	VBROADCASTSS 12(DX), Y5
 	VADDPS       Y5, Y3, Y3
 
 after_rowBias_4x1:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_4x1
-	MOVQ       200(AX), CX
-	VMASKMOVPS (CX), Y4, Y5
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMASKMOVPS (DX), Y4, Y5
 	VADDPS     Y5, Y0, Y0
 	VADDPS     Y5, Y1, Y1
 	VADDPS     Y5, Y2, Y2
 	VADDPS     Y5, Y3, Y3
 
 after_colBias_4x1:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_4x1
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMASKMOVPS (CX), Y4, Y5
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMASKMOVPS (DX), Y4, Y5
 	VADDPS     Y5, Y0, Y0
-	ADDQ       DX, CX
-	VMASKMOVPS (CX), Y4, Y5
+	ADDQ       BX, DX
+	VMASKMOVPS (DX), Y4, Y5
 	VADDPS     Y5, Y1, Y1
-	ADDQ       DX, CX
-	VMASKMOVPS (CX), Y4, Y5
+	ADDQ       BX, DX
+	VMASKMOVPS (DX), Y4, Y5
 	VADDPS     Y5, Y2, Y2
-	ADDQ       DX, CX
-	VMASKMOVPS (CX), Y4, Y5
+	ADDQ       BX, DX
+	VMASKMOVPS (DX), Y4, Y5
 	VADDPS     Y5, Y3, Y3
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_4x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_4x1
-	VBROADCASTSS 252(AX), Y5
-	VBROADCASTSS 256(AX), Y6
+	VBROADCASTSS 260(AX), Y5
+	VBROADCASTSS 264(AX), Y6
 	VMAXPS       Y0, Y5, Y0
 	VMINPS       Y0, Y6, Y0
 	VMAXPS       Y1, Y5, Y1
@@ -671,58 +734,68 @@ after_residual_4x1:
 	VMINPS       Y3, Y6, Y3
 
 after_clamp_4x1:
-	CMPQ    96(AX), $0x08
-	JNE     ragged_4x1
-	MOVQ    48(AX), CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x08
+	JL      ragged_4x1
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Y1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Y2, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Y3, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Y0, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Y1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Y2, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Y3, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 ragged_4x1:
-	MOVQ       48(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
-	VMASKMOVPS Y0, Y4, (CX)
-	ADDQ       AX, CX
-	VMASKMOVPS Y1, Y4, (CX)
-	ADDQ       AX, CX
-	VMASKMOVPS Y2, Y4, (CX)
-	ADDQ       AX, CX
-	VMASKMOVPS Y3, Y4, (CX)
-	ADDQ       AX, CX
+	VMASKMOVPS Y0, Y4, (DX)
+	ADDQ       AX, DX
+	VMASKMOVPS Y1, Y4, (DX)
+	ADDQ       AX, DX
+	VMASKMOVPS Y2, Y4, (DX)
+	ADDQ       AX, DX
+	VMASKMOVPS Y3, Y4, (DX)
+	ADDQ       AX, DX
 	VZEROUPPER
 	RET
 
 below_4_rows:
-	CMPQ    88(AX), $0x02
-	JL      below_2_rows
-	CMPQ    96(AX), $0x10
+	CMPQ 88(AX), $0x02
+	JL   below_2_rows
+
+panel_2x3:
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
 	JLE     narrower_2x3
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_2x3:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_2x3
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
@@ -730,124 +803,136 @@ prefetch_2x3:
 	VXORPS     Y3, Y3, Y3
 	VXORPS     Y4, Y4, Y4
 	VXORPS     Y5, Y5, Y5
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), BX
-	MOVQ       264(AX), SI
-	MOVQ       288(AX), DI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), SI
+	SHLQ       $0x02, SI
+	IMULQ      CX, SI
+	MOVQ       24(AX), DI
+	ADDQ       DI, SI
+	MOVQ       312(AX), DI
 	SHLQ       $0x02, DI
-	MOVQ       104(AX), R8
+	IMULQ      CX, DI
+	MOVQ       272(AX), R8
+	ADDQ       R8, DI
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
 
 line_2x3:
-	MOVQ       SI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	MOVQ       296(AX), R9
-	SHLQ       $0x02, R9
-	ADDQ       R9, SI
-	MOVQ       $0x00000010, R9
-	CMPQ       R8, R9
-	CMOVQLT    R8, R9
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       304(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
 
 step_2x3:
-	VMOVUPS      (BX), Y6
-	VMOVUPS      32(BX), Y7
-	VMOVUPS      64(BX), Y8
-	VBROADCASTSS (CX), Y9
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VMOVUPS      64(SI), Y8
+	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y6, Y9, Y0
 	VFMADD231PS  Y7, Y9, Y1
 	VFMADD231PS  Y8, Y9, Y2
-	VBROADCASTSS (CX)(DX*1), Y9
+	VBROADCASTSS (DX)(BX*1), Y9
 	VFMADD231PS  Y6, Y9, Y3
 	VFMADD231PS  Y7, Y9, Y4
 	VFMADD231PS  Y8, Y9, Y5
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, SI
+	DECQ         R10
 	JNZ          step_2x3
-	SUBQ         $0x10, R8
+	SUBQ         $0x10, R9
 	JG           line_2x3
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000010, CX
-	VMOVQ        CX, X6
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000010, DX
+	VMOVQ        DX, X6
 	VPBROADCASTD X6, Y6
 	VPCMPGTD     laneNumbers<>+0(SB), Y6, Y6
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_2x3
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Y7
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Y7
 	VADDPS       Y7, Y0, Y0
-	VMOVUPS      32(CX), Y7
+	VMOVUPS      32(DX), Y7
 	VADDPS       Y7, Y1, Y1
-	VMASKMOVPS   64(CX), Y6, Y7
+	VMASKMOVPS   64(DX), Y6, Y7
 	VADDPS       Y7, Y2, Y2
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y7
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y7
 	VADDPS       Y7, Y3, Y3
-	VMOVUPS      32(CX), Y7
+	VMOVUPS      32(DX), Y7
 	VADDPS       Y7, Y4, Y4
-	VMASKMOVPS   64(CX), Y6, Y7
+	VMASKMOVPS   64(DX), Y6, Y7
 	VADDPS       Y7, Y5, Y5
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_2x3:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_2x3
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y7
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y7
 	VADDPS       Y7, Y0, Y0
 	VADDPS       Y7, Y1, Y1
 	VADDPS       Y7, Y2, Y2
-	VBROADCASTSS 4(CX), Y7
+	VBROADCASTSS 4(DX), Y7
 	VADDPS       Y7, Y3, Y3
 	VADDPS       Y7, Y4, Y4
 	VADDPS       Y7, Y5, Y5
 
 after_rowBias_2x3:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_2x3
-	MOVQ       200(AX), CX
-	VMOVUPS    (CX), Y7
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y7
 	VADDPS     Y7, Y0, Y0
 	VADDPS     Y7, Y3, Y3
-	VMOVUPS    32(CX), Y7
+	VMOVUPS    32(DX), Y7
 	VADDPS     Y7, Y1, Y1
 	VADDPS     Y7, Y4, Y4
-	VMASKMOVPS 64(CX), Y6, Y7
+	VMASKMOVPS 64(DX), Y6, Y7
 	VADDPS     Y7, Y2, Y2
 	VADDPS     Y7, Y5, Y5
 
 after_colBias_2x3:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_2x3
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMOVUPS    (CX), Y7
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    (DX), Y7
 	VADDPS     Y7, Y0, Y0
-	VMOVUPS    32(CX), Y7
+	VMOVUPS    32(DX), Y7
 	VADDPS     Y7, Y1, Y1
-	VMASKMOVPS 64(CX), Y6, Y7
+	VMASKMOVPS 64(DX), Y6, Y7
 	VADDPS     Y7, Y2, Y2
-	ADDQ       DX, CX
-	VMOVUPS    (CX), Y7
+	ADDQ       BX, DX
+	VMOVUPS    (DX), Y7
 	VADDPS     Y7, Y3, Y3
-	VMOVUPS    32(CX), Y7
+	VMOVUPS    32(DX), Y7
 	VADDPS     Y7, Y4, Y4
-	VMASKMOVPS 64(CX), Y6, Y7
+	VMASKMOVPS 64(DX), Y6, Y7
 	VADDPS     Y7, Y5, Y5
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_2x3:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_2x3
-	VBROADCASTSS 252(AX), Y7
-	VBROADCASTSS 256(AX), Y8
+	VBROADCASTSS 260(AX), Y7
+	VBROADCASTSS 264(AX), Y8
 	VMAXPS       Y0, Y7, Y0
 	VMINPS       Y0, Y8, Y0
 	VMAXPS       Y1, Y7, Y1
@@ -862,161 +947,187 @@ after_residual_2x3:
 	VMINPS       Y5, Y8, Y5
 
 after_clamp_2x3:
-	CMPQ    96(AX), $0x18
-	JNE     ragged_2x3
-	MOVQ    48(AX), CX
-	MOVQ    80(AX), AX
-	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	VMOVUPS Y2, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Y3, (CX)
-	VMOVUPS Y4, 32(CX)
-	VMOVUPS Y5, 64(CX)
-	ADDQ    AX, CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x18
+	JL      ragged_2x3
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y3, (DX)
+	VMOVUPS Y4, 32(DX)
+	VMOVUPS Y5, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x18, CX
+	CMPQ    CX, 96(AX)
+	JL      panel_2x3
 	VZEROUPPER
 	RET
 
 ragged_2x3:
-	MOVQ       48(AX), CX
-	MOVQ       80(AX), AX
-	SHLQ       $0x02, AX
-	VMOVUPS    Y0, (CX)
-	VMOVUPS    Y1, 32(CX)
-	VMASKMOVPS Y2, Y6, 64(CX)
-	ADDQ       AX, CX
-	VMOVUPS    Y3, (CX)
-	VMOVUPS    Y4, 32(CX)
-	VMASKMOVPS Y5, Y6, 64(CX)
-	ADDQ       AX, CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    Y0, (DX)
+	VMOVUPS    Y1, 32(DX)
+	VMASKMOVPS Y2, Y6, 64(DX)
+	ADDQ       BX, DX
+	VMOVUPS    Y3, (DX)
+	VMOVUPS    Y4, 32(DX)
+	VMASKMOVPS Y5, Y6, 64(DX)
+	ADDQ       BX, DX
+	ADDQ       $0x18, CX
+	CMPQ       CX, 96(AX)
+	JL         panel_2x3
 	VZEROUPPER
 	RET
 
 narrower_2x3:
-	CMPQ    96(AX), $0x08
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x08
 	JLE     narrower_2x2
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_2x2:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_2x2
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
 	VXORPS     Y3, Y3, Y3
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), BX
-	MOVQ       264(AX), SI
-	MOVQ       288(AX), DI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), SI
+	SHLQ       $0x02, SI
+	IMULQ      CX, SI
+	MOVQ       24(AX), DI
+	ADDQ       DI, SI
+	MOVQ       312(AX), DI
 	SHLQ       $0x02, DI
-	MOVQ       104(AX), R8
+	IMULQ      CX, DI
+	MOVQ       272(AX), R8
+	ADDQ       R8, DI
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
 
 line_2x2:
-	MOVQ       SI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	MOVQ       296(AX), R9
-	SHLQ       $0x02, R9
-	ADDQ       R9, SI
-	MOVQ       $0x00000010, R9
-	CMPQ       R8, R9
-	CMOVQLT    R8, R9
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       304(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
 
 step_2x2:
-	VMOVUPS      (BX), Y4
-	VMOVUPS      32(BX), Y5
-	VBROADCASTSS (CX), Y6
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	VBROADCASTSS (DX), Y6
 	VFMADD231PS  Y4, Y6, Y0
 	VFMADD231PS  Y5, Y6, Y1
-	VBROADCASTSS (CX)(DX*1), Y6
+	VBROADCASTSS (DX)(BX*1), Y6
 	VFMADD231PS  Y4, Y6, Y2
 	VFMADD231PS  Y5, Y6, Y3
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, SI
+	DECQ         R10
 	JNZ          step_2x2
-	SUBQ         $0x10, R8
+	SUBQ         $0x10, R9
 	JG           line_2x2
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000008, CX
-	VMOVQ        CX, X4
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000008, DX
+	VMOVQ        DX, X4
 	VPBROADCASTD X4, Y4
 	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_2x2
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Y5
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Y5
 	VADDPS       Y5, Y0, Y0
-	VMASKMOVPS   32(CX), Y4, Y5
+	VMASKMOVPS   32(DX), Y4, Y5
 	VADDPS       Y5, Y1, Y1
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y5
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y5
 	VADDPS       Y5, Y2, Y2
-	VMASKMOVPS   32(CX), Y4, Y5
+	VMASKMOVPS   32(DX), Y4, Y5
 	VADDPS       Y5, Y3, Y3
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_2x2:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_2x2
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y5
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y5
 	VADDPS       Y5, Y0, Y0
 	VADDPS       Y5, Y1, Y1
-	VBROADCASTSS 4(CX), Y5
+	VBROADCASTSS 4(DX), Y5
 	VADDPS       Y5, Y2, Y2
 	VADDPS       Y5, Y3, Y3
 
 after_rowBias_2x2:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_2x2
-	MOVQ       200(AX), CX
-	VMOVUPS    (CX), Y5
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y5
 	VADDPS     Y5, Y0, Y0
 	VADDPS     Y5, Y2, Y2
-	VMASKMOVPS 32(CX), Y4, Y5
+	VMASKMOVPS 32(DX), Y4, Y5
 	VADDPS     Y5, Y1, Y1
 	VADDPS     Y5, Y3, Y3
 
 after_colBias_2x2:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_2x2
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMOVUPS    (CX), Y5
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    (DX), Y5
 	VADDPS     Y5, Y0, Y0
-	VMASKMOVPS 32(CX), Y4, Y5
+	VMASKMOVPS 32(DX), Y4, Y5
 	VADDPS     Y5, Y1, Y1
-	ADDQ       DX, CX
-	VMOVUPS    (CX), Y5
+	ADDQ       BX, DX
+	VMOVUPS    (DX), Y5
 	VADDPS     Y5, Y2, Y2
-	VMASKMOVPS 32(CX), Y4, Y5
+	VMASKMOVPS 32(DX), Y4, Y5
 	VADDPS     Y5, Y3, Y3
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_2x2:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_2x2
-	VBROADCASTSS 252(AX), Y5
-	VBROADCASTSS 256(AX), Y6
+	VBROADCASTSS 260(AX), Y5
+	VBROADCASTSS 264(AX), Y6
 	VMAXPS       Y0, Y5, Y0
 	VMINPS       Y0, Y6, Y0
 	VMAXPS       Y1, Y5, Y1
@@ -1027,279 +1138,318 @@ after_residual_2x2:
 	VMINPS       Y3, Y6, Y3
 
 after_clamp_2x2:
-	CMPQ    96(AX), $0x10
-	JNE     ragged_2x2
-	MOVQ    48(AX), CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
+	JL      ragged_2x2
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	ADDQ    AX, CX
-	VMOVUPS Y2, (CX)
-	VMOVUPS Y3, 32(CX)
-	ADDQ    AX, CX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    AX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 ragged_2x2:
-	MOVQ       48(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
-	VMOVUPS    Y0, (CX)
-	VMASKMOVPS Y1, Y4, 32(CX)
-	ADDQ       AX, CX
-	VMOVUPS    Y2, (CX)
-	VMASKMOVPS Y3, Y4, 32(CX)
-	ADDQ       AX, CX
+	VMOVUPS    Y0, (DX)
+	VMASKMOVPS Y1, Y4, 32(DX)
+	ADDQ       AX, DX
+	VMOVUPS    Y2, (DX)
+	VMASKMOVPS Y3, Y4, 32(DX)
+	ADDQ       AX, DX
 	VZEROUPPER
 	RET
 
 narrower_2x2:
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_2x1:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_2x1
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), BX
-	MOVQ       264(AX), SI
-	MOVQ       288(AX), DI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), SI
+	SHLQ       $0x02, SI
+	IMULQ      CX, SI
+	MOVQ       24(AX), DI
+	ADDQ       DI, SI
+	MOVQ       312(AX), DI
 	SHLQ       $0x02, DI
-	MOVQ       104(AX), R8
+	IMULQ      CX, DI
+	MOVQ       272(AX), R8
+	ADDQ       R8, DI
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
 
 line_2x1:
-	MOVQ       SI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	MOVQ       296(AX), R9
-	SHLQ       $0x02, R9
-	ADDQ       R9, SI
-	MOVQ       $0x00000010, R9
-	CMPQ       R8, R9
-	CMOVQLT    R8, R9
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       304(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
 
 step_2x1:
-	VMOVUPS      (BX), Y2
-	VBROADCASTSS (CX), Y3
+	VMOVUPS      (SI), Y2
+	VBROADCASTSS (DX), Y3
 	VFMADD231PS  Y2, Y3, Y0
-	VBROADCASTSS (CX)(DX*1), Y3
+	VBROADCASTSS (DX)(BX*1), Y3
 	VFMADD231PS  Y2, Y3, Y1
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, SI
+	DECQ         R10
 	JNZ          step_2x1
-	SUBQ         $0x10, R8
+	SUBQ         $0x10, R9
 	JG           line_2x1
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X2
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X2
 	VPBROADCASTD X2, Y2
 	VPCMPGTD     laneNumbers<>+0(SB), Y2, Y2
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_2x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMASKMOVPS   (CX), Y2, Y3
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMASKMOVPS   (DX), Y2, Y3
 	VADDPS       Y3, Y0, Y0
-	ADDQ         DX, CX
-	VMASKMOVPS   (CX), Y2, Y3
+	ADDQ         BX, DX
+	VMASKMOVPS   (DX), Y2, Y3
 	VADDPS       Y3, Y1, Y1
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_2x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_2x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y3
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y3
 	VADDPS       Y3, Y0, Y0
-	VBROADCASTSS 4(CX), Y3
+	VBROADCASTSS 4(DX), Y3
 	VADDPS       Y3, Y1, Y1
 
 after_rowBias_2x1:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_2x1
-	MOVQ       200(AX), CX
-	VMASKMOVPS (CX), Y2, Y3
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMASKMOVPS (DX), Y2, Y3
 	VADDPS     Y3, Y0, Y0
 	VADDPS     Y3, Y1, Y1
 
 after_colBias_2x1:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_2x1
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMASKMOVPS (CX), Y2, Y3
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMASKMOVPS (DX), Y2, Y3
 	VADDPS     Y3, Y0, Y0
-	ADDQ       DX, CX
-	VMASKMOVPS (CX), Y2, Y3
+	ADDQ       BX, DX
+	VMASKMOVPS (DX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_2x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_2x1
-	VBROADCASTSS 252(AX), Y3
-	VBROADCASTSS 256(AX), Y4
+	VBROADCASTSS 260(AX), Y3
+	VBROADCASTSS 264(AX), Y4
 	VMAXPS       Y0, Y3, Y0
 	VMINPS       Y0, Y4, Y0
 	VMAXPS       Y1, Y3, Y1
 	VMINPS       Y1, Y4, Y1
 
 after_clamp_2x1:
-	CMPQ    96(AX), $0x08
-	JNE     ragged_2x1
-	MOVQ    48(AX), CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x08
+	JL      ragged_2x1
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Y1, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Y0, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Y1, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 ragged_2x1:
-	MOVQ       48(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
-	VMASKMOVPS Y0, Y2, (CX)
-	ADDQ       AX, CX
-	VMASKMOVPS Y1, Y2, (CX)
-	ADDQ       AX, CX
+	VMASKMOVPS Y0, Y2, (DX)
+	ADDQ       AX, DX
+	VMASKMOVPS Y1, Y2, (DX)
+	ADDQ       AX, DX
 	VZEROUPPER
 	RET
 
 below_2_rows:
-	CMPQ    96(AX), $0x10
+panel_1x3:
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
 	JLE     narrower_1x3
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_1x3:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_1x3
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), DX
-	MOVQ       264(AX), BX
-	MOVQ       288(AX), SI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), BX
+	SHLQ       $0x02, BX
+	IMULQ      CX, BX
+	MOVQ       24(AX), SI
+	ADDQ       SI, BX
+	MOVQ       312(AX), SI
 	SHLQ       $0x02, SI
-	MOVQ       104(AX), DI
+	IMULQ      CX, SI
+	MOVQ       272(AX), DI
+	ADDQ       DI, SI
+	MOVQ       296(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
 
 line_1x3:
-	MOVQ       BX, R8
-	PREFETCHT1 (R8)
-	ADDQ       SI, R8
-	MOVQ       296(AX), R8
-	SHLQ       $0x02, R8
-	ADDQ       R8, BX
-	MOVQ       $0x00000010, R8
-	CMPQ       DI, R8
-	CMOVQLT    DI, R8
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       304(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
 
 step_1x3:
-	VMOVUPS      (DX), Y3
-	VMOVUPS      32(DX), Y4
-	VMOVUPS      64(DX), Y5
-	VBROADCASTSS (CX), Y6
+	VMOVUPS      (BX), Y3
+	VMOVUPS      32(BX), Y4
+	VMOVUPS      64(BX), Y5
+	VBROADCASTSS (DX), Y6
 	VFMADD231PS  Y3, Y6, Y0
 	VFMADD231PS  Y4, Y6, Y1
 	VFMADD231PS  Y5, Y6, Y2
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, BX
+	DECQ         R9
 	JNZ          step_1x3
-	SUBQ         $0x10, DI
+	SUBQ         $0x10, R8
 	JG           line_1x3
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000010, CX
-	VMOVQ        CX, X3
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000010, DX
+	VMOVQ        DX, X3
 	VPBROADCASTD X3, Y3
 	VPCMPGTD     laneNumbers<>+0(SB), Y3, Y3
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_1x3
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Y4
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Y4
 	VADDPS       Y4, Y0, Y0
-	VMOVUPS      32(CX), Y4
+	VMOVUPS      32(DX), Y4
 	VADDPS       Y4, Y1, Y1
-	VMASKMOVPS   64(CX), Y3, Y4
+	VMASKMOVPS   64(DX), Y3, Y4
 	VADDPS       Y4, Y2, Y2
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_1x3:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_1x3
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y4
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y4
 	VADDPS       Y4, Y0, Y0
 	VADDPS       Y4, Y1, Y1
 	VADDPS       Y4, Y2, Y2
 
 after_rowBias_1x3:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_1x3
-	MOVQ       200(AX), CX
-	VMOVUPS    (CX), Y4
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y4
 	VADDPS     Y4, Y0, Y0
-	VMOVUPS    32(CX), Y4
+	VMOVUPS    32(DX), Y4
 	VADDPS     Y4, Y1, Y1
-	VMASKMOVPS 64(CX), Y3, Y4
+	VMASKMOVPS 64(DX), Y3, Y4
 	VADDPS     Y4, Y2, Y2
 
 after_colBias_1x3:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_1x3
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMOVUPS    (CX), Y4
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    (DX), Y4
 	VADDPS     Y4, Y0, Y0
-	VMOVUPS    32(CX), Y4
+	VMOVUPS    32(DX), Y4
 	VADDPS     Y4, Y1, Y1
-	VMASKMOVPS 64(CX), Y3, Y4
+	VMASKMOVPS 64(DX), Y3, Y4
 	VADDPS     Y4, Y2, Y2
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_1x3:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_1x3
-	VBROADCASTSS 252(AX), Y4
-	VBROADCASTSS 256(AX), Y5
+	VBROADCASTSS 260(AX), Y4
+	VBROADCASTSS 264(AX), Y5
 	VMAXPS       Y0, Y4, Y0
 	VMINPS       Y0, Y5, Y0
 	VMAXPS       Y1, Y4, Y1
@@ -1308,294 +1458,349 @@ after_residual_1x3:
 	VMINPS       Y2, Y5, Y2
 
 after_clamp_1x3:
-	CMPQ    96(AX), $0x18
-	JNE     ragged_1x3
-	MOVQ    48(AX), CX
-	MOVQ    80(AX), AX
-	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	VMOVUPS Y2, 64(CX)
-	ADDQ    AX, CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x18
+	JL      ragged_1x3
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x18, CX
+	CMPQ    CX, 96(AX)
+	JL      panel_1x3
 	VZEROUPPER
 	RET
 
 ragged_1x3:
-	MOVQ       48(AX), CX
-	MOVQ       80(AX), AX
-	SHLQ       $0x02, AX
-	VMOVUPS    Y0, (CX)
-	VMOVUPS    Y1, 32(CX)
-	VMASKMOVPS Y2, Y3, 64(CX)
-	ADDQ       AX, CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    Y0, (DX)
+	VMOVUPS    Y1, 32(DX)
+	VMASKMOVPS Y2, Y3, 64(DX)
+	ADDQ       BX, DX
+	ADDQ       $0x18, CX
+	CMPQ       CX, 96(AX)
+	JL         panel_1x3
 	VZEROUPPER
 	RET
 
 narrower_1x3:
-	CMPQ    96(AX), $0x08
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x08
 	JLE     narrower_1x2
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_1x2:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_1x2
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), DX
-	MOVQ       264(AX), BX
-	MOVQ       288(AX), SI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), BX
+	SHLQ       $0x02, BX
+	IMULQ      CX, BX
+	MOVQ       24(AX), SI
+	ADDQ       SI, BX
+	MOVQ       312(AX), SI
 	SHLQ       $0x02, SI
-	MOVQ       104(AX), DI
+	IMULQ      CX, SI
+	MOVQ       272(AX), DI
+	ADDQ       DI, SI
+	MOVQ       296(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
 
 line_1x2:
-	MOVQ       BX, R8
-	PREFETCHT1 (R8)
-	ADDQ       SI, R8
-	MOVQ       296(AX), R8
-	SHLQ       $0x02, R8
-	ADDQ       R8, BX
-	MOVQ       $0x00000010, R8
-	CMPQ       DI, R8
-	CMOVQLT    DI, R8
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       304(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
 
 step_1x2:
-	VMOVUPS      (DX), Y2
-	VMOVUPS      32(DX), Y3
-	VBROADCASTSS (CX), Y4
+	VMOVUPS      (BX), Y2
+	VMOVUPS      32(BX), Y3
+	VBROADCASTSS (DX), Y4
 	VFMADD231PS  Y2, Y4, Y0
 	VFMADD231PS  Y3, Y4, Y1
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, BX
+	DECQ         R9
 	JNZ          step_1x2
-	SUBQ         $0x10, DI
+	SUBQ         $0x10, R8
 	JG           line_1x2
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000008, CX
-	VMOVQ        CX, X2
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000008, DX
+	VMOVQ        DX, X2
 	VPBROADCASTD X2, Y2
 	VPCMPGTD     laneNumbers<>+0(SB), Y2, Y2
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_1x2
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Y3
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Y3
 	VADDPS       Y3, Y0, Y0
-	VMASKMOVPS   32(CX), Y2, Y3
+	VMASKMOVPS   32(DX), Y2, Y3
 	VADDPS       Y3, Y1, Y1
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_1x2:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_1x2
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y3
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y3
 	VADDPS       Y3, Y0, Y0
 	VADDPS       Y3, Y1, Y1
 
 after_rowBias_1x2:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_1x2
-	MOVQ       200(AX), CX
-	VMOVUPS    (CX), Y3
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y3
 	VADDPS     Y3, Y0, Y0
-	VMASKMOVPS 32(CX), Y2, Y3
+	VMASKMOVPS 32(DX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
 
 after_colBias_1x2:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_1x2
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMOVUPS    (CX), Y3
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    (DX), Y3
 	VADDPS     Y3, Y0, Y0
-	VMASKMOVPS 32(CX), Y2, Y3
+	VMASKMOVPS 32(DX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_1x2:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_1x2
-	VBROADCASTSS 252(AX), Y3
-	VBROADCASTSS 256(AX), Y4
+	VBROADCASTSS 260(AX), Y3
+	VBROADCASTSS 264(AX), Y4
 	VMAXPS       Y0, Y3, Y0
 	VMINPS       Y0, Y4, Y0
 	VMAXPS       Y1, Y3, Y1
 	VMINPS       Y1, Y4, Y1
 
 after_clamp_1x2:
-	CMPQ    96(AX), $0x10
-	JNE     ragged_1x2
-	MOVQ    48(AX), CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
+	JL      ragged_1x2
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	ADDQ    AX, CX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 ragged_1x2:
-	MOVQ       48(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
-	VMOVUPS    Y0, (CX)
-	VMASKMOVPS Y1, Y2, 32(CX)
-	ADDQ       AX, CX
+	VMOVUPS    Y0, (DX)
+	VMASKMOVPS Y1, Y2, 32(DX)
+	ADDQ       AX, DX
 	VZEROUPPER
 	RET
 
 narrower_1x2:
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_1x1:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_1x1
 	VXORPS     Y0, Y0, Y0
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), DX
-	MOVQ       264(AX), BX
-	MOVQ       288(AX), SI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), BX
+	SHLQ       $0x02, BX
+	IMULQ      CX, BX
+	MOVQ       24(AX), SI
+	ADDQ       SI, BX
+	MOVQ       312(AX), SI
 	SHLQ       $0x02, SI
-	MOVQ       104(AX), DI
+	IMULQ      CX, SI
+	MOVQ       272(AX), DI
+	ADDQ       DI, SI
+	MOVQ       296(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
 
 line_1x1:
-	MOVQ       BX, R8
-	PREFETCHT1 (R8)
-	ADDQ       SI, R8
-	MOVQ       296(AX), R8
-	SHLQ       $0x02, R8
-	ADDQ       R8, BX
-	MOVQ       $0x00000010, R8
-	CMPQ       DI, R8
-	CMOVQLT    DI, R8
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       304(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
 
 step_1x1:
-	VMOVUPS      (DX), Y1
-	VBROADCASTSS (CX), Y2
+	VMOVUPS      (BX), Y1
+	VBROADCASTSS (DX), Y2
 	VFMADD231PS  Y1, Y2, Y0
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, BX
+	DECQ         R9
 	JNZ          step_1x1
-	SUBQ         $0x10, DI
+	SUBQ         $0x10, R8
 	JG           line_1x1
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X1
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X1
 	VPBROADCASTD X1, Y1
 	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_1x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMASKMOVPS   (CX), Y1, Y2
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMASKMOVPS   (DX), Y1, Y2
 	VADDPS       Y2, Y0, Y0
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_1x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_1x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y2
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y2
 	VADDPS       Y2, Y0, Y0
 
 after_rowBias_1x1:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_1x1
-	MOVQ       200(AX), CX
-	VMASKMOVPS (CX), Y1, Y2
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMASKMOVPS (DX), Y1, Y2
 	VADDPS     Y2, Y0, Y0
 
 after_colBias_1x1:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_1x1
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMASKMOVPS (CX), Y1, Y2
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMASKMOVPS (DX), Y1, Y2
 	VADDPS     Y2, Y0, Y0
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_1x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_1x1
-	VBROADCASTSS 252(AX), Y2
-	VBROADCASTSS 256(AX), Y3
+	VBROADCASTSS 260(AX), Y2
+	VBROADCASTSS 264(AX), Y3
 	VMAXPS       Y0, Y2, Y0
 	VMINPS       Y0, Y3, Y0
 
 after_clamp_1x1:
-	CMPQ    96(AX), $0x08
-	JNE     ragged_1x1
-	MOVQ    48(AX), CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x08
+	JL      ragged_1x1
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Y0, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 ragged_1x1:
-	MOVQ       48(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
-	VMASKMOVPS Y0, Y1, (CX)
-	ADDQ       AX, CX
+	VMASKMOVPS Y0, Y1, (DX)
+	ADDQ       AX, DX
 	VZEROUPPER
 	RET
 
 // func integerTileAVX2(args *tile)
 // Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·integerTileAVX2(SB), NOSPLIT, $0-8
-	MOVQ    args+0(FP), AX
-	CMPQ    88(AX), $0x04
-	JL      below_4_rows
-	CMPQ    96(AX), $0x10
+	MOVQ args+0(FP), AX
+	MOVQ $0x00000000, CX
+	CMPQ 88(AX), $0x04
+	JL   below_4_rows
+
+panel_4x3:
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
 	JLE     narrower_4x3
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_4x3:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_4x3
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
@@ -1609,146 +1814,157 @@ prefetch_4x3:
 	VXORPS     Y9, Y9, Y9
 	VXORPS     Y10, Y10, Y10
 	VXORPS     Y11, Y11, Y11
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	MOVQ       24(AX), SI
-	MOVQ       264(AX), DI
-	MOVQ       288(AX), R8
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       112(AX), DI
+	SHLQ       $0x02, DI
+	IMULQ      CX, DI
+	MOVQ       24(AX), R8
+	ADDQ       R8, DI
+	MOVQ       312(AX), R8
 	SHLQ       $0x02, R8
-	MOVQ       104(AX), R9
+	IMULQ      CX, R8
+	MOVQ       272(AX), R9
+	ADDQ       R9, R8
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	MOVQ       104(AX), R10
 
 line_4x3:
-	MOVQ       DI, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	MOVQ       296(AX), R10
-	SHLQ       $0x02, R10
-	ADDQ       R10, DI
-	MOVQ       $0x00000010, R10
-	CMPQ       R9, R10
-	CMOVQLT    R9, R10
+	MOVQ       R8, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	MOVQ       304(AX), R11
+	SHLQ       $0x02, R11
+	ADDQ       R11, R8
+	MOVQ       $0x00000010, R11
+	CMPQ       R10, R11
+	CMOVQLT    R10, R11
 
 pairs_4x3:
-	VMOVUPS      32(SI), Y12
-	VMOVUPS      64(SI), Y13
-	VBROADCASTSS (CX), Y14
-	VPMADDWD     (SI), Y14, Y15
+	VMOVUPS      32(DI), Y12
+	VMOVUPS      64(DI), Y13
+	VBROADCASTSS (DX), Y14
+	VPMADDWD     (DI), Y14, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y1, Y1
 	VPMADDWD     Y13, Y14, Y14
 	VPADDD       Y14, Y2, Y2
-	VBROADCASTSS (CX)(DX*1), Y14
-	VPMADDWD     (SI), Y14, Y15
+	VBROADCASTSS (DX)(BX*1), Y14
+	VPMADDWD     (DI), Y14, Y15
 	VPADDD       Y15, Y3, Y3
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y13, Y14, Y14
 	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS (CX)(DX*2), Y14
-	VPMADDWD     (SI), Y14, Y15
+	VBROADCASTSS (DX)(BX*2), Y14
+	VPMADDWD     (DI), Y14, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y7, Y7
 	VPMADDWD     Y13, Y14, Y14
 	VPADDD       Y14, Y8, Y8
-	VBROADCASTSS (CX)(BX*1), Y14
-	VPMADDWD     (SI), Y14, Y15
+	VBROADCASTSS (DX)(SI*1), Y14
+	VPMADDWD     (DI), Y14, Y15
 	VPADDD       Y15, Y9, Y9
 	VPMADDWD     Y12, Y14, Y12
 	VPADDD       Y12, Y10, Y10
 	VPMADDWD     Y13, Y14, Y12
 	VPADDD       Y12, Y11, Y11
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, DI
+	DECQ         R11
 	JNZ          pairs_4x3
-	SUBQ         $0x10, R9
+	SUBQ         $0x10, R10
 	JG           line_4x3
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000010, CX
-	VMOVQ        CX, X12
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000010, DX
+	VMOVQ        DX, X12
 	VPBROADCASTD X12, Y12
 	VPCMPGTD     laneNumbers<>+0(SB), Y12, Y12
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_4x3
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Y13
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Y13
 	VPADDD       Y13, Y0, Y0
-	VMOVUPS      32(CX), Y13
+	VMOVUPS      32(DX), Y13
 	VPADDD       Y13, Y1, Y1
-	VMASKMOVPS   64(CX), Y12, Y13
+	VMASKMOVPS   64(DX), Y12, Y13
 	VPADDD       Y13, Y2, Y2
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y13
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y13
 	VPADDD       Y13, Y3, Y3
-	VMOVUPS      32(CX), Y13
+	VMOVUPS      32(DX), Y13
 	VPADDD       Y13, Y4, Y4
-	VMASKMOVPS   64(CX), Y12, Y13
+	VMASKMOVPS   64(DX), Y12, Y13
 	VPADDD       Y13, Y5, Y5
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y13
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y13
 	VPADDD       Y13, Y6, Y6
-	VMOVUPS      32(CX), Y13
+	VMOVUPS      32(DX), Y13
 	VPADDD       Y13, Y7, Y7
-	VMASKMOVPS   64(CX), Y12, Y13
+	VMASKMOVPS   64(DX), Y12, Y13
 	VPADDD       Y13, Y8, Y8
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y13
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y13
 	VPADDD       Y13, Y9, Y9
-	VMOVUPS      32(CX), Y13
+	VMOVUPS      32(DX), Y13
 	VPADDD       Y13, Y10, Y10
-	VMASKMOVPS   64(CX), Y12, Y13
+	VMASKMOVPS   64(DX), Y12, Y13
 	VPADDD       Y13, Y11, Y11
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_4x3:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_4x3
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_4x3
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Y13
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Y13
 	VPADDD       Y13, Y0, Y0
 	VPADDD       Y13, Y1, Y1
 	VPADDD       Y13, Y2, Y2
-	VBROADCASTSS 4(CX), Y13
+	VBROADCASTSS 4(DX), Y13
 	VPADDD       Y13, Y3, Y3
 	VPADDD       Y13, Y4, Y4
 	VPADDD       Y13, Y5, Y5
-	VBROADCASTSS 8(CX), Y13
+	VBROADCASTSS 8(DX), Y13
 	VPADDD       Y13, Y6, Y6
 	VPADDD       Y13, Y7, Y7
 	VPADDD       Y13, Y8, Y8
-	VBROADCASTSS 12(CX), Y13
+	VBROADCASTSS 12(DX), Y13
 	VPADDD       Y13, Y9, Y9
 	VPADDD       Y13, Y10, Y10
 	VPADDD       Y13, Y11, Y11
 	JMP          offsets_done_4x3
 
 after_offsets_by_row_4x3:
-	MOVQ       128(AX), CX
-	VMOVUPS    (CX), Y13
+	MOVQ       136(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y13
 	VPADDD     Y13, Y0, Y0
 	VPADDD     Y13, Y3, Y3
 	VPADDD     Y13, Y6, Y6
 	VPADDD     Y13, Y9, Y9
-	VMOVUPS    32(CX), Y13
+	VMOVUPS    32(DX), Y13
 	VPADDD     Y13, Y1, Y1
 	VPADDD     Y13, Y4, Y4
 	VPADDD     Y13, Y7, Y7
 	VPADDD     Y13, Y10, Y10
-	VMASKMOVPS 64(CX), Y12, Y13
+	VMASKMOVPS 64(DX), Y12, Y13
 	VPADDD     Y13, Y2, Y2
 	VPADDD     Y13, Y5, Y5
 	VPADDD     Y13, Y8, Y8
@@ -1756,7 +1972,7 @@ after_offsets_by_row_4x3:
 
 offsets_done_4x3:
 after_offsets_4x3:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_4x3
 	VCVTDQ2PS    Y0, Y0
 	VCVTDQ2PS    Y1, Y1
@@ -1770,40 +1986,41 @@ after_offsets_4x3:
 	VCVTDQ2PS    Y9, Y9
 	VCVTDQ2PS    Y10, Y10
 	VCVTDQ2PS    Y11, Y11
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_4x3
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Y13
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Y13
 	VMULPS       Y13, Y0, Y0
 	VMULPS       Y13, Y1, Y1
 	VMULPS       Y13, Y2, Y2
-	VBROADCASTSS 4(CX), Y13
+	VBROADCASTSS 4(DX), Y13
 	VMULPS       Y13, Y3, Y3
 	VMULPS       Y13, Y4, Y4
 	VMULPS       Y13, Y5, Y5
-	VBROADCASTSS 8(CX), Y13
+	VBROADCASTSS 8(DX), Y13
 	VMULPS       Y13, Y6, Y6
 	VMULPS       Y13, Y7, Y7
 	VMULPS       Y13, Y8, Y8
-	VBROADCASTSS 12(CX), Y13
+	VBROADCASTSS 12(DX), Y13
 	VMULPS       Y13, Y9, Y9
 	VMULPS       Y13, Y10, Y10
 	VMULPS       Y13, Y11, Y11
 	JMP          scales_done_4x3
 
 after_scales_by_row_4x3:
-	MOVQ       152(AX), CX
-	VMOVUPS    (CX), Y13
+	MOVQ       160(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y13
 	VMULPS     Y13, Y0, Y0
 	VMULPS     Y13, Y3, Y3
 	VMULPS     Y13, Y6, Y6
 	VMULPS     Y13, Y9, Y9
-	VMOVUPS    32(CX), Y13
+	VMOVUPS    32(DX), Y13
 	VMULPS     Y13, Y1, Y1
 	VMULPS     Y13, Y4, Y4
 	VMULPS     Y13, Y7, Y7
 	VMULPS     Y13, Y10, Y10
-	VMASKMOVPS 64(CX), Y12, Y13
+	VMASKMOVPS 64(DX), Y12, Y13
 	VMULPS     Y13, Y2, Y2
 	VMULPS     Y13, Y5, Y5
 	VMULPS     Y13, Y8, Y8
@@ -1811,86 +2028,88 @@ after_scales_by_row_4x3:
 
 scales_done_4x3:
 after_scales_4x3:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_4x3
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y13
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y13
 	VADDPS       Y13, Y0, Y0
 	VADDPS       Y13, Y1, Y1
 	VADDPS       Y13, Y2, Y2
-	VBROADCASTSS 4(CX), Y13
+	VBROADCASTSS 4(DX), Y13
 	VADDPS       Y13, Y3, Y3
 	VADDPS       Y13, Y4, Y4
 	VADDPS       Y13, Y5, Y5
-	VBROADCASTSS 8(CX), Y13
+	VBROADCASTSS 8(DX), Y13
 	VADDPS       Y13, Y6, Y6
 	VADDPS       Y13, Y7, Y7
 	VADDPS       Y13, Y8, Y8
-	VBROADCASTSS 12(CX), Y13
+	VBROADCASTSS 12(DX), Y13
 	VADDPS       Y13, Y9, Y9
 	VADDPS       Y13, Y10, Y10
 	VADDPS       Y13, Y11, Y11
 
 after_rowBias_4x3:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_4x3
-	MOVQ       200(AX), CX
-	VMOVUPS    (CX), Y13
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y13
 	VADDPS     Y13, Y0, Y0
 	VADDPS     Y13, Y3, Y3
 	VADDPS     Y13, Y6, Y6
 	VADDPS     Y13, Y9, Y9
-	VMOVUPS    32(CX), Y13
+	VMOVUPS    32(DX), Y13
 	VADDPS     Y13, Y1, Y1
 	VADDPS     Y13, Y4, Y4
 	VADDPS     Y13, Y7, Y7
 	VADDPS     Y13, Y10, Y10
-	VMASKMOVPS 64(CX), Y12, Y13
+	VMASKMOVPS 64(DX), Y12, Y13
 	VADDPS     Y13, Y2, Y2
 	VADDPS     Y13, Y5, Y5
 	VADDPS     Y13, Y8, Y8
 	VADDPS     Y13, Y11, Y11
 
 after_colBias_4x3:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_4x3
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMOVUPS    (CX), Y13
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    (DX), Y13
 	VADDPS     Y13, Y0, Y0
-	VMOVUPS    32(CX), Y13
+	VMOVUPS    32(DX), Y13
 	VADDPS     Y13, Y1, Y1
-	VMASKMOVPS 64(CX), Y12, Y13
+	VMASKMOVPS 64(DX), Y12, Y13
 	VADDPS     Y13, Y2, Y2
-	ADDQ       DX, CX
-	VMOVUPS    (CX), Y13
+	ADDQ       BX, DX
+	VMOVUPS    (DX), Y13
 	VADDPS     Y13, Y3, Y3
-	VMOVUPS    32(CX), Y13
+	VMOVUPS    32(DX), Y13
 	VADDPS     Y13, Y4, Y4
-	VMASKMOVPS 64(CX), Y12, Y13
+	VMASKMOVPS 64(DX), Y12, Y13
 	VADDPS     Y13, Y5, Y5
-	ADDQ       DX, CX
-	VMOVUPS    (CX), Y13
+	ADDQ       BX, DX
+	VMOVUPS    (DX), Y13
 	VADDPS     Y13, Y6, Y6
-	VMOVUPS    32(CX), Y13
+	VMOVUPS    32(DX), Y13
 	VADDPS     Y13, Y7, Y7
-	VMASKMOVPS 64(CX), Y12, Y13
+	VMASKMOVPS 64(DX), Y12, Y13
 	VADDPS     Y13, Y8, Y8
-	ADDQ       DX, CX
-	VMOVUPS    (CX), Y13
+	ADDQ       BX, DX
+	VMOVUPS    (DX), Y13
 	VADDPS     Y13, Y9, Y9
-	VMOVUPS    32(CX), Y13
+	VMOVUPS    32(DX), Y13
 	VADDPS     Y13, Y10, Y10
-	VMASKMOVPS 64(CX), Y12, Y13
+	VMASKMOVPS 64(DX), Y12, Y13
 	VADDPS     Y13, Y11, Y11
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_4x3:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_4x3
-	VBROADCASTSS 252(AX), Y13
-	VBROADCASTSS 256(AX), Y14
+	VBROADCASTSS 260(AX), Y13
+	VBROADCASTSS 264(AX), Y14
 	VMAXPS       Y0, Y13, Y0
 	VMINPS       Y0, Y14, Y0
 	VMAXPS       Y1, Y13, Y1
@@ -1917,70 +2136,84 @@ after_residual_4x3:
 	VMINPS       Y11, Y14, Y11
 
 after_clamp_4x3:
-	CMPQ    96(AX), $0x18
-	JNE     ragged_4x3
-	MOVQ    48(AX), CX
-	MOVQ    80(AX), AX
-	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	VMOVUPS Y2, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Y3, (CX)
-	VMOVUPS Y4, 32(CX)
-	VMOVUPS Y5, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Y6, (CX)
-	VMOVUPS Y7, 32(CX)
-	VMOVUPS Y8, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Y9, (CX)
-	VMOVUPS Y10, 32(CX)
-	VMOVUPS Y11, 64(CX)
-	ADDQ    AX, CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x18
+	JL      ragged_4x3
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y3, (DX)
+	VMOVUPS Y4, 32(DX)
+	VMOVUPS Y5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	VMOVUPS Y8, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y9, (DX)
+	VMOVUPS Y10, 32(DX)
+	VMOVUPS Y11, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x18, CX
+	CMPQ    CX, 96(AX)
+	JL      panel_4x3
 	VZEROUPPER
 	RET
 
 ragged_4x3:
-	MOVQ       48(AX), CX
-	MOVQ       80(AX), AX
-	SHLQ       $0x02, AX
-	VMOVUPS    Y0, (CX)
-	VMOVUPS    Y1, 32(CX)
-	VMASKMOVPS Y2, Y12, 64(CX)
-	ADDQ       AX, CX
-	VMOVUPS    Y3, (CX)
-	VMOVUPS    Y4, 32(CX)
-	VMASKMOVPS Y5, Y12, 64(CX)
-	ADDQ       AX, CX
-	VMOVUPS    Y6, (CX)
-	VMOVUPS    Y7, 32(CX)
-	VMASKMOVPS Y8, Y12, 64(CX)
-	ADDQ       AX, CX
-	VMOVUPS    Y9, (CX)
-	VMOVUPS    Y10, 32(CX)
-	VMASKMOVPS Y11, Y12, 64(CX)
-	ADDQ       AX, CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    Y0, (DX)
+	VMOVUPS    Y1, 32(DX)
+	VMASKMOVPS Y2, Y12, 64(DX)
+	ADDQ       BX, DX
+	VMOVUPS    Y3, (DX)
+	VMOVUPS    Y4, 32(DX)
+	VMASKMOVPS Y5, Y12, 64(DX)
+	ADDQ       BX, DX
+	VMOVUPS    Y6, (DX)
+	VMOVUPS    Y7, 32(DX)
+	VMASKMOVPS Y8, Y12, 64(DX)
+	ADDQ       BX, DX
+	VMOVUPS    Y9, (DX)
+	VMOVUPS    Y10, 32(DX)
+	VMASKMOVPS Y11, Y12, 64(DX)
+	ADDQ       BX, DX
+	ADDQ       $0x18, CX
+	CMPQ       CX, 96(AX)
+	JL         panel_4x3
 	VZEROUPPER
 	RET
 
 narrower_4x3:
-	CMPQ    96(AX), $0x08
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x08
 	JLE     narrower_4x2
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_4x2:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_4x2
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
@@ -1990,120 +2223,131 @@ prefetch_4x2:
 	VXORPS     Y5, Y5, Y5
 	VXORPS     Y6, Y6, Y6
 	VXORPS     Y7, Y7, Y7
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	MOVQ       24(AX), SI
-	MOVQ       264(AX), DI
-	MOVQ       288(AX), R8
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       112(AX), DI
+	SHLQ       $0x02, DI
+	IMULQ      CX, DI
+	MOVQ       24(AX), R8
+	ADDQ       R8, DI
+	MOVQ       312(AX), R8
 	SHLQ       $0x02, R8
-	MOVQ       104(AX), R9
+	IMULQ      CX, R8
+	MOVQ       272(AX), R9
+	ADDQ       R9, R8
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	MOVQ       104(AX), R10
 
 line_4x2:
-	MOVQ       DI, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	MOVQ       296(AX), R10
-	SHLQ       $0x02, R10
-	ADDQ       R10, DI
-	MOVQ       $0x00000010, R10
-	CMPQ       R9, R10
-	CMOVQLT    R9, R10
+	MOVQ       R8, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	MOVQ       304(AX), R11
+	SHLQ       $0x02, R11
+	ADDQ       R11, R8
+	MOVQ       $0x00000010, R11
+	CMPQ       R10, R11
+	CMOVQLT    R10, R11
 
 pairs_4x2:
-	VMOVUPS      32(SI), Y8
-	VBROADCASTSS (CX), Y9
-	VPMADDWD     (SI), Y9, Y10
+	VMOVUPS      32(DI), Y8
+	VBROADCASTSS (DX), Y9
+	VPMADDWD     (DI), Y9, Y10
 	VPADDD       Y10, Y0, Y0
 	VPMADDWD     Y8, Y9, Y9
 	VPADDD       Y9, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y9
-	VPMADDWD     (SI), Y9, Y10
+	VBROADCASTSS (DX)(BX*1), Y9
+	VPMADDWD     (DI), Y9, Y10
 	VPADDD       Y10, Y2, Y2
 	VPMADDWD     Y8, Y9, Y9
 	VPADDD       Y9, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y9
-	VPMADDWD     (SI), Y9, Y10
+	VBROADCASTSS (DX)(BX*2), Y9
+	VPMADDWD     (DI), Y9, Y10
 	VPADDD       Y10, Y4, Y4
 	VPMADDWD     Y8, Y9, Y9
 	VPADDD       Y9, Y5, Y5
-	VBROADCASTSS (CX)(BX*1), Y9
-	VPMADDWD     (SI), Y9, Y10
+	VBROADCASTSS (DX)(SI*1), Y9
+	VPMADDWD     (DI), Y9, Y10
 	VPADDD       Y10, Y6, Y6
 	VPMADDWD     Y8, Y9, Y8
 	VPADDD       Y8, Y7, Y7
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, DI
+	DECQ         R11
 	JNZ          pairs_4x2
-	SUBQ         $0x10, R9
+	SUBQ         $0x10, R10
 	JG           line_4x2
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000008, CX
-	VMOVQ        CX, X8
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000008, DX
+	VMOVQ        DX, X8
 	VPBROADCASTD X8, Y8
 	VPCMPGTD     laneNumbers<>+0(SB), Y8, Y8
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_4x2
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Y9
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Y9
 	VPADDD       Y9, Y0, Y0
-	VMASKMOVPS   32(CX), Y8, Y9
+	VMASKMOVPS   32(DX), Y8, Y9
 	VPADDD       Y9, Y1, Y1
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y9
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y9
 	VPADDD       Y9, Y2, Y2
-	VMASKMOVPS   32(CX), Y8, Y9
+	VMASKMOVPS   32(DX), Y8, Y9
 	VPADDD       Y9, Y3, Y3
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y9
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y9
 	VPADDD       Y9, Y4, Y4
-	VMASKMOVPS   32(CX), Y8, Y9
+	VMASKMOVPS   32(DX), Y8, Y9
 	VPADDD       Y9, Y5, Y5
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y9
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y9
 	VPADDD       Y9, Y6, Y6
-	VMASKMOVPS   32(CX), Y8, Y9
+	VMASKMOVPS   32(DX), Y8, Y9
 	VPADDD       Y9, Y7, Y7
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_4x2:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_4x2
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_4x2
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Y9
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Y9
 	VPADDD       Y9, Y0, Y0
 	VPADDD       Y9, Y1, Y1
-	VBROADCASTSS 4(CX), Y9
+	VBROADCASTSS 4(DX), Y9
 	VPADDD       Y9, Y2, Y2
 	VPADDD       Y9, Y3, Y3
-	VBROADCASTSS 8(CX), Y9
+	VBROADCASTSS 8(DX), Y9
 	VPADDD       Y9, Y4, Y4
 	VPADDD       Y9, Y5, Y5
-	VBROADCASTSS 12(CX), Y9
+	VBROADCASTSS 12(DX), Y9
 	VPADDD       Y9, Y6, Y6
 	VPADDD       Y9, Y7, Y7
 	JMP          offsets_done_4x2
 
 after_offsets_by_row_4x2:
-	MOVQ       128(AX), CX
-	VMOVUPS    (CX), Y9
+	MOVQ       136(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y9
 	VPADDD     Y9, Y0, Y0
 	VPADDD     Y9, Y2, Y2
 	VPADDD     Y9, Y4, Y4
 	VPADDD     Y9, Y6, Y6
-	VMASKMOVPS 32(CX), Y8, Y9
+	VMASKMOVPS 32(DX), Y8, Y9
 	VPADDD     Y9, Y1, Y1
 	VPADDD     Y9, Y3, Y3
 	VPADDD     Y9, Y5, Y5
@@ -2111,7 +2355,7 @@ after_offsets_by_row_4x2:
 
 offsets_done_4x2:
 after_offsets_4x2:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_4x2
 	VCVTDQ2PS    Y0, Y0
 	VCVTDQ2PS    Y1, Y1
@@ -2121,31 +2365,32 @@ after_offsets_4x2:
 	VCVTDQ2PS    Y5, Y5
 	VCVTDQ2PS    Y6, Y6
 	VCVTDQ2PS    Y7, Y7
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_4x2
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Y9
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Y9
 	VMULPS       Y9, Y0, Y0
 	VMULPS       Y9, Y1, Y1
-	VBROADCASTSS 4(CX), Y9
+	VBROADCASTSS 4(DX), Y9
 	VMULPS       Y9, Y2, Y2
 	VMULPS       Y9, Y3, Y3
-	VBROADCASTSS 8(CX), Y9
+	VBROADCASTSS 8(DX), Y9
 	VMULPS       Y9, Y4, Y4
 	VMULPS       Y9, Y5, Y5
-	VBROADCASTSS 12(CX), Y9
+	VBROADCASTSS 12(DX), Y9
 	VMULPS       Y9, Y6, Y6
 	VMULPS       Y9, Y7, Y7
 	JMP          scales_done_4x2
 
 after_scales_by_row_4x2:
-	MOVQ       152(AX), CX
-	VMOVUPS    (CX), Y9
+	MOVQ       160(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y9
 	VMULPS     Y9, Y0, Y0
 	VMULPS     Y9, Y2, Y2
 	VMULPS     Y9, Y4, Y4
 	VMULPS     Y9, Y6, Y6
-	VMASKMOVPS 32(CX), Y8, Y9
+	VMASKMOVPS 32(DX), Y8, Y9
 	VMULPS     Y9, Y1, Y1
 	VMULPS     Y9, Y3, Y3
 	VMULPS     Y9, Y5, Y5
@@ -2153,69 +2398,71 @@ after_scales_by_row_4x2:
 
 scales_done_4x2:
 after_scales_4x2:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_4x2
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y9
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y9
 	VADDPS       Y9, Y0, Y0
 	VADDPS       Y9, Y1, Y1
-	VBROADCASTSS 4(CX), Y9
+	VBROADCASTSS 4(DX), Y9
 	VADDPS       Y9, Y2, Y2
 	VADDPS       Y9, Y3, Y3
-	VBROADCASTSS 8(CX), Y9
+	VBROADCASTSS 8(DX), Y9
 	VADDPS       Y9, Y4, Y4
 	VADDPS       Y9, Y5, Y5
-	VBROADCASTSS 12(CX), Y9
+	VBROADCASTSS 12(DX), Y9
 	VADDPS       Y9, Y6, Y6
 	VADDPS       Y9, Y7, Y7
 
 after_rowBias_4x2:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_4x2
-	MOVQ       200(AX), CX
-	VMOVUPS    (CX), Y9
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y9
 	VADDPS     Y9, Y0, Y0
 	VADDPS     Y9, Y2, Y2
 	VADDPS     Y9, Y4, Y4
 	VADDPS     Y9, Y6, Y6
-	VMASKMOVPS 32(CX), Y8, Y9
+	VMASKMOVPS 32(DX), Y8, Y9
 	VADDPS     Y9, Y1, Y1
 	VADDPS     Y9, Y3, Y3
 	VADDPS     Y9, Y5, Y5
 	VADDPS     Y9, Y7, Y7
 
 after_colBias_4x2:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_4x2
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMOVUPS    (CX), Y9
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    (DX), Y9
 	VADDPS     Y9, Y0, Y0
-	VMASKMOVPS 32(CX), Y8, Y9
+	VMASKMOVPS 32(DX), Y8, Y9
 	VADDPS     Y9, Y1, Y1
-	ADDQ       DX, CX
-	VMOVUPS    (CX), Y9
+	ADDQ       BX, DX
+	VMOVUPS    (DX), Y9
 	VADDPS     Y9, Y2, Y2
-	VMASKMOVPS 32(CX), Y8, Y9
+	VMASKMOVPS 32(DX), Y8, Y9
 	VADDPS     Y9, Y3, Y3
-	ADDQ       DX, CX
-	VMOVUPS    (CX), Y9
+	ADDQ       BX, DX
+	VMOVUPS    (DX), Y9
 	VADDPS     Y9, Y4, Y4
-	VMASKMOVPS 32(CX), Y8, Y9
+	VMASKMOVPS 32(DX), Y8, Y9
 	VADDPS     Y9, Y5, Y5
-	ADDQ       DX, CX
-	VMOVUPS    (CX), Y9
+	ADDQ       BX, DX
+	VMOVUPS    (DX), Y9
 	VADDPS     Y9, Y6, Y6
-	VMASKMOVPS 32(CX), Y8, Y9
+	VMASKMOVPS 32(DX), Y8, Y9
 	VADDPS     Y9, Y7, Y7
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_4x2:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_4x2
-	VBROADCASTSS 252(AX), Y9
-	VBROADCASTSS 256(AX), Y10
+	VBROADCASTSS 260(AX), Y9
+	VBROADCASTSS 264(AX), Y10
 	VMAXPS       Y0, Y9, Y0
 	VMINPS       Y0, Y10, Y0
 	VMAXPS       Y1, Y9, Y1
@@ -2234,152 +2481,169 @@ after_residual_4x2:
 	VMINPS       Y7, Y10, Y7
 
 after_clamp_4x2:
-	CMPQ    96(AX), $0x10
-	JNE     ragged_4x2
-	MOVQ    48(AX), CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
+	JL      ragged_4x2
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	ADDQ    AX, CX
-	VMOVUPS Y2, (CX)
-	VMOVUPS Y3, 32(CX)
-	ADDQ    AX, CX
-	VMOVUPS Y4, (CX)
-	VMOVUPS Y5, 32(CX)
-	ADDQ    AX, CX
-	VMOVUPS Y6, (CX)
-	VMOVUPS Y7, 32(CX)
-	ADDQ    AX, CX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    AX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    AX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    AX, DX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 ragged_4x2:
-	MOVQ       48(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
-	VMOVUPS    Y0, (CX)
-	VMASKMOVPS Y1, Y8, 32(CX)
-	ADDQ       AX, CX
-	VMOVUPS    Y2, (CX)
-	VMASKMOVPS Y3, Y8, 32(CX)
-	ADDQ       AX, CX
-	VMOVUPS    Y4, (CX)
-	VMASKMOVPS Y5, Y8, 32(CX)
-	ADDQ       AX, CX
-	VMOVUPS    Y6, (CX)
-	VMASKMOVPS Y7, Y8, 32(CX)
-	ADDQ       AX, CX
+	VMOVUPS    Y0, (DX)
+	VMASKMOVPS Y1, Y8, 32(DX)
+	ADDQ       AX, DX
+	VMOVUPS    Y2, (DX)
+	VMASKMOVPS Y3, Y8, 32(DX)
+	ADDQ       AX, DX
+	VMOVUPS    Y4, (DX)
+	VMASKMOVPS Y5, Y8, 32(DX)
+	ADDQ       AX, DX
+	VMOVUPS    Y6, (DX)
+	VMASKMOVPS Y7, Y8, 32(DX)
+	ADDQ       AX, DX
 	VZEROUPPER
 	RET
 
 narrower_4x2:
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_4x1:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_4x1
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
 	VXORPS     Y3, Y3, Y3
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	MOVQ       24(AX), SI
-	MOVQ       264(AX), DI
-	MOVQ       288(AX), R8
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       112(AX), DI
+	SHLQ       $0x02, DI
+	IMULQ      CX, DI
+	MOVQ       24(AX), R8
+	ADDQ       R8, DI
+	MOVQ       312(AX), R8
 	SHLQ       $0x02, R8
-	MOVQ       104(AX), R9
+	IMULQ      CX, R8
+	MOVQ       272(AX), R9
+	ADDQ       R9, R8
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	MOVQ       104(AX), R10
 
 line_4x1:
-	MOVQ       DI, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	MOVQ       296(AX), R10
-	SHLQ       $0x02, R10
-	ADDQ       R10, DI
-	MOVQ       $0x00000010, R10
-	CMPQ       R9, R10
-	CMOVQLT    R9, R10
+	MOVQ       R8, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	MOVQ       304(AX), R11
+	SHLQ       $0x02, R11
+	ADDQ       R11, R8
+	MOVQ       $0x00000010, R11
+	CMPQ       R10, R11
+	CMOVQLT    R10, R11
 
 pairs_4x1:
-	VBROADCASTSS (CX), Y4
-	VPMADDWD     (SI), Y4, Y4
+	VBROADCASTSS (DX), Y4
+	VPMADDWD     (DI), Y4, Y4
 	VPADDD       Y4, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y4
-	VPMADDWD     (SI), Y4, Y4
+	VBROADCASTSS (DX)(BX*1), Y4
+	VPMADDWD     (DI), Y4, Y4
 	VPADDD       Y4, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y4
-	VPMADDWD     (SI), Y4, Y4
+	VBROADCASTSS (DX)(BX*2), Y4
+	VPMADDWD     (DI), Y4, Y4
 	VPADDD       Y4, Y2, Y2
-	VBROADCASTSS (CX)(BX*1), Y4
-	VPMADDWD     (SI), Y4, Y4
+	VBROADCASTSS (DX)(SI*1), Y4
+	VPMADDWD     (DI), Y4, Y4
 	VPADDD       Y4, Y3, Y3
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, DI
+	DECQ         R11
 	JNZ          pairs_4x1
-	SUBQ         $0x10, R9
+	SUBQ         $0x10, R10
 	JG           line_4x1
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X4
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X4
 	VPBROADCASTD X4, Y4
 	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_4x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMASKMOVPS   (CX), Y4, Y5
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMASKMOVPS   (DX), Y4, Y5
 	VPADDD       Y5, Y0, Y0
-	ADDQ         DX, CX
-	VMASKMOVPS   (CX), Y4, Y5
+	ADDQ         BX, DX
+	VMASKMOVPS   (DX), Y4, Y5
 	VPADDD       Y5, Y1, Y1
-	ADDQ         DX, CX
-	VMASKMOVPS   (CX), Y4, Y5
+	ADDQ         BX, DX
+	VMASKMOVPS   (DX), Y4, Y5
 	VPADDD       Y5, Y2, Y2
-	ADDQ         DX, CX
-	VMASKMOVPS   (CX), Y4, Y5
+	ADDQ         BX, DX
+	VMASKMOVPS   (DX), Y4, Y5
 	VPADDD       Y5, Y3, Y3
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_4x1:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_4x1
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_4x1
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Y5
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Y5
 	VPADDD       Y5, Y0, Y0
-	VBROADCASTSS 4(CX), Y5
+	VBROADCASTSS 4(DX), Y5
 	VPADDD       Y5, Y1, Y1
-	VBROADCASTSS 8(CX), Y5
+	VBROADCASTSS 8(DX), Y5
 	VPADDD       Y5, Y2, Y2
-	VBROADCASTSS 12(CX), Y5
+	VBROADCASTSS 12(DX), Y5
 	VPADDD       Y5, Y3, Y3
 	JMP          offsets_done_4x1
 
 after_offsets_by_row_4x1:
-	MOVQ       128(AX), CX
-	VMASKMOVPS (CX), Y4, Y5
+	MOVQ       136(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMASKMOVPS (DX), Y4, Y5
 	VPADDD     Y5, Y0, Y0
 	VPADDD     Y5, Y1, Y1
 	VPADDD     Y5, Y2, Y2
@@ -2387,28 +2651,29 @@ after_offsets_by_row_4x1:
 
 offsets_done_4x1:
 after_offsets_4x1:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_4x1
 	VCVTDQ2PS    Y0, Y0
 	VCVTDQ2PS    Y1, Y1
 	VCVTDQ2PS    Y2, Y2
 	VCVTDQ2PS    Y3, Y3
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_4x1
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Y5
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Y5
 	VMULPS       Y5, Y0, Y0
-	VBROADCASTSS 4(CX), Y5
+	VBROADCASTSS 4(DX), Y5
 	VMULPS       Y5, Y1, Y1
-	VBROADCASTSS 8(CX), Y5
+	VBROADCASTSS 8(DX), Y5
 	VMULPS       Y5, Y2, Y2
-	VBROADCASTSS 12(CX), Y5
+	VBROADCASTSS 12(DX), Y5
 	VMULPS       Y5, Y3, Y3
 	JMP          scales_done_4x1
 
 after_scales_by_row_4x1:
-	MOVQ       152(AX), CX
-	VMASKMOVPS (CX), Y4, Y5
+	MOVQ       160(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMASKMOVPS (DX), Y4, Y5
 	VMULPS     Y5, Y0, Y0
 	VMULPS     Y5, Y1, Y1
 	VMULPS     Y5, Y2, Y2
@@ -2416,52 +2681,54 @@ after_scales_by_row_4x1:
 
 scales_done_4x1:
 after_scales_4x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_4x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y5
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y5
 	VADDPS       Y5, Y0, Y0
-	VBROADCASTSS 4(CX), Y5
+	VBROADCASTSS 4(DX), Y5
 	VADDPS       Y5, Y1, Y1
-	VBROADCASTSS 8(CX), Y5
+	VBROADCASTSS 8(DX), Y5
 	VADDPS       Y5, Y2, Y2
-	VBROADCASTSS 12(CX), Y5
+	VBROADCASTSS 12(DX), Y5
 	VADDPS       Y5, Y3, Y3
 
 after_rowBias_4x1:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_4x1
-	MOVQ       200(AX), CX
-	VMASKMOVPS (CX), Y4, Y5
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMASKMOVPS (DX), Y4, Y5
 	VADDPS     Y5, Y0, Y0
 	VADDPS     Y5, Y1, Y1
 	VADDPS     Y5, Y2, Y2
 	VADDPS     Y5, Y3, Y3
 
 after_colBias_4x1:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_4x1
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMASKMOVPS (CX), Y4, Y5
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMASKMOVPS (DX), Y4, Y5
 	VADDPS     Y5, Y0, Y0
-	ADDQ       DX, CX
-	VMASKMOVPS (CX), Y4, Y5
+	ADDQ       BX, DX
+	VMASKMOVPS (DX), Y4, Y5
 	VADDPS     Y5, Y1, Y1
-	ADDQ       DX, CX
-	VMASKMOVPS (CX), Y4, Y5
+	ADDQ       BX, DX
+	VMASKMOVPS (DX), Y4, Y5
 	VADDPS     Y5, Y2, Y2
-	ADDQ       DX, CX
-	VMASKMOVPS (CX), Y4, Y5
+	ADDQ       BX, DX
+	VMASKMOVPS (DX), Y4, Y5
 	VADDPS     Y5, Y3, Y3
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_4x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_4x1
-	VBROADCASTSS 252(AX), Y5
-	VBROADCASTSS 256(AX), Y6
+	VBROADCASTSS 260(AX), Y5
+	VBROADCASTSS 264(AX), Y6
 	VMAXPS       Y0, Y5, Y0
 	VMINPS       Y0, Y6, Y0
 	VMAXPS       Y1, Y5, Y1
@@ -2472,58 +2739,68 @@ after_residual_4x1:
 	VMINPS       Y3, Y6, Y3
 
 after_clamp_4x1:
-	CMPQ    96(AX), $0x08
-	JNE     ragged_4x1
-	MOVQ    48(AX), CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x08
+	JL      ragged_4x1
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Y1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Y2, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Y3, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Y0, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Y1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Y2, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Y3, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 ragged_4x1:
-	MOVQ       48(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
-	VMASKMOVPS Y0, Y4, (CX)
-	ADDQ       AX, CX
-	VMASKMOVPS Y1, Y4, (CX)
-	ADDQ       AX, CX
-	VMASKMOVPS Y2, Y4, (CX)
-	ADDQ       AX, CX
-	VMASKMOVPS Y3, Y4, (CX)
-	ADDQ       AX, CX
+	VMASKMOVPS Y0, Y4, (DX)
+	ADDQ       AX, DX
+	VMASKMOVPS Y1, Y4, (DX)
+	ADDQ       AX, DX
+	VMASKMOVPS Y2, Y4, (DX)
+	ADDQ       AX, DX
+	VMASKMOVPS Y3, Y4, (DX)
+	ADDQ       AX, DX
 	VZEROUPPER
 	RET
 
 below_4_rows:
-	CMPQ    88(AX), $0x02
-	JL      below_2_rows
-	CMPQ    96(AX), $0x10
+	CMPQ 88(AX), $0x02
+	JL   below_2_rows
+
+panel_2x3:
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
 	JLE     narrower_2x3
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_2x3:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_2x3
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
@@ -2531,107 +2808,118 @@ prefetch_2x3:
 	VXORPS     Y3, Y3, Y3
 	VXORPS     Y4, Y4, Y4
 	VXORPS     Y5, Y5, Y5
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), BX
-	MOVQ       264(AX), SI
-	MOVQ       288(AX), DI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), SI
+	SHLQ       $0x02, SI
+	IMULQ      CX, SI
+	MOVQ       24(AX), DI
+	ADDQ       DI, SI
+	MOVQ       312(AX), DI
 	SHLQ       $0x02, DI
-	MOVQ       104(AX), R8
+	IMULQ      CX, DI
+	MOVQ       272(AX), R8
+	ADDQ       R8, DI
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
 
 line_2x3:
-	MOVQ       SI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	MOVQ       296(AX), R9
-	SHLQ       $0x02, R9
-	ADDQ       R9, SI
-	MOVQ       $0x00000010, R9
-	CMPQ       R8, R9
-	CMOVQLT    R8, R9
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       304(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
 
 pairs_2x3:
-	VMOVUPS      32(BX), Y6
-	VMOVUPS      64(BX), Y7
-	VBROADCASTSS (CX), Y8
-	VPMADDWD     (BX), Y8, Y9
+	VMOVUPS      32(SI), Y6
+	VMOVUPS      64(SI), Y7
+	VBROADCASTSS (DX), Y8
+	VPMADDWD     (SI), Y8, Y9
 	VPADDD       Y9, Y0, Y0
 	VPMADDWD     Y6, Y8, Y9
 	VPADDD       Y9, Y1, Y1
 	VPMADDWD     Y7, Y8, Y8
 	VPADDD       Y8, Y2, Y2
-	VBROADCASTSS (CX)(DX*1), Y8
-	VPMADDWD     (BX), Y8, Y9
+	VBROADCASTSS (DX)(BX*1), Y8
+	VPMADDWD     (SI), Y8, Y9
 	VPADDD       Y9, Y3, Y3
 	VPMADDWD     Y6, Y8, Y6
 	VPADDD       Y6, Y4, Y4
 	VPMADDWD     Y7, Y8, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, SI
+	DECQ         R10
 	JNZ          pairs_2x3
-	SUBQ         $0x10, R8
+	SUBQ         $0x10, R9
 	JG           line_2x3
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000010, CX
-	VMOVQ        CX, X6
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000010, DX
+	VMOVQ        DX, X6
 	VPBROADCASTD X6, Y6
 	VPCMPGTD     laneNumbers<>+0(SB), Y6, Y6
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_2x3
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Y7
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Y7
 	VPADDD       Y7, Y0, Y0
-	VMOVUPS      32(CX), Y7
+	VMOVUPS      32(DX), Y7
 	VPADDD       Y7, Y1, Y1
-	VMASKMOVPS   64(CX), Y6, Y7
+	VMASKMOVPS   64(DX), Y6, Y7
 	VPADDD       Y7, Y2, Y2
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y7
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y7
 	VPADDD       Y7, Y3, Y3
-	VMOVUPS      32(CX), Y7
+	VMOVUPS      32(DX), Y7
 	VPADDD       Y7, Y4, Y4
-	VMASKMOVPS   64(CX), Y6, Y7
+	VMASKMOVPS   64(DX), Y6, Y7
 	VPADDD       Y7, Y5, Y5
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_2x3:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_2x3
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_2x3
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Y7
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Y7
 	VPADDD       Y7, Y0, Y0
 	VPADDD       Y7, Y1, Y1
 	VPADDD       Y7, Y2, Y2
-	VBROADCASTSS 4(CX), Y7
+	VBROADCASTSS 4(DX), Y7
 	VPADDD       Y7, Y3, Y3
 	VPADDD       Y7, Y4, Y4
 	VPADDD       Y7, Y5, Y5
 	JMP          offsets_done_2x3
 
 after_offsets_by_row_2x3:
-	MOVQ       128(AX), CX
-	VMOVUPS    (CX), Y7
+	MOVQ       136(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y7
 	VPADDD     Y7, Y0, Y0
 	VPADDD     Y7, Y3, Y3
-	VMOVUPS    32(CX), Y7
+	VMOVUPS    32(DX), Y7
 	VPADDD     Y7, Y1, Y1
 	VPADDD     Y7, Y4, Y4
-	VMASKMOVPS 64(CX), Y6, Y7
+	VMASKMOVPS 64(DX), Y6, Y7
 	VPADDD     Y7, Y2, Y2
 	VPADDD     Y7, Y5, Y5
 
 offsets_done_2x3:
 after_offsets_2x3:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_2x3
 	VCVTDQ2PS    Y0, Y0
 	VCVTDQ2PS    Y1, Y1
@@ -2639,85 +2927,88 @@ after_offsets_2x3:
 	VCVTDQ2PS    Y3, Y3
 	VCVTDQ2PS    Y4, Y4
 	VCVTDQ2PS    Y5, Y5
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_2x3
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Y7
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Y7
 	VMULPS       Y7, Y0, Y0
 	VMULPS       Y7, Y1, Y1
 	VMULPS       Y7, Y2, Y2
-	VBROADCASTSS 4(CX), Y7
+	VBROADCASTSS 4(DX), Y7
 	VMULPS       Y7, Y3, Y3
 	VMULPS       Y7, Y4, Y4
 	VMULPS       Y7, Y5, Y5
 	JMP          scales_done_2x3
 
 after_scales_by_row_2x3:
-	MOVQ       152(AX), CX
-	VMOVUPS    (CX), Y7
+	MOVQ       160(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y7
 	VMULPS     Y7, Y0, Y0
 	VMULPS     Y7, Y3, Y3
-	VMOVUPS    32(CX), Y7
+	VMOVUPS    32(DX), Y7
 	VMULPS     Y7, Y1, Y1
 	VMULPS     Y7, Y4, Y4
-	VMASKMOVPS 64(CX), Y6, Y7
+	VMASKMOVPS 64(DX), Y6, Y7
 	VMULPS     Y7, Y2, Y2
 	VMULPS     Y7, Y5, Y5
 
 scales_done_2x3:
 after_scales_2x3:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_2x3
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y7
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y7
 	VADDPS       Y7, Y0, Y0
 	VADDPS       Y7, Y1, Y1
 	VADDPS       Y7, Y2, Y2
-	VBROADCASTSS 4(CX), Y7
+	VBROADCASTSS 4(DX), Y7
 	VADDPS       Y7, Y3, Y3
 	VADDPS       Y7, Y4, Y4
 	VADDPS       Y7, Y5, Y5
 
 after_rowBias_2x3:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_2x3
-	MOVQ       200(AX), CX
-	VMOVUPS    (CX), Y7
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y7
 	VADDPS     Y7, Y0, Y0
 	VADDPS     Y7, Y3, Y3
-	VMOVUPS    32(CX), Y7
+	VMOVUPS    32(DX), Y7
 	VADDPS     Y7, Y1, Y1
 	VADDPS     Y7, Y4, Y4
-	VMASKMOVPS 64(CX), Y6, Y7
+	VMASKMOVPS 64(DX), Y6, Y7
 	VADDPS     Y7, Y2, Y2
 	VADDPS     Y7, Y5, Y5
 
 after_colBias_2x3:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_2x3
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMOVUPS    (CX), Y7
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    (DX), Y7
 	VADDPS     Y7, Y0, Y0
-	VMOVUPS    32(CX), Y7
+	VMOVUPS    32(DX), Y7
 	VADDPS     Y7, Y1, Y1
-	VMASKMOVPS 64(CX), Y6, Y7
+	VMASKMOVPS 64(DX), Y6, Y7
 	VADDPS     Y7, Y2, Y2
-	ADDQ       DX, CX
-	VMOVUPS    (CX), Y7
+	ADDQ       BX, DX
+	VMOVUPS    (DX), Y7
 	VADDPS     Y7, Y3, Y3
-	VMOVUPS    32(CX), Y7
+	VMOVUPS    32(DX), Y7
 	VADDPS     Y7, Y4, Y4
-	VMASKMOVPS 64(CX), Y6, Y7
+	VMASKMOVPS 64(DX), Y6, Y7
 	VADDPS     Y7, Y5, Y5
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_2x3:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_2x3
-	VBROADCASTSS 252(AX), Y7
-	VBROADCASTSS 256(AX), Y8
+	VBROADCASTSS 260(AX), Y7
+	VBROADCASTSS 264(AX), Y8
 	VMAXPS       Y0, Y7, Y0
 	VMINPS       Y0, Y8, Y0
 	VMAXPS       Y1, Y7, Y1
@@ -2732,216 +3023,244 @@ after_residual_2x3:
 	VMINPS       Y5, Y8, Y5
 
 after_clamp_2x3:
-	CMPQ    96(AX), $0x18
-	JNE     ragged_2x3
-	MOVQ    48(AX), CX
-	MOVQ    80(AX), AX
-	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	VMOVUPS Y2, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Y3, (CX)
-	VMOVUPS Y4, 32(CX)
-	VMOVUPS Y5, 64(CX)
-	ADDQ    AX, CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x18
+	JL      ragged_2x3
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y3, (DX)
+	VMOVUPS Y4, 32(DX)
+	VMOVUPS Y5, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x18, CX
+	CMPQ    CX, 96(AX)
+	JL      panel_2x3
 	VZEROUPPER
 	RET
 
 ragged_2x3:
-	MOVQ       48(AX), CX
-	MOVQ       80(AX), AX
-	SHLQ       $0x02, AX
-	VMOVUPS    Y0, (CX)
-	VMOVUPS    Y1, 32(CX)
-	VMASKMOVPS Y2, Y6, 64(CX)
-	ADDQ       AX, CX
-	VMOVUPS    Y3, (CX)
-	VMOVUPS    Y4, 32(CX)
-	VMASKMOVPS Y5, Y6, 64(CX)
-	ADDQ       AX, CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    Y0, (DX)
+	VMOVUPS    Y1, 32(DX)
+	VMASKMOVPS Y2, Y6, 64(DX)
+	ADDQ       BX, DX
+	VMOVUPS    Y3, (DX)
+	VMOVUPS    Y4, 32(DX)
+	VMASKMOVPS Y5, Y6, 64(DX)
+	ADDQ       BX, DX
+	ADDQ       $0x18, CX
+	CMPQ       CX, 96(AX)
+	JL         panel_2x3
 	VZEROUPPER
 	RET
 
 narrower_2x3:
-	CMPQ    96(AX), $0x08
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x08
 	JLE     narrower_2x2
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_2x2:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_2x2
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
 	VXORPS     Y3, Y3, Y3
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), BX
-	MOVQ       264(AX), SI
-	MOVQ       288(AX), DI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), SI
+	SHLQ       $0x02, SI
+	IMULQ      CX, SI
+	MOVQ       24(AX), DI
+	ADDQ       DI, SI
+	MOVQ       312(AX), DI
 	SHLQ       $0x02, DI
-	MOVQ       104(AX), R8
+	IMULQ      CX, DI
+	MOVQ       272(AX), R8
+	ADDQ       R8, DI
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
 
 line_2x2:
-	MOVQ       SI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	MOVQ       296(AX), R9
-	SHLQ       $0x02, R9
-	ADDQ       R9, SI
-	MOVQ       $0x00000010, R9
-	CMPQ       R8, R9
-	CMOVQLT    R8, R9
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       304(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
 
 pairs_2x2:
-	VMOVUPS      32(BX), Y4
-	VBROADCASTSS (CX), Y5
-	VPMADDWD     (BX), Y5, Y6
+	VMOVUPS      32(SI), Y4
+	VBROADCASTSS (DX), Y5
+	VPMADDWD     (SI), Y5, Y6
 	VPADDD       Y6, Y0, Y0
 	VPMADDWD     Y4, Y5, Y5
 	VPADDD       Y5, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y5
-	VPMADDWD     (BX), Y5, Y6
+	VBROADCASTSS (DX)(BX*1), Y5
+	VPMADDWD     (SI), Y5, Y6
 	VPADDD       Y6, Y2, Y2
 	VPMADDWD     Y4, Y5, Y4
 	VPADDD       Y4, Y3, Y3
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, SI
+	DECQ         R10
 	JNZ          pairs_2x2
-	SUBQ         $0x10, R8
+	SUBQ         $0x10, R9
 	JG           line_2x2
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000008, CX
-	VMOVQ        CX, X4
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000008, DX
+	VMOVQ        DX, X4
 	VPBROADCASTD X4, Y4
 	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_2x2
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Y5
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Y5
 	VPADDD       Y5, Y0, Y0
-	VMASKMOVPS   32(CX), Y4, Y5
+	VMASKMOVPS   32(DX), Y4, Y5
 	VPADDD       Y5, Y1, Y1
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y5
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y5
 	VPADDD       Y5, Y2, Y2
-	VMASKMOVPS   32(CX), Y4, Y5
+	VMASKMOVPS   32(DX), Y4, Y5
 	VPADDD       Y5, Y3, Y3
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_2x2:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_2x2
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_2x2
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Y5
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Y5
 	VPADDD       Y5, Y0, Y0
 	VPADDD       Y5, Y1, Y1
-	VBROADCASTSS 4(CX), Y5
+	VBROADCASTSS 4(DX), Y5
 	VPADDD       Y5, Y2, Y2
 	VPADDD       Y5, Y3, Y3
 	JMP          offsets_done_2x2
 
 after_offsets_by_row_2x2:
-	MOVQ       128(AX), CX
-	VMOVUPS    (CX), Y5
+	MOVQ       136(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y5
 	VPADDD     Y5, Y0, Y0
 	VPADDD     Y5, Y2, Y2
-	VMASKMOVPS 32(CX), Y4, Y5
+	VMASKMOVPS 32(DX), Y4, Y5
 	VPADDD     Y5, Y1, Y1
 	VPADDD     Y5, Y3, Y3
 
 offsets_done_2x2:
 after_offsets_2x2:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_2x2
 	VCVTDQ2PS    Y0, Y0
 	VCVTDQ2PS    Y1, Y1
 	VCVTDQ2PS    Y2, Y2
 	VCVTDQ2PS    Y3, Y3
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_2x2
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Y5
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Y5
 	VMULPS       Y5, Y0, Y0
 	VMULPS       Y5, Y1, Y1
-	VBROADCASTSS 4(CX), Y5
+	VBROADCASTSS 4(DX), Y5
 	VMULPS       Y5, Y2, Y2
 	VMULPS       Y5, Y3, Y3
 	JMP          scales_done_2x2
 
 after_scales_by_row_2x2:
-	MOVQ       152(AX), CX
-	VMOVUPS    (CX), Y5
+	MOVQ       160(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y5
 	VMULPS     Y5, Y0, Y0
 	VMULPS     Y5, Y2, Y2
-	VMASKMOVPS 32(CX), Y4, Y5
+	VMASKMOVPS 32(DX), Y4, Y5
 	VMULPS     Y5, Y1, Y1
 	VMULPS     Y5, Y3, Y3
 
 scales_done_2x2:
 after_scales_2x2:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_2x2
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y5
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y5
 	VADDPS       Y5, Y0, Y0
 	VADDPS       Y5, Y1, Y1
-	VBROADCASTSS 4(CX), Y5
+	VBROADCASTSS 4(DX), Y5
 	VADDPS       Y5, Y2, Y2
 	VADDPS       Y5, Y3, Y3
 
 after_rowBias_2x2:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_2x2
-	MOVQ       200(AX), CX
-	VMOVUPS    (CX), Y5
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y5
 	VADDPS     Y5, Y0, Y0
 	VADDPS     Y5, Y2, Y2
-	VMASKMOVPS 32(CX), Y4, Y5
+	VMASKMOVPS 32(DX), Y4, Y5
 	VADDPS     Y5, Y1, Y1
 	VADDPS     Y5, Y3, Y3
 
 after_colBias_2x2:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_2x2
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMOVUPS    (CX), Y5
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    (DX), Y5
 	VADDPS     Y5, Y0, Y0
-	VMASKMOVPS 32(CX), Y4, Y5
+	VMASKMOVPS 32(DX), Y4, Y5
 	VADDPS     Y5, Y1, Y1
-	ADDQ       DX, CX
-	VMOVUPS    (CX), Y5
+	ADDQ       BX, DX
+	VMOVUPS    (DX), Y5
 	VADDPS     Y5, Y2, Y2
-	VMASKMOVPS 32(CX), Y4, Y5
+	VMASKMOVPS 32(DX), Y4, Y5
 	VADDPS     Y5, Y3, Y3
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_2x2:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_2x2
-	VBROADCASTSS 252(AX), Y5
-	VBROADCASTSS 256(AX), Y6
+	VBROADCASTSS 260(AX), Y5
+	VBROADCASTSS 264(AX), Y6
 	VMAXPS       Y0, Y5, Y0
 	VMINPS       Y0, Y6, Y0
 	VMAXPS       Y1, Y5, Y1
@@ -2952,369 +3271,412 @@ after_residual_2x2:
 	VMINPS       Y3, Y6, Y3
 
 after_clamp_2x2:
-	CMPQ    96(AX), $0x10
-	JNE     ragged_2x2
-	MOVQ    48(AX), CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
+	JL      ragged_2x2
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	ADDQ    AX, CX
-	VMOVUPS Y2, (CX)
-	VMOVUPS Y3, 32(CX)
-	ADDQ    AX, CX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    AX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 ragged_2x2:
-	MOVQ       48(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
-	VMOVUPS    Y0, (CX)
-	VMASKMOVPS Y1, Y4, 32(CX)
-	ADDQ       AX, CX
-	VMOVUPS    Y2, (CX)
-	VMASKMOVPS Y3, Y4, 32(CX)
-	ADDQ       AX, CX
+	VMOVUPS    Y0, (DX)
+	VMASKMOVPS Y1, Y4, 32(DX)
+	ADDQ       AX, DX
+	VMOVUPS    Y2, (DX)
+	VMASKMOVPS Y3, Y4, 32(DX)
+	ADDQ       AX, DX
 	VZEROUPPER
 	RET
 
 narrower_2x2:
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_2x1:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_2x1
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), BX
-	MOVQ       264(AX), SI
-	MOVQ       288(AX), DI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), SI
+	SHLQ       $0x02, SI
+	IMULQ      CX, SI
+	MOVQ       24(AX), DI
+	ADDQ       DI, SI
+	MOVQ       312(AX), DI
 	SHLQ       $0x02, DI
-	MOVQ       104(AX), R8
+	IMULQ      CX, DI
+	MOVQ       272(AX), R8
+	ADDQ       R8, DI
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
 
 line_2x1:
-	MOVQ       SI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	MOVQ       296(AX), R9
-	SHLQ       $0x02, R9
-	ADDQ       R9, SI
-	MOVQ       $0x00000010, R9
-	CMPQ       R8, R9
-	CMOVQLT    R8, R9
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       304(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
 
 pairs_2x1:
-	VBROADCASTSS (CX), Y2
-	VPMADDWD     (BX), Y2, Y2
+	VBROADCASTSS (DX), Y2
+	VPMADDWD     (SI), Y2, Y2
 	VPADDD       Y2, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y2
-	VPMADDWD     (BX), Y2, Y2
+	VBROADCASTSS (DX)(BX*1), Y2
+	VPMADDWD     (SI), Y2, Y2
 	VPADDD       Y2, Y1, Y1
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, SI
+	DECQ         R10
 	JNZ          pairs_2x1
-	SUBQ         $0x10, R8
+	SUBQ         $0x10, R9
 	JG           line_2x1
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X2
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X2
 	VPBROADCASTD X2, Y2
 	VPCMPGTD     laneNumbers<>+0(SB), Y2, Y2
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_2x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMASKMOVPS   (CX), Y2, Y3
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMASKMOVPS   (DX), Y2, Y3
 	VPADDD       Y3, Y0, Y0
-	ADDQ         DX, CX
-	VMASKMOVPS   (CX), Y2, Y3
+	ADDQ         BX, DX
+	VMASKMOVPS   (DX), Y2, Y3
 	VPADDD       Y3, Y1, Y1
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_2x1:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_2x1
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_2x1
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Y3
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Y3
 	VPADDD       Y3, Y0, Y0
-	VBROADCASTSS 4(CX), Y3
+	VBROADCASTSS 4(DX), Y3
 	VPADDD       Y3, Y1, Y1
 	JMP          offsets_done_2x1
 
 after_offsets_by_row_2x1:
-	MOVQ       128(AX), CX
-	VMASKMOVPS (CX), Y2, Y3
+	MOVQ       136(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMASKMOVPS (DX), Y2, Y3
 	VPADDD     Y3, Y0, Y0
 	VPADDD     Y3, Y1, Y1
 
 offsets_done_2x1:
 after_offsets_2x1:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_2x1
 	VCVTDQ2PS    Y0, Y0
 	VCVTDQ2PS    Y1, Y1
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_2x1
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Y3
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Y3
 	VMULPS       Y3, Y0, Y0
-	VBROADCASTSS 4(CX), Y3
+	VBROADCASTSS 4(DX), Y3
 	VMULPS       Y3, Y1, Y1
 	JMP          scales_done_2x1
 
 after_scales_by_row_2x1:
-	MOVQ       152(AX), CX
-	VMASKMOVPS (CX), Y2, Y3
+	MOVQ       160(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMASKMOVPS (DX), Y2, Y3
 	VMULPS     Y3, Y0, Y0
 	VMULPS     Y3, Y1, Y1
 
 scales_done_2x1:
 after_scales_2x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_2x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y3
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y3
 	VADDPS       Y3, Y0, Y0
-	VBROADCASTSS 4(CX), Y3
+	VBROADCASTSS 4(DX), Y3
 	VADDPS       Y3, Y1, Y1
 
 after_rowBias_2x1:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_2x1
-	MOVQ       200(AX), CX
-	VMASKMOVPS (CX), Y2, Y3
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMASKMOVPS (DX), Y2, Y3
 	VADDPS     Y3, Y0, Y0
 	VADDPS     Y3, Y1, Y1
 
 after_colBias_2x1:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_2x1
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMASKMOVPS (CX), Y2, Y3
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMASKMOVPS (DX), Y2, Y3
 	VADDPS     Y3, Y0, Y0
-	ADDQ       DX, CX
-	VMASKMOVPS (CX), Y2, Y3
+	ADDQ       BX, DX
+	VMASKMOVPS (DX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_2x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_2x1
-	VBROADCASTSS 252(AX), Y3
-	VBROADCASTSS 256(AX), Y4
+	VBROADCASTSS 260(AX), Y3
+	VBROADCASTSS 264(AX), Y4
 	VMAXPS       Y0, Y3, Y0
 	VMINPS       Y0, Y4, Y0
 	VMAXPS       Y1, Y3, Y1
 	VMINPS       Y1, Y4, Y1
 
 after_clamp_2x1:
-	CMPQ    96(AX), $0x08
-	JNE     ragged_2x1
-	MOVQ    48(AX), CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x08
+	JL      ragged_2x1
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Y1, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Y0, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Y1, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 ragged_2x1:
-	MOVQ       48(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
-	VMASKMOVPS Y0, Y2, (CX)
-	ADDQ       AX, CX
-	VMASKMOVPS Y1, Y2, (CX)
-	ADDQ       AX, CX
+	VMASKMOVPS Y0, Y2, (DX)
+	ADDQ       AX, DX
+	VMASKMOVPS Y1, Y2, (DX)
+	ADDQ       AX, DX
 	VZEROUPPER
 	RET
 
 below_2_rows:
-	CMPQ    96(AX), $0x10
+panel_1x3:
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
 	JLE     narrower_1x3
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_1x3:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_1x3
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), DX
-	MOVQ       264(AX), BX
-	MOVQ       288(AX), SI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), BX
+	SHLQ       $0x02, BX
+	IMULQ      CX, BX
+	MOVQ       24(AX), SI
+	ADDQ       SI, BX
+	MOVQ       312(AX), SI
 	SHLQ       $0x02, SI
-	MOVQ       104(AX), DI
+	IMULQ      CX, SI
+	MOVQ       272(AX), DI
+	ADDQ       DI, SI
+	MOVQ       296(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
 
 line_1x3:
-	MOVQ       BX, R8
-	PREFETCHT1 (R8)
-	ADDQ       SI, R8
-	MOVQ       296(AX), R8
-	SHLQ       $0x02, R8
-	ADDQ       R8, BX
-	MOVQ       $0x00000010, R8
-	CMPQ       DI, R8
-	CMOVQLT    DI, R8
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       304(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
 
 pairs_1x3:
-	VMOVUPS      32(DX), Y3
-	VMOVUPS      64(DX), Y4
-	VBROADCASTSS (CX), Y5
-	VPMADDWD     (DX), Y5, Y6
+	VMOVUPS      32(BX), Y3
+	VMOVUPS      64(BX), Y4
+	VBROADCASTSS (DX), Y5
+	VPMADDWD     (BX), Y5, Y6
 	VPADDD       Y6, Y0, Y0
 	VPMADDWD     Y3, Y5, Y3
 	VPADDD       Y3, Y1, Y1
 	VPMADDWD     Y4, Y5, Y3
 	VPADDD       Y3, Y2, Y2
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, BX
+	DECQ         R9
 	JNZ          pairs_1x3
-	SUBQ         $0x10, DI
+	SUBQ         $0x10, R8
 	JG           line_1x3
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000010, CX
-	VMOVQ        CX, X3
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000010, DX
+	VMOVQ        DX, X3
 	VPBROADCASTD X3, Y3
 	VPCMPGTD     laneNumbers<>+0(SB), Y3, Y3
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_1x3
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Y4
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Y4
 	VPADDD       Y4, Y0, Y0
-	VMOVUPS      32(CX), Y4
+	VMOVUPS      32(DX), Y4
 	VPADDD       Y4, Y1, Y1
-	VMASKMOVPS   64(CX), Y3, Y4
+	VMASKMOVPS   64(DX), Y3, Y4
 	VPADDD       Y4, Y2, Y2
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_1x3:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_1x3
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_1x3
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Y4
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Y4
 	VPADDD       Y4, Y0, Y0
 	VPADDD       Y4, Y1, Y1
 	VPADDD       Y4, Y2, Y2
 	JMP          offsets_done_1x3
 
 after_offsets_by_row_1x3:
-	MOVQ       128(AX), CX
-	VMOVUPS    (CX), Y4
+	MOVQ       136(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y4
 	VPADDD     Y4, Y0, Y0
-	VMOVUPS    32(CX), Y4
+	VMOVUPS    32(DX), Y4
 	VPADDD     Y4, Y1, Y1
-	VMASKMOVPS 64(CX), Y3, Y4
+	VMASKMOVPS 64(DX), Y3, Y4
 	VPADDD     Y4, Y2, Y2
 
 offsets_done_1x3:
 after_offsets_1x3:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_1x3
 	VCVTDQ2PS    Y0, Y0
 	VCVTDQ2PS    Y1, Y1
 	VCVTDQ2PS    Y2, Y2
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_1x3
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Y4
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Y4
 	VMULPS       Y4, Y0, Y0
 	VMULPS       Y4, Y1, Y1
 	VMULPS       Y4, Y2, Y2
 	JMP          scales_done_1x3
 
 after_scales_by_row_1x3:
-	MOVQ       152(AX), CX
-	VMOVUPS    (CX), Y4
+	MOVQ       160(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y4
 	VMULPS     Y4, Y0, Y0
-	VMOVUPS    32(CX), Y4
+	VMOVUPS    32(DX), Y4
 	VMULPS     Y4, Y1, Y1
-	VMASKMOVPS 64(CX), Y3, Y4
+	VMASKMOVPS 64(DX), Y3, Y4
 	VMULPS     Y4, Y2, Y2
 
 scales_done_1x3:
 after_scales_1x3:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_1x3
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y4
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y4
 	VADDPS       Y4, Y0, Y0
 	VADDPS       Y4, Y1, Y1
 	VADDPS       Y4, Y2, Y2
 
 after_rowBias_1x3:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_1x3
-	MOVQ       200(AX), CX
-	VMOVUPS    (CX), Y4
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y4
 	VADDPS     Y4, Y0, Y0
-	VMOVUPS    32(CX), Y4
+	VMOVUPS    32(DX), Y4
 	VADDPS     Y4, Y1, Y1
-	VMASKMOVPS 64(CX), Y3, Y4
+	VMASKMOVPS 64(DX), Y3, Y4
 	VADDPS     Y4, Y2, Y2
 
 after_colBias_1x3:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_1x3
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMOVUPS    (CX), Y4
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    (DX), Y4
 	VADDPS     Y4, Y0, Y0
-	VMOVUPS    32(CX), Y4
+	VMOVUPS    32(DX), Y4
 	VADDPS     Y4, Y1, Y1
-	VMASKMOVPS 64(CX), Y3, Y4
+	VMASKMOVPS 64(DX), Y3, Y4
 	VADDPS     Y4, Y2, Y2
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_1x3:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_1x3
-	VBROADCASTSS 252(AX), Y4
-	VBROADCASTSS 256(AX), Y5
+	VBROADCASTSS 260(AX), Y4
+	VBROADCASTSS 264(AX), Y5
 	VMAXPS       Y0, Y4, Y0
 	VMINPS       Y0, Y5, Y0
 	VMAXPS       Y1, Y4, Y1
@@ -3323,341 +3685,393 @@ after_residual_1x3:
 	VMINPS       Y2, Y5, Y2
 
 after_clamp_1x3:
-	CMPQ    96(AX), $0x18
-	JNE     ragged_1x3
-	MOVQ    48(AX), CX
-	MOVQ    80(AX), AX
-	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	VMOVUPS Y2, 64(CX)
-	ADDQ    AX, CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x18
+	JL      ragged_1x3
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x18, CX
+	CMPQ    CX, 96(AX)
+	JL      panel_1x3
 	VZEROUPPER
 	RET
 
 ragged_1x3:
-	MOVQ       48(AX), CX
-	MOVQ       80(AX), AX
-	SHLQ       $0x02, AX
-	VMOVUPS    Y0, (CX)
-	VMOVUPS    Y1, 32(CX)
-	VMASKMOVPS Y2, Y3, 64(CX)
-	ADDQ       AX, CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    Y0, (DX)
+	VMOVUPS    Y1, 32(DX)
+	VMASKMOVPS Y2, Y3, 64(DX)
+	ADDQ       BX, DX
+	ADDQ       $0x18, CX
+	CMPQ       CX, 96(AX)
+	JL         panel_1x3
 	VZEROUPPER
 	RET
 
 narrower_1x3:
-	CMPQ    96(AX), $0x08
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x08
 	JLE     narrower_1x2
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_1x2:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_1x2
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), DX
-	MOVQ       264(AX), BX
-	MOVQ       288(AX), SI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), BX
+	SHLQ       $0x02, BX
+	IMULQ      CX, BX
+	MOVQ       24(AX), SI
+	ADDQ       SI, BX
+	MOVQ       312(AX), SI
 	SHLQ       $0x02, SI
-	MOVQ       104(AX), DI
+	IMULQ      CX, SI
+	MOVQ       272(AX), DI
+	ADDQ       DI, SI
+	MOVQ       296(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
 
 line_1x2:
-	MOVQ       BX, R8
-	PREFETCHT1 (R8)
-	ADDQ       SI, R8
-	MOVQ       296(AX), R8
-	SHLQ       $0x02, R8
-	ADDQ       R8, BX
-	MOVQ       $0x00000010, R8
-	CMPQ       DI, R8
-	CMOVQLT    DI, R8
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       304(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
 
 pairs_1x2:
-	VMOVUPS      32(DX), Y2
-	VBROADCASTSS (CX), Y3
-	VPMADDWD     (DX), Y3, Y4
+	VMOVUPS      32(BX), Y2
+	VBROADCASTSS (DX), Y3
+	VPMADDWD     (BX), Y3, Y4
 	VPADDD       Y4, Y0, Y0
 	VPMADDWD     Y2, Y3, Y2
 	VPADDD       Y2, Y1, Y1
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, BX
+	DECQ         R9
 	JNZ          pairs_1x2
-	SUBQ         $0x10, DI
+	SUBQ         $0x10, R8
 	JG           line_1x2
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000008, CX
-	VMOVQ        CX, X2
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000008, DX
+	VMOVQ        DX, X2
 	VPBROADCASTD X2, Y2
 	VPCMPGTD     laneNumbers<>+0(SB), Y2, Y2
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_1x2
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Y3
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Y3
 	VPADDD       Y3, Y0, Y0
-	VMASKMOVPS   32(CX), Y2, Y3
+	VMASKMOVPS   32(DX), Y2, Y3
 	VPADDD       Y3, Y1, Y1
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_1x2:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_1x2
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_1x2
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Y3
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Y3
 	VPADDD       Y3, Y0, Y0
 	VPADDD       Y3, Y1, Y1
 	JMP          offsets_done_1x2
 
 after_offsets_by_row_1x2:
-	MOVQ       128(AX), CX
-	VMOVUPS    (CX), Y3
+	MOVQ       136(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y3
 	VPADDD     Y3, Y0, Y0
-	VMASKMOVPS 32(CX), Y2, Y3
+	VMASKMOVPS 32(DX), Y2, Y3
 	VPADDD     Y3, Y1, Y1
 
 offsets_done_1x2:
 after_offsets_1x2:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_1x2
 	VCVTDQ2PS    Y0, Y0
 	VCVTDQ2PS    Y1, Y1
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_1x2
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Y3
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Y3
 	VMULPS       Y3, Y0, Y0
 	VMULPS       Y3, Y1, Y1
 	JMP          scales_done_1x2
 
 after_scales_by_row_1x2:
-	MOVQ       152(AX), CX
-	VMOVUPS    (CX), Y3
+	MOVQ       160(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y3
 	VMULPS     Y3, Y0, Y0
-	VMASKMOVPS 32(CX), Y2, Y3
+	VMASKMOVPS 32(DX), Y2, Y3
 	VMULPS     Y3, Y1, Y1
 
 scales_done_1x2:
 after_scales_1x2:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_1x2
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y3
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y3
 	VADDPS       Y3, Y0, Y0
 	VADDPS       Y3, Y1, Y1
 
 after_rowBias_1x2:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_1x2
-	MOVQ       200(AX), CX
-	VMOVUPS    (CX), Y3
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMOVUPS    (DX), Y3
 	VADDPS     Y3, Y0, Y0
-	VMASKMOVPS 32(CX), Y2, Y3
+	VMASKMOVPS 32(DX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
 
 after_colBias_1x2:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_1x2
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMOVUPS    (CX), Y3
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    (DX), Y3
 	VADDPS     Y3, Y0, Y0
-	VMASKMOVPS 32(CX), Y2, Y3
+	VMASKMOVPS 32(DX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_1x2:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_1x2
-	VBROADCASTSS 252(AX), Y3
-	VBROADCASTSS 256(AX), Y4
+	VBROADCASTSS 260(AX), Y3
+	VBROADCASTSS 264(AX), Y4
 	VMAXPS       Y0, Y3, Y0
 	VMINPS       Y0, Y4, Y0
 	VMAXPS       Y1, Y3, Y1
 	VMINPS       Y1, Y4, Y1
 
 after_clamp_1x2:
-	CMPQ    96(AX), $0x10
-	JNE     ragged_1x2
-	MOVQ    48(AX), CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
+	JL      ragged_1x2
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	ADDQ    AX, CX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 ragged_1x2:
-	MOVQ       48(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
-	VMOVUPS    Y0, (CX)
-	VMASKMOVPS Y1, Y2, 32(CX)
-	ADDQ       AX, CX
+	VMOVUPS    Y0, (DX)
+	VMASKMOVPS Y1, Y2, 32(DX)
+	ADDQ       AX, DX
 	VZEROUPPER
 	RET
 
 narrower_1x2:
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_1x1:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_1x1
 	VXORPS     Y0, Y0, Y0
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), DX
-	MOVQ       264(AX), BX
-	MOVQ       288(AX), SI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), BX
+	SHLQ       $0x02, BX
+	IMULQ      CX, BX
+	MOVQ       24(AX), SI
+	ADDQ       SI, BX
+	MOVQ       312(AX), SI
 	SHLQ       $0x02, SI
-	MOVQ       104(AX), DI
+	IMULQ      CX, SI
+	MOVQ       272(AX), DI
+	ADDQ       DI, SI
+	MOVQ       296(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
 
 line_1x1:
-	MOVQ       BX, R8
-	PREFETCHT1 (R8)
-	ADDQ       SI, R8
-	MOVQ       296(AX), R8
-	SHLQ       $0x02, R8
-	ADDQ       R8, BX
-	MOVQ       $0x00000010, R8
-	CMPQ       DI, R8
-	CMOVQLT    DI, R8
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       304(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
 
 pairs_1x1:
-	VBROADCASTSS (CX), Y1
-	VPMADDWD     (DX), Y1, Y1
+	VBROADCASTSS (DX), Y1
+	VPMADDWD     (BX), Y1, Y1
 	VPADDD       Y1, Y0, Y0
-	ADDQ         $0x04, CX
-	ADDQ         $0x00000060, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x00000060, BX
+	DECQ         R9
 	JNZ          pairs_1x1
-	SUBQ         $0x10, DI
+	SUBQ         $0x10, R8
 	JG           line_1x1
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X1
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X1
 	VPBROADCASTD X1, Y1
 	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_1x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMASKMOVPS   (CX), Y1, Y2
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMASKMOVPS   (DX), Y1, Y2
 	VPADDD       Y2, Y0, Y0
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_1x1:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_1x1
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_1x1
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Y2
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Y2
 	VPADDD       Y2, Y0, Y0
 	JMP          offsets_done_1x1
 
 after_offsets_by_row_1x1:
-	MOVQ       128(AX), CX
-	VMASKMOVPS (CX), Y1, Y2
+	MOVQ       136(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMASKMOVPS (DX), Y1, Y2
 	VPADDD     Y2, Y0, Y0
 
 offsets_done_1x1:
 after_offsets_1x1:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_1x1
 	VCVTDQ2PS    Y0, Y0
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_1x1
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Y2
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Y2
 	VMULPS       Y2, Y0, Y0
 	JMP          scales_done_1x1
 
 after_scales_by_row_1x1:
-	MOVQ       152(AX), CX
-	VMASKMOVPS (CX), Y1, Y2
+	MOVQ       160(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMASKMOVPS (DX), Y1, Y2
 	VMULPS     Y2, Y0, Y0
 
 scales_done_1x1:
 after_scales_1x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_1x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y2
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y2
 	VADDPS       Y2, Y0, Y0
 
 after_rowBias_1x1:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         after_colBias_1x1
-	MOVQ       200(AX), CX
-	VMASKMOVPS (CX), Y1, Y2
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMASKMOVPS (DX), Y1, Y2
 	VADDPS     Y2, Y0, Y0
 
 after_colBias_1x1:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         after_residual_1x1
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMASKMOVPS (CX), Y1, Y2
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMASKMOVPS (DX), Y1, Y2
 	VADDPS     Y2, Y0, Y0
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 after_residual_1x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_1x1
-	VBROADCASTSS 252(AX), Y2
-	VBROADCASTSS 256(AX), Y3
+	VBROADCASTSS 260(AX), Y2
+	VBROADCASTSS 264(AX), Y3
 	VMAXPS       Y0, Y2, Y0
 	VMINPS       Y0, Y3, Y0
 
 after_clamp_1x1:
-	CMPQ    96(AX), $0x08
-	JNE     ragged_1x1
-	MOVQ    48(AX), CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x08
+	JL      ragged_1x1
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Y0, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 ragged_1x1:
-	MOVQ       48(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
-	VMASKMOVPS Y0, Y1, (CX)
-	ADDQ       AX, CX
+	VMASKMOVPS Y0, Y1, (DX)
+	ADDQ       AX, DX
 	VZEROUPPER
 	RET
 
@@ -3736,48 +4150,49 @@ last:
 // Requires: AVX, AVX2, FMA3
 TEXT ·dotTileAVX2(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
+	MOVQ   $0x00000000, CX
 	CMPQ   96(AX), $0x01
 	JG     several
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
-	MOVQ   (AX), CX
-	MOVQ   72(AX), DX
-	SHLQ   $0x02, DX
-	LEAQ   (DX)(DX*2), BX
-	MOVQ   24(AX), SI
-	MOVQ   104(AX), DI
+	MOVQ   (AX), DX
+	MOVQ   72(AX), BX
+	SHLQ   $0x02, BX
+	LEAQ   (BX)(BX*2), SI
+	MOVQ   24(AX), DI
+	MOVQ   104(AX), R8
 
 dots1_from0_4x1:
-	CMPQ        DI, $0x08
+	CMPQ        R8, $0x08
 	JLE         dots1_from0_4x1_last
-	VMOVUPS     (SI), Y4
-	VMOVUPS     (CX), Y5
+	VMOVUPS     (DI), Y4
+	VMOVUPS     (DX), Y5
 	VFMADD231PS Y4, Y5, Y0
-	VMOVUPS     (CX)(DX*1), Y5
+	VMOVUPS     (DX)(BX*1), Y5
 	VFMADD231PS Y4, Y5, Y1
-	VMOVUPS     (CX)(DX*2), Y5
+	VMOVUPS     (DX)(BX*2), Y5
 	VFMADD231PS Y4, Y5, Y2
-	VMOVUPS     (CX)(BX*1), Y5
+	VMOVUPS     (DX)(SI*1), Y5
 	VFMADD231PS Y4, Y5, Y3
-	ADDQ        $0x20, CX
-	ADDQ        $0x20, SI
-	SUBQ        $0x08, DI
+	ADDQ        $0x20, DX
+	ADDQ        $0x20, DI
+	SUBQ        $0x08, R8
 	JMP         dots1_from0_4x1
 
 dots1_from0_4x1_last:
-	VMOVQ        DI, X4
+	VMOVQ        R8, X4
 	VPBROADCASTD X4, Y4
 	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
-	VMASKMOVPS   (SI), Y4, Y5
-	VMASKMOVPS   (CX), Y4, Y6
+	VMASKMOVPS   (DI), Y4, Y5
+	VMASKMOVPS   (DX), Y4, Y6
 	VFMADD231PS  Y5, Y6, Y0
-	VMASKMOVPS   (CX)(DX*1), Y4, Y6
+	VMASKMOVPS   (DX)(BX*1), Y4, Y6
 	VFMADD231PS  Y5, Y6, Y1
-	VMASKMOVPS   (CX)(DX*2), Y4, Y6
+	VMASKMOVPS   (DX)(BX*2), Y4, Y6
 	VFMADD231PS  Y5, Y6, Y2
-	VMASKMOVPS   (CX)(BX*1), Y4, Y4
+	VMASKMOVPS   (DX)(SI*1), Y4, Y4
 	VFMADD231PS  Y5, Y4, Y3
 	VUNPCKLPS    Y0, Y0, Y4
 	VUNPCKHPS    Y0, Y0, Y0
@@ -3811,75 +4226,79 @@ dots1_from0_4x1_last:
 	VADDPS       Y4, Y3, Y3
 	VPERM2F128   $0x01, Y3, Y3, Y4
 	VADDPS       Y4, Y3, Y3
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X4
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X4
 	VPBROADCASTD X4, Y4
 	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           dots1_after_accumulate_4x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMASKMOVPS   (CX), Y4, Y5
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMASKMOVPS   (DX), Y4, Y5
 	VADDPS       Y5, Y0, Y0
-	ADDQ         DX, CX
-	VMASKMOVPS   (CX), Y4, Y5
+	ADDQ         BX, DX
+	VMASKMOVPS   (DX), Y4, Y5
 	VADDPS       Y5, Y1, Y1
-	ADDQ         DX, CX
-	VMASKMOVPS   (CX), Y4, Y5
+	ADDQ         BX, DX
+	VMASKMOVPS   (DX), Y4, Y5
 	VADDPS       Y5, Y2, Y2
-	ADDQ         DX, CX
-	VMASKMOVPS   (CX), Y4, Y5
+	ADDQ         BX, DX
+	VMASKMOVPS   (DX), Y4, Y5
 	VADDPS       Y5, Y3, Y3
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 dots1_after_accumulate_4x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           dots1_after_rowBias_4x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y5
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y5
 	VADDPS       Y5, Y0, Y0
-	VBROADCASTSS 4(CX), Y5
+	VBROADCASTSS 4(DX), Y5
 	VADDPS       Y5, Y1, Y1
-	VBROADCASTSS 8(CX), Y5
+	VBROADCASTSS 8(DX), Y5
 	VADDPS       Y5, Y2, Y2
-	VBROADCASTSS 12(CX), Y5
+	VBROADCASTSS 12(DX), Y5
 	VADDPS       Y5, Y3, Y3
 
 dots1_after_rowBias_4x1:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         dots1_after_colBias_4x1
-	MOVQ       200(AX), CX
-	VMASKMOVPS (CX), Y4, Y5
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMASKMOVPS (DX), Y4, Y5
 	VADDPS     Y5, Y0, Y0
 	VADDPS     Y5, Y1, Y1
 	VADDPS     Y5, Y2, Y2
 	VADDPS     Y5, Y3, Y3
 
 dots1_after_colBias_4x1:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         dots1_after_residual_4x1
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMASKMOVPS (CX), Y4, Y5
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMASKMOVPS (DX), Y4, Y5
 	VADDPS     Y5, Y0, Y0
-	ADDQ       DX, CX
-	VMASKMOVPS (CX), Y4, Y5
+	ADDQ       BX, DX
+	VMASKMOVPS (DX), Y4, Y5
 	VADDPS     Y5, Y1, Y1
-	ADDQ       DX, CX
-	VMASKMOVPS (CX), Y4, Y5
+	ADDQ       BX, DX
+	VMASKMOVPS (DX), Y4, Y5
 	VADDPS     Y5, Y2, Y2
-	ADDQ       DX, CX
-	VMASKMOVPS (CX), Y4, Y5
+	ADDQ       BX, DX
+	VMASKMOVPS (DX), Y4, Y5
 	VADDPS     Y5, Y3, Y3
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 dots1_after_residual_4x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           dots1_after_clamp_4x1
-	VBROADCASTSS 252(AX), Y5
-	VBROADCASTSS 256(AX), Y6
+	VBROADCASTSS 260(AX), Y5
+	VBROADCASTSS 264(AX), Y6
 	VMAXPS       Y0, Y5, Y0
 	VMINPS       Y0, Y6, Y0
 	VMAXPS       Y1, Y5, Y1
@@ -3890,34 +4309,38 @@ dots1_after_residual_4x1:
 	VMINPS       Y3, Y6, Y3
 
 dots1_after_clamp_4x1:
-	CMPQ    96(AX), $0x08
-	JNE     dots1_ragged_4x1
-	MOVQ    48(AX), CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x08
+	JL      dots1_ragged_4x1
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Y0, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Y1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Y2, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Y3, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Y0, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Y1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Y2, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Y3, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 dots1_ragged_4x1:
-	MOVQ       48(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
-	VMASKMOVPS Y0, Y4, (CX)
-	ADDQ       AX, CX
-	VMASKMOVPS Y1, Y4, (CX)
-	ADDQ       AX, CX
-	VMASKMOVPS Y2, Y4, (CX)
-	ADDQ       AX, CX
-	VMASKMOVPS Y3, Y4, (CX)
-	ADDQ       AX, CX
+	VMASKMOVPS Y0, Y4, (DX)
+	ADDQ       AX, DX
+	VMASKMOVPS Y1, Y4, (DX)
+	ADDQ       AX, DX
+	VMASKMOVPS Y2, Y4, (DX)
+	ADDQ       AX, DX
+	VMASKMOVPS Y3, Y4, (DX)
+	ADDQ       AX, DX
 	VZEROUPPER
 	RET
 
@@ -3930,49 +4353,49 @@ several:
 	VXORPS Y5, Y5, Y5
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
-	MOVQ   (AX), CX
-	MOVQ   72(AX), DX
-	SHLQ   $0x02, DX
-	LEAQ   (DX)(DX*2), BX
-	MOVQ   24(AX), BX
-	MOVQ   104(AX), SI
+	MOVQ   (AX), DX
+	MOVQ   72(AX), BX
+	SHLQ   $0x02, BX
+	LEAQ   (BX)(BX*2), SI
+	MOVQ   24(AX), SI
+	MOVQ   104(AX), DI
 
 dots4_from0_4x1:
-	CMPQ        SI, $0x08
+	CMPQ        DI, $0x08
 	JLE         dots4_from0_4x1_last
-	VMOVUPS     (BX), Y8
-	VMOVUPS     1024(BX), Y9
-	VMOVUPS     2048(BX), Y10
-	VMOVUPS     3072(BX), Y11
-	VMOVUPS     (CX), Y12
+	VMOVUPS     (SI), Y8
+	VMOVUPS     1024(SI), Y9
+	VMOVUPS     2048(SI), Y10
+	VMOVUPS     3072(SI), Y11
+	VMOVUPS     (DX), Y12
 	VFMADD231PS Y8, Y12, Y0
 	VFMADD231PS Y9, Y12, Y1
 	VFMADD231PS Y10, Y12, Y2
 	VFMADD231PS Y11, Y12, Y3
-	VMOVUPS     (CX)(DX*1), Y12
+	VMOVUPS     (DX)(BX*1), Y12
 	VFMADD231PS Y8, Y12, Y4
 	VFMADD231PS Y9, Y12, Y5
 	VFMADD231PS Y10, Y12, Y6
 	VFMADD231PS Y11, Y12, Y7
-	ADDQ        $0x20, CX
-	ADDQ        $0x20, BX
-	SUBQ        $0x08, SI
+	ADDQ        $0x20, DX
+	ADDQ        $0x20, SI
+	SUBQ        $0x08, DI
 	JMP         dots4_from0_4x1
 
 dots4_from0_4x1_last:
-	VMOVQ        SI, X8
+	VMOVQ        DI, X8
 	VPBROADCASTD X8, Y8
 	VPCMPGTD     laneNumbers<>+0(SB), Y8, Y8
-	VMASKMOVPS   (BX), Y8, Y9
-	VMASKMOVPS   1024(BX), Y8, Y10
-	VMASKMOVPS   2048(BX), Y8, Y11
-	VMASKMOVPS   3072(BX), Y8, Y12
-	VMASKMOVPS   (CX), Y8, Y13
+	VMASKMOVPS   (SI), Y8, Y9
+	VMASKMOVPS   1024(SI), Y8, Y10
+	VMASKMOVPS   2048(SI), Y8, Y11
+	VMASKMOVPS   3072(SI), Y8, Y12
+	VMASKMOVPS   (DX), Y8, Y13
 	VFMADD231PS  Y9, Y13, Y0
 	VFMADD231PS  Y10, Y13, Y1
 	VFMADD231PS  Y11, Y13, Y2
 	VFMADD231PS  Y12, Y13, Y3
-	VMASKMOVPS   (CX)(DX*1), Y8, Y8
+	VMASKMOVPS   (DX)(BX*1), Y8, Y8
 	VFMADD231PS  Y9, Y8, Y4
 	VFMADD231PS  Y10, Y8, Y5
 	VFMADD231PS  Y11, Y8, Y6
@@ -4007,49 +4430,49 @@ dots4_from0_4x1_last:
 	VXORPS       Y7, Y7, Y7
 	VXORPS       Y8, Y8, Y8
 	VXORPS       Y9, Y9, Y9
-	MOVQ         (AX), CX
-	MOVQ         72(AX), DX
-	SHLQ         $0x02, DX
-	LEAQ         (DX)(DX*2), BX
-	MOVQ         24(AX), SI
-	MOVQ         104(AX), DI
+	MOVQ         (AX), DX
+	MOVQ         72(AX), BX
+	SHLQ         $0x02, BX
+	LEAQ         (BX)(BX*2), SI
+	MOVQ         24(AX), DI
+	MOVQ         104(AX), R8
 
 dots4_from2_4x1:
-	CMPQ        DI, $0x08
+	CMPQ        R8, $0x08
 	JLE         dots4_from2_4x1_last
-	VMOVUPS     (SI), Y10
-	VMOVUPS     1024(SI), Y11
-	VMOVUPS     2048(SI), Y12
-	VMOVUPS     3072(SI), Y13
-	VMOVUPS     (CX)(DX*2), Y14
+	VMOVUPS     (DI), Y10
+	VMOVUPS     1024(DI), Y11
+	VMOVUPS     2048(DI), Y12
+	VMOVUPS     3072(DI), Y13
+	VMOVUPS     (DX)(BX*2), Y14
 	VFMADD231PS Y10, Y14, Y0
 	VFMADD231PS Y11, Y14, Y2
 	VFMADD231PS Y12, Y14, Y4
 	VFMADD231PS Y13, Y14, Y5
-	VMOVUPS     (CX)(BX*1), Y14
+	VMOVUPS     (DX)(SI*1), Y14
 	VFMADD231PS Y10, Y14, Y6
 	VFMADD231PS Y11, Y14, Y7
 	VFMADD231PS Y12, Y14, Y8
 	VFMADD231PS Y13, Y14, Y9
-	ADDQ        $0x20, CX
-	ADDQ        $0x20, SI
-	SUBQ        $0x08, DI
+	ADDQ        $0x20, DX
+	ADDQ        $0x20, DI
+	SUBQ        $0x08, R8
 	JMP         dots4_from2_4x1
 
 dots4_from2_4x1_last:
-	VMOVQ        DI, X10
+	VMOVQ        R8, X10
 	VPBROADCASTD X10, Y10
 	VPCMPGTD     laneNumbers<>+0(SB), Y10, Y10
-	VMASKMOVPS   (SI), Y10, Y11
-	VMASKMOVPS   1024(SI), Y10, Y12
-	VMASKMOVPS   2048(SI), Y10, Y13
-	VMASKMOVPS   3072(SI), Y10, Y14
-	VMASKMOVPS   (CX)(DX*2), Y10, Y15
+	VMASKMOVPS   (DI), Y10, Y11
+	VMASKMOVPS   1024(DI), Y10, Y12
+	VMASKMOVPS   2048(DI), Y10, Y13
+	VMASKMOVPS   3072(DI), Y10, Y14
+	VMASKMOVPS   (DX)(BX*2), Y10, Y15
 	VFMADD231PS  Y11, Y15, Y0
 	VFMADD231PS  Y12, Y15, Y2
 	VFMADD231PS  Y13, Y15, Y4
 	VFMADD231PS  Y14, Y15, Y5
-	VMASKMOVPS   (CX)(BX*1), Y10, Y10
+	VMASKMOVPS   (DX)(SI*1), Y10, Y10
 	VFMADD231PS  Y11, Y10, Y6
 	VFMADD231PS  Y12, Y10, Y7
 	VFMADD231PS  Y13, Y10, Y8
@@ -4076,75 +4499,79 @@ dots4_from2_4x1_last:
 	VADDPS       Y0, Y5, Y5
 	VPERM2F128   $0x01, Y5, Y5, Y0
 	VADDPS       Y0, Y5, Y5
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X0
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           dots4_after_accumulate_4x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMASKMOVPS   (CX), Y0, Y4
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMASKMOVPS   (DX), Y0, Y4
 	VADDPS       Y4, Y1, Y1
-	ADDQ         DX, CX
-	VMASKMOVPS   (CX), Y0, Y4
+	ADDQ         BX, DX
+	VMASKMOVPS   (DX), Y0, Y4
 	VADDPS       Y4, Y3, Y3
-	ADDQ         DX, CX
-	VMASKMOVPS   (CX), Y0, Y4
+	ADDQ         BX, DX
+	VMASKMOVPS   (DX), Y0, Y4
 	VADDPS       Y4, Y2, Y2
-	ADDQ         DX, CX
-	VMASKMOVPS   (CX), Y0, Y4
+	ADDQ         BX, DX
+	VMASKMOVPS   (DX), Y0, Y4
 	VADDPS       Y4, Y5, Y5
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 dots4_after_accumulate_4x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           dots4_after_rowBias_4x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Y4
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Y4
 	VADDPS       Y4, Y1, Y1
-	VBROADCASTSS 4(CX), Y4
+	VBROADCASTSS 4(DX), Y4
 	VADDPS       Y4, Y3, Y3
-	VBROADCASTSS 8(CX), Y4
+	VBROADCASTSS 8(DX), Y4
 	VADDPS       Y4, Y2, Y2
-	VBROADCASTSS 12(CX), Y4
+	VBROADCASTSS 12(DX), Y4
 	VADDPS       Y4, Y5, Y5
 
 dots4_after_rowBias_4x1:
-	CMPQ       208(AX), $0x00
+	CMPQ       216(AX), $0x00
 	JE         dots4_after_colBias_4x1
-	MOVQ       200(AX), CX
-	VMASKMOVPS (CX), Y0, Y4
+	MOVQ       208(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	VMASKMOVPS (DX), Y0, Y4
 	VADDPS     Y4, Y1, Y1
 	VADDPS     Y4, Y3, Y3
 	VADDPS     Y4, Y2, Y2
 	VADDPS     Y4, Y5, Y5
 
 dots4_after_colBias_4x1:
-	CMPQ       232(AX), $0x00
+	CMPQ       240(AX), $0x00
 	JE         dots4_after_residual_4x1
-	MOVQ       224(AX), CX
-	MOVQ       80(AX), DX
-	SHLQ       $0x02, DX
-	VMASKMOVPS (CX), Y0, Y4
+	MOVQ       232(AX), DX
+	LEAQ       (DX)(CX*4), DX
+	MOVQ       80(AX), BX
+	SHLQ       $0x02, BX
+	VMASKMOVPS (DX), Y0, Y4
 	VADDPS     Y4, Y1, Y1
-	ADDQ       DX, CX
-	VMASKMOVPS (CX), Y0, Y4
+	ADDQ       BX, DX
+	VMASKMOVPS (DX), Y0, Y4
 	VADDPS     Y4, Y3, Y3
-	ADDQ       DX, CX
-	VMASKMOVPS (CX), Y0, Y4
+	ADDQ       BX, DX
+	VMASKMOVPS (DX), Y0, Y4
 	VADDPS     Y4, Y2, Y2
-	ADDQ       DX, CX
-	VMASKMOVPS (CX), Y0, Y4
+	ADDQ       BX, DX
+	VMASKMOVPS (DX), Y0, Y4
 	VADDPS     Y4, Y5, Y5
-	ADDQ       DX, CX
+	ADDQ       BX, DX
 
 dots4_after_residual_4x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           dots4_after_clamp_4x1
-	VBROADCASTSS 252(AX), Y4
-	VBROADCASTSS 256(AX), Y6
+	VBROADCASTSS 260(AX), Y4
+	VBROADCASTSS 264(AX), Y6
 	VMAXPS       Y1, Y4, Y1
 	VMINPS       Y1, Y6, Y1
 	VMAXPS       Y3, Y4, Y3
@@ -4155,63 +4582,74 @@ dots4_after_residual_4x1:
 	VMINPS       Y5, Y6, Y5
 
 dots4_after_clamp_4x1:
-	CMPQ    96(AX), $0x08
-	JNE     dots4_ragged_4x1
-	MOVQ    48(AX), CX
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x08
+	JL      dots4_ragged_4x1
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Y1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Y3, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Y2, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Y5, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Y1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Y3, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Y2, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Y5, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 dots4_ragged_4x1:
-	MOVQ       48(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(CX*4), DX
 	MOVQ       80(AX), AX
 	SHLQ       $0x02, AX
-	VMASKMOVPS Y1, Y0, (CX)
-	ADDQ       AX, CX
-	VMASKMOVPS Y3, Y0, (CX)
-	ADDQ       AX, CX
-	VMASKMOVPS Y2, Y0, (CX)
-	ADDQ       AX, CX
-	VMASKMOVPS Y5, Y0, (CX)
-	ADDQ       AX, CX
+	VMASKMOVPS Y1, Y0, (DX)
+	ADDQ       AX, DX
+	VMASKMOVPS Y3, Y0, (DX)
+	ADDQ       AX, DX
+	VMASKMOVPS Y2, Y0, (DX)
+	ADDQ       AX, DX
+	VMASKMOVPS Y5, Y0, (DX)
+	ADDQ       AX, DX
 	VZEROUPPER
 	RET
 
 // func floatTileAVX512(args *tile)
 // Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·floatTileAVX512(SB), NOSPLIT, $0-8
-	MOVQ    args+0(FP), AX
-	CMPQ    88(AX), $0x08
-	JL      below_8_rows
-	CMPQ    96(AX), $0x20
+	MOVQ args+0(FP), AX
+	MOVQ $0x00000000, CX
+	CMPQ 88(AX), $0x08
+	JL   below_8_rows
+
+panel_8x3:
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x20
 	JLE     narrower_8x3
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_8x3:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	PREFETCHT1 128(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
 	PREFETCHT1 128(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	PREFETCHT1 128(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_8x3
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
@@ -4237,194 +4675,205 @@ prefetch_8x3:
 	VXORPS     Z21, Z21, Z21
 	VXORPS     Z22, Z22, Z22
 	VXORPS     Z23, Z23, Z23
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	LEAQ       (CX)(DX*4), SI
-	MOVQ       24(AX), DI
-	MOVQ       264(AX), R8
-	MOVQ       288(AX), R9
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       112(AX), R8
+	SHLQ       $0x02, R8
+	IMULQ      CX, R8
+	MOVQ       24(AX), R9
+	ADDQ       R9, R8
+	MOVQ       312(AX), R9
 	SHLQ       $0x02, R9
-	MOVQ       104(AX), R10
+	IMULQ      CX, R9
+	MOVQ       272(AX), R10
+	ADDQ       R10, R9
+	MOVQ       296(AX), R10
+	SHLQ       $0x02, R10
+	MOVQ       104(AX), R11
 
 line_8x3:
-	MOVQ       R8, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	MOVQ       296(AX), R11
-	SHLQ       $0x02, R11
-	ADDQ       R11, R8
-	MOVQ       $0x00000010, R11
-	CMPQ       R10, R11
-	CMOVQLT    R10, R11
+	MOVQ       R9, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	MOVQ       304(AX), R12
+	SHLQ       $0x02, R12
+	ADDQ       R12, R9
+	MOVQ       $0x00000010, R12
+	CMPQ       R11, R12
+	CMOVQLT    R11, R12
 
 step_8x3:
-	VMOVUPS      (DI), Z24
-	VMOVUPS      64(DI), Z25
-	VMOVUPS      128(DI), Z26
-	VBROADCASTSS (CX), Z27
+	VMOVUPS      (R8), Z24
+	VMOVUPS      64(R8), Z25
+	VMOVUPS      128(R8), Z26
+	VBROADCASTSS (DX), Z27
 	VFMADD231PS  Z24, Z27, Z0
 	VFMADD231PS  Z25, Z27, Z1
 	VFMADD231PS  Z26, Z27, Z2
-	VBROADCASTSS (CX)(DX*1), Z27
+	VBROADCASTSS (DX)(BX*1), Z27
 	VFMADD231PS  Z24, Z27, Z3
 	VFMADD231PS  Z25, Z27, Z4
 	VFMADD231PS  Z26, Z27, Z5
-	VBROADCASTSS (CX)(DX*2), Z27
+	VBROADCASTSS (DX)(BX*2), Z27
 	VFMADD231PS  Z24, Z27, Z6
 	VFMADD231PS  Z25, Z27, Z7
 	VFMADD231PS  Z26, Z27, Z8
-	VBROADCASTSS (CX)(BX*1), Z27
+	VBROADCASTSS (DX)(SI*1), Z27
 	VFMADD231PS  Z24, Z27, Z9
 	VFMADD231PS  Z25, Z27, Z10
 	VFMADD231PS  Z26, Z27, Z11
-	VBROADCASTSS (SI), Z27
+	VBROADCASTSS (DI), Z27
 	VFMADD231PS  Z24, Z27, Z12
 	VFMADD231PS  Z25, Z27, Z13
 	VFMADD231PS  Z26, Z27, Z14
-	VBROADCASTSS (SI)(DX*1), Z27
+	VBROADCASTSS (DI)(BX*1), Z27
 	VFMADD231PS  Z24, Z27, Z15
 	VFMADD231PS  Z25, Z27, Z16
 	VFMADD231PS  Z26, Z27, Z17
-	VBROADCASTSS (SI)(DX*2), Z27
+	VBROADCASTSS (DI)(BX*2), Z27
 	VFMADD231PS  Z24, Z27, Z18
 	VFMADD231PS  Z25, Z27, Z19
 	VFMADD231PS  Z26, Z27, Z20
-	VBROADCASTSS (SI)(BX*1), Z27
+	VBROADCASTSS (DI)(SI*1), Z27
 	VFMADD231PS  Z24, Z27, Z21
 	VFMADD231PS  Z25, Z27, Z22
 	VFMADD231PS  Z26, Z27, Z23
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          step_8x3
-	SUBQ         $0x10, R10
+	SUBQ         $0x10, R11
 	JG           line_8x3
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000020, CX
-	VMOVQ        CX, X24
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000020, DX
+	VMOVQ        DX, X24
 	VPBROADCASTD X24, Z24
 	VPCMPGTD     laneNumbers<>+0(SB), Z24, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_8x3
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Z24
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Z24
 	VADDPS       Z24, Z0, Z0
-	VMOVUPS      64(CX), Z24
+	VMOVUPS      64(DX), Z24
 	VADDPS       Z24, Z1, Z1
-	VMOVUPS.Z    128(CX), K1, Z24
+	VMOVUPS.Z    128(DX), K1, Z24
 	VADDPS       Z24, Z2, Z2
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z24
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z24
 	VADDPS       Z24, Z3, Z3
-	VMOVUPS      64(CX), Z24
+	VMOVUPS      64(DX), Z24
 	VADDPS       Z24, Z4, Z4
-	VMOVUPS.Z    128(CX), K1, Z24
+	VMOVUPS.Z    128(DX), K1, Z24
 	VADDPS       Z24, Z5, Z5
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z24
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z24
 	VADDPS       Z24, Z6, Z6
-	VMOVUPS      64(CX), Z24
+	VMOVUPS      64(DX), Z24
 	VADDPS       Z24, Z7, Z7
-	VMOVUPS.Z    128(CX), K1, Z24
+	VMOVUPS.Z    128(DX), K1, Z24
 	VADDPS       Z24, Z8, Z8
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z24
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z24
 	VADDPS       Z24, Z9, Z9
-	VMOVUPS      64(CX), Z24
+	VMOVUPS      64(DX), Z24
 	VADDPS       Z24, Z10, Z10
-	VMOVUPS.Z    128(CX), K1, Z24
+	VMOVUPS.Z    128(DX), K1, Z24
 	VADDPS       Z24, Z11, Z11
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z24
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z24
 	VADDPS       Z24, Z12, Z12
-	VMOVUPS      64(CX), Z24
+	VMOVUPS      64(DX), Z24
 	VADDPS       Z24, Z13, Z13
-	VMOVUPS.Z    128(CX), K1, Z24
+	VMOVUPS.Z    128(DX), K1, Z24
 	VADDPS       Z24, Z14, Z14
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z24
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z24
 	VADDPS       Z24, Z15, Z15
-	VMOVUPS      64(CX), Z24
+	VMOVUPS      64(DX), Z24
 	VADDPS       Z24, Z16, Z16
-	VMOVUPS.Z    128(CX), K1, Z24
+	VMOVUPS.Z    128(DX), K1, Z24
 	VADDPS       Z24, Z17, Z17
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z24
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z24
 	VADDPS       Z24, Z18, Z18
-	VMOVUPS      64(CX), Z24
+	VMOVUPS      64(DX), Z24
 	VADDPS       Z24, Z19, Z19
-	VMOVUPS.Z    128(CX), K1, Z24
+	VMOVUPS.Z    128(DX), K1, Z24
 	VADDPS       Z24, Z20, Z20
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z24
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z24
 	VADDPS       Z24, Z21, Z21
-	VMOVUPS      64(CX), Z24
+	VMOVUPS      64(DX), Z24
 	VADDPS       Z24, Z22, Z22
-	VMOVUPS.Z    128(CX), K1, Z24
+	VMOVUPS.Z    128(DX), K1, Z24
 	VADDPS       Z24, Z23, Z23
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_8x3:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_8x3
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z24
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z24
 	VADDPS       Z24, Z0, Z0
 	VADDPS       Z24, Z1, Z1
 	VADDPS       Z24, Z2, Z2
-	VBROADCASTSS 4(CX), Z24
+	VBROADCASTSS 4(DX), Z24
 	VADDPS       Z24, Z3, Z3
 	VADDPS       Z24, Z4, Z4
 	VADDPS       Z24, Z5, Z5
-	VBROADCASTSS 8(CX), Z24
+	VBROADCASTSS 8(DX), Z24
 	VADDPS       Z24, Z6, Z6
 	VADDPS       Z24, Z7, Z7
 	VADDPS       Z24, Z8, Z8
-	VBROADCASTSS 12(CX), Z24
+	VBROADCASTSS 12(DX), Z24
 	VADDPS       Z24, Z9, Z9
 	VADDPS       Z24, Z10, Z10
 	VADDPS       Z24, Z11, Z11
-	VBROADCASTSS 16(CX), Z24
+	VBROADCASTSS 16(DX), Z24
 	VADDPS       Z24, Z12, Z12
 	VADDPS       Z24, Z13, Z13
 	VADDPS       Z24, Z14, Z14
-	VBROADCASTSS 20(CX), Z24
+	VBROADCASTSS 20(DX), Z24
 	VADDPS       Z24, Z15, Z15
 	VADDPS       Z24, Z16, Z16
 	VADDPS       Z24, Z17, Z17
-	VBROADCASTSS 24(CX), Z24
+	VBROADCASTSS 24(DX), Z24
 	VADDPS       Z24, Z18, Z18
 	VADDPS       Z24, Z19, Z19
 	VADDPS       Z24, Z20, Z20
-	VBROADCASTSS 28(CX), Z24
+	VBROADCASTSS 28(DX), Z24
 	VADDPS       Z24, Z21, Z21
 	VADDPS       Z24, Z22, Z22
 	VADDPS       Z24, Z23, Z23
 
 after_rowBias_8x3:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_8x3
-	MOVQ      200(AX), CX
-	VMOVUPS   (CX), Z24
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z0, Z0
 	VADDPS    Z24, Z3, Z3
 	VADDPS    Z24, Z6, Z6
@@ -4433,7 +4882,7 @@ after_rowBias_8x3:
 	VADDPS    Z24, Z15, Z15
 	VADDPS    Z24, Z18, Z18
 	VADDPS    Z24, Z21, Z21
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z1, Z1
 	VADDPS    Z24, Z4, Z4
 	VADDPS    Z24, Z7, Z7
@@ -4442,7 +4891,7 @@ after_rowBias_8x3:
 	VADDPS    Z24, Z16, Z16
 	VADDPS    Z24, Z19, Z19
 	VADDPS    Z24, Z22, Z22
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z2, Z2
 	VADDPS    Z24, Z5, Z5
 	VADDPS    Z24, Z8, Z8
@@ -4453,73 +4902,74 @@ after_rowBias_8x3:
 	VADDPS    Z24, Z23, Z23
 
 after_colBias_8x3:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_8x3
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS   (CX), Z24
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z0, Z0
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z1, Z1
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z2, Z2
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z24
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z3, Z3
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z4, Z4
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z5, Z5
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z24
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z6, Z6
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z7, Z7
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z8, Z8
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z24
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z9, Z9
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z10, Z10
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z11, Z11
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z24
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z12, Z12
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z13, Z13
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z14, Z14
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z24
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z15, Z15
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z16, Z16
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z17, Z17
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z24
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z18, Z18
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z19, Z19
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z20, Z20
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z24
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z21, Z21
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z22, Z22
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z23, Z23
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_8x3:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_8x3
-	VBROADCASTSS 252(AX), Z24
-	VBROADCASTSS 256(AX), Z25
+	VBROADCASTSS 260(AX), Z24
+	VBROADCASTSS 264(AX), Z25
 	VMAXPS       Z0, Z24, Z0
 	VMINPS       Z0, Z25, Z0
 	VMAXPS       Z1, Z24, Z1
@@ -4570,63 +5020,71 @@ after_residual_8x3:
 	VMINPS       Z23, Z25, Z23
 
 after_clamp_8x3:
-	MOVQ    48(AX), CX
-	MOVQ    80(AX), AX
-	SHLQ    $0x02, AX
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, 64(CX)
-	VMOVUPS Z2, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z3, (CX)
-	VMOVUPS Z4, 64(CX)
-	VMOVUPS Z5, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z6, (CX)
-	VMOVUPS Z7, 64(CX)
-	VMOVUPS Z8, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z9, (CX)
-	VMOVUPS Z10, 64(CX)
-	VMOVUPS Z11, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z12, (CX)
-	VMOVUPS Z13, 64(CX)
-	VMOVUPS Z14, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z15, (CX)
-	VMOVUPS Z16, 64(CX)
-	VMOVUPS Z17, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z18, (CX)
-	VMOVUPS Z19, 64(CX)
-	VMOVUPS Z20, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z21, (CX)
-	VMOVUPS Z22, 64(CX)
-	VMOVUPS Z23, K1, 128(CX)
-	ADDQ    AX, CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	VMOVUPS Z4, 64(DX)
+	VMOVUPS Z5, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	VMOVUPS Z8, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z9, (DX)
+	VMOVUPS Z10, 64(DX)
+	VMOVUPS Z11, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	VMOVUPS Z14, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z15, (DX)
+	VMOVUPS Z16, 64(DX)
+	VMOVUPS Z17, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z18, (DX)
+	VMOVUPS Z19, 64(DX)
+	VMOVUPS Z20, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z21, (DX)
+	VMOVUPS Z22, 64(DX)
+	VMOVUPS Z23, K1, 128(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x30, CX
+	CMPQ    CX, 96(AX)
+	JL      panel_8x3
 	VZEROUPPER
 	RET
 
 narrower_8x3:
-	CMPQ    96(AX), $0x10
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
 	JLE     narrower_8x2
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_8x2:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_8x2
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
@@ -4644,161 +5102,172 @@ prefetch_8x2:
 	VXORPS     Z13, Z13, Z13
 	VXORPS     Z14, Z14, Z14
 	VXORPS     Z15, Z15, Z15
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	LEAQ       (CX)(DX*4), SI
-	MOVQ       24(AX), DI
-	MOVQ       264(AX), R8
-	MOVQ       288(AX), R9
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       112(AX), R8
+	SHLQ       $0x02, R8
+	IMULQ      CX, R8
+	MOVQ       24(AX), R9
+	ADDQ       R9, R8
+	MOVQ       312(AX), R9
 	SHLQ       $0x02, R9
-	MOVQ       104(AX), R10
+	IMULQ      CX, R9
+	MOVQ       272(AX), R10
+	ADDQ       R10, R9
+	MOVQ       296(AX), R10
+	SHLQ       $0x02, R10
+	MOVQ       104(AX), R11
 
 line_8x2:
-	MOVQ       R8, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	MOVQ       296(AX), R11
-	SHLQ       $0x02, R11
-	ADDQ       R11, R8
-	MOVQ       $0x00000010, R11
-	CMPQ       R10, R11
-	CMOVQLT    R10, R11
+	MOVQ       R9, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	MOVQ       304(AX), R12
+	SHLQ       $0x02, R12
+	ADDQ       R12, R9
+	MOVQ       $0x00000010, R12
+	CMPQ       R11, R12
+	CMOVQLT    R11, R12
 
 step_8x2:
-	VMOVUPS      (DI), Z16
-	VMOVUPS      64(DI), Z17
-	VBROADCASTSS (CX), Z18
+	VMOVUPS      (R8), Z16
+	VMOVUPS      64(R8), Z17
+	VBROADCASTSS (DX), Z18
 	VFMADD231PS  Z16, Z18, Z0
 	VFMADD231PS  Z17, Z18, Z1
-	VBROADCASTSS (CX)(DX*1), Z18
+	VBROADCASTSS (DX)(BX*1), Z18
 	VFMADD231PS  Z16, Z18, Z2
 	VFMADD231PS  Z17, Z18, Z3
-	VBROADCASTSS (CX)(DX*2), Z18
+	VBROADCASTSS (DX)(BX*2), Z18
 	VFMADD231PS  Z16, Z18, Z4
 	VFMADD231PS  Z17, Z18, Z5
-	VBROADCASTSS (CX)(BX*1), Z18
+	VBROADCASTSS (DX)(SI*1), Z18
 	VFMADD231PS  Z16, Z18, Z6
 	VFMADD231PS  Z17, Z18, Z7
-	VBROADCASTSS (SI), Z18
+	VBROADCASTSS (DI), Z18
 	VFMADD231PS  Z16, Z18, Z8
 	VFMADD231PS  Z17, Z18, Z9
-	VBROADCASTSS (SI)(DX*1), Z18
+	VBROADCASTSS (DI)(BX*1), Z18
 	VFMADD231PS  Z16, Z18, Z10
 	VFMADD231PS  Z17, Z18, Z11
-	VBROADCASTSS (SI)(DX*2), Z18
+	VBROADCASTSS (DI)(BX*2), Z18
 	VFMADD231PS  Z16, Z18, Z12
 	VFMADD231PS  Z17, Z18, Z13
-	VBROADCASTSS (SI)(BX*1), Z18
+	VBROADCASTSS (DI)(SI*1), Z18
 	VFMADD231PS  Z16, Z18, Z14
 	VFMADD231PS  Z17, Z18, Z15
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          step_8x2
-	SUBQ         $0x10, R10
+	SUBQ         $0x10, R11
 	JG           line_8x2
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000010, CX
-	VMOVQ        CX, X16
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000010, DX
+	VMOVQ        DX, X16
 	VPBROADCASTD X16, Z16
 	VPCMPGTD     laneNumbers<>+0(SB), Z16, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_8x2
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Z16
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Z16
 	VADDPS       Z16, Z0, Z0
-	VMOVUPS.Z    64(CX), K1, Z16
+	VMOVUPS.Z    64(DX), K1, Z16
 	VADDPS       Z16, Z1, Z1
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z16
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z16
 	VADDPS       Z16, Z2, Z2
-	VMOVUPS.Z    64(CX), K1, Z16
+	VMOVUPS.Z    64(DX), K1, Z16
 	VADDPS       Z16, Z3, Z3
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z16
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z16
 	VADDPS       Z16, Z4, Z4
-	VMOVUPS.Z    64(CX), K1, Z16
+	VMOVUPS.Z    64(DX), K1, Z16
 	VADDPS       Z16, Z5, Z5
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z16
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z16
 	VADDPS       Z16, Z6, Z6
-	VMOVUPS.Z    64(CX), K1, Z16
+	VMOVUPS.Z    64(DX), K1, Z16
 	VADDPS       Z16, Z7, Z7
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z16
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z16
 	VADDPS       Z16, Z8, Z8
-	VMOVUPS.Z    64(CX), K1, Z16
+	VMOVUPS.Z    64(DX), K1, Z16
 	VADDPS       Z16, Z9, Z9
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z16
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z16
 	VADDPS       Z16, Z10, Z10
-	VMOVUPS.Z    64(CX), K1, Z16
+	VMOVUPS.Z    64(DX), K1, Z16
 	VADDPS       Z16, Z11, Z11
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z16
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z16
 	VADDPS       Z16, Z12, Z12
-	VMOVUPS.Z    64(CX), K1, Z16
+	VMOVUPS.Z    64(DX), K1, Z16
 	VADDPS       Z16, Z13, Z13
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z16
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z16
 	VADDPS       Z16, Z14, Z14
-	VMOVUPS.Z    64(CX), K1, Z16
+	VMOVUPS.Z    64(DX), K1, Z16
 	VADDPS       Z16, Z15, Z15
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_8x2:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_8x2
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z16
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z16
 	VADDPS       Z16, Z0, Z0
 	VADDPS       Z16, Z1, Z1
-	VBROADCASTSS 4(CX), Z16
+	VBROADCASTSS 4(DX), Z16
 	VADDPS       Z16, Z2, Z2
 	VADDPS       Z16, Z3, Z3
-	VBROADCASTSS 8(CX), Z16
+	VBROADCASTSS 8(DX), Z16
 	VADDPS       Z16, Z4, Z4
 	VADDPS       Z16, Z5, Z5
-	VBROADCASTSS 12(CX), Z16
+	VBROADCASTSS 12(DX), Z16
 	VADDPS       Z16, Z6, Z6
 	VADDPS       Z16, Z7, Z7
-	VBROADCASTSS 16(CX), Z16
+	VBROADCASTSS 16(DX), Z16
 	VADDPS       Z16, Z8, Z8
 	VADDPS       Z16, Z9, Z9
-	VBROADCASTSS 20(CX), Z16
+	VBROADCASTSS 20(DX), Z16
 	VADDPS       Z16, Z10, Z10
 	VADDPS       Z16, Z11, Z11
-	VBROADCASTSS 24(CX), Z16
+	VBROADCASTSS 24(DX), Z16
 	VADDPS       Z16, Z12, Z12
 	VADDPS       Z16, Z13, Z13
-	VBROADCASTSS 28(CX), Z16
+	VBROADCASTSS 28(DX), Z16
 	VADDPS       Z16, Z14, Z14
 	VADDPS       Z16, Z15, Z15
 
 after_rowBias_8x2:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_8x2
-	MOVQ      200(AX), CX
-	VMOVUPS   (CX), Z16
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z0, Z0
 	VADDPS    Z16, Z2, Z2
 	VADDPS    Z16, Z4, Z4
@@ -4807,7 +5276,7 @@ after_rowBias_8x2:
 	VADDPS    Z16, Z10, Z10
 	VADDPS    Z16, Z12, Z12
 	VADDPS    Z16, Z14, Z14
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z1, Z1
 	VADDPS    Z16, Z3, Z3
 	VADDPS    Z16, Z5, Z5
@@ -4818,57 +5287,58 @@ after_rowBias_8x2:
 	VADDPS    Z16, Z15, Z15
 
 after_colBias_8x2:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_8x2
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS   (CX), Z16
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z0, Z0
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z1, Z1
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z16
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z2, Z2
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z3, Z3
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z16
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z4, Z4
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z5, Z5
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z16
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z6, Z6
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z7, Z7
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z16
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z8, Z8
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z9, Z9
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z16
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z10, Z10
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z11, Z11
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z16
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z12, Z12
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z13, Z13
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z16
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z14, Z14
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z15, Z15
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_8x2:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_8x2
-	VBROADCASTSS 252(AX), Z16
-	VBROADCASTSS 256(AX), Z17
+	VBROADCASTSS 260(AX), Z16
+	VBROADCASTSS 264(AX), Z17
 	VMAXPS       Z0, Z16, Z0
 	VMINPS       Z0, Z17, Z0
 	VMAXPS       Z1, Z16, Z1
@@ -4903,51 +5373,54 @@ after_residual_8x2:
 	VMINPS       Z15, Z17, Z15
 
 after_clamp_8x2:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z2, (CX)
-	VMOVUPS Z3, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z4, (CX)
-	VMOVUPS Z5, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z6, (CX)
-	VMOVUPS Z7, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z8, (CX)
-	VMOVUPS Z9, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z10, (CX)
-	VMOVUPS Z11, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z12, (CX)
-	VMOVUPS Z13, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z14, (CX)
-	VMOVUPS Z15, K1, 64(CX)
-	ADDQ    AX, CX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z14, (DX)
+	VMOVUPS Z15, K1, 64(DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 narrower_8x2:
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_8x1:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_8x1
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
@@ -4957,127 +5430,138 @@ prefetch_8x1:
 	VXORPS     Z5, Z5, Z5
 	VXORPS     Z6, Z6, Z6
 	VXORPS     Z7, Z7, Z7
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	LEAQ       (CX)(DX*4), SI
-	MOVQ       24(AX), DI
-	MOVQ       264(AX), R8
-	MOVQ       288(AX), R9
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       112(AX), R8
+	SHLQ       $0x02, R8
+	IMULQ      CX, R8
+	MOVQ       24(AX), R9
+	ADDQ       R9, R8
+	MOVQ       312(AX), R9
 	SHLQ       $0x02, R9
-	MOVQ       104(AX), R10
+	IMULQ      CX, R9
+	MOVQ       272(AX), R10
+	ADDQ       R10, R9
+	MOVQ       296(AX), R10
+	SHLQ       $0x02, R10
+	MOVQ       104(AX), R11
 
 line_8x1:
-	MOVQ       R8, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	MOVQ       296(AX), R11
-	SHLQ       $0x02, R11
-	ADDQ       R11, R8
-	MOVQ       $0x00000010, R11
-	CMPQ       R10, R11
-	CMOVQLT    R10, R11
+	MOVQ       R9, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	MOVQ       304(AX), R12
+	SHLQ       $0x02, R12
+	ADDQ       R12, R9
+	MOVQ       $0x00000010, R12
+	CMPQ       R11, R12
+	CMOVQLT    R11, R12
 
 step_8x1:
-	VMOVUPS      (DI), Z8
-	VBROADCASTSS (CX), Z9
+	VMOVUPS      (R8), Z8
+	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z8, Z9, Z0
-	VBROADCASTSS (CX)(DX*1), Z9
+	VBROADCASTSS (DX)(BX*1), Z9
 	VFMADD231PS  Z8, Z9, Z1
-	VBROADCASTSS (CX)(DX*2), Z9
+	VBROADCASTSS (DX)(BX*2), Z9
 	VFMADD231PS  Z8, Z9, Z2
-	VBROADCASTSS (CX)(BX*1), Z9
+	VBROADCASTSS (DX)(SI*1), Z9
 	VFMADD231PS  Z8, Z9, Z3
-	VBROADCASTSS (SI), Z9
+	VBROADCASTSS (DI), Z9
 	VFMADD231PS  Z8, Z9, Z4
-	VBROADCASTSS (SI)(DX*1), Z9
+	VBROADCASTSS (DI)(BX*1), Z9
 	VFMADD231PS  Z8, Z9, Z5
-	VBROADCASTSS (SI)(DX*2), Z9
+	VBROADCASTSS (DI)(BX*2), Z9
 	VFMADD231PS  Z8, Z9, Z6
-	VBROADCASTSS (SI)(BX*1), Z9
+	VBROADCASTSS (DI)(SI*1), Z9
 	VFMADD231PS  Z8, Z9, Z7
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          step_8x1
-	SUBQ         $0x10, R10
+	SUBQ         $0x10, R11
 	JG           line_8x1
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X8
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X8
 	VPBROADCASTD X8, Z8
 	VPCMPGTD     laneNumbers<>+0(SB), Z8, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_8x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS.Z    (CX), K1, Z8
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS.Z    (DX), K1, Z8
 	VADDPS       Z8, Z0, Z0
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VADDPS       Z8, Z1, Z1
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VADDPS       Z8, Z2, Z2
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VADDPS       Z8, Z3, Z3
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VADDPS       Z8, Z4, Z4
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VADDPS       Z8, Z5, Z5
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VADDPS       Z8, Z6, Z6
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VADDPS       Z8, Z7, Z7
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_8x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_8x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z8
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z8
 	VADDPS       Z8, Z0, Z0
-	VBROADCASTSS 4(CX), Z8
+	VBROADCASTSS 4(DX), Z8
 	VADDPS       Z8, Z1, Z1
-	VBROADCASTSS 8(CX), Z8
+	VBROADCASTSS 8(DX), Z8
 	VADDPS       Z8, Z2, Z2
-	VBROADCASTSS 12(CX), Z8
+	VBROADCASTSS 12(DX), Z8
 	VADDPS       Z8, Z3, Z3
-	VBROADCASTSS 16(CX), Z8
+	VBROADCASTSS 16(DX), Z8
 	VADDPS       Z8, Z4, Z4
-	VBROADCASTSS 20(CX), Z8
+	VBROADCASTSS 20(DX), Z8
 	VADDPS       Z8, Z5, Z5
-	VBROADCASTSS 24(CX), Z8
+	VBROADCASTSS 24(DX), Z8
 	VADDPS       Z8, Z6, Z6
-	VBROADCASTSS 28(CX), Z8
+	VBROADCASTSS 28(DX), Z8
 	VADDPS       Z8, Z7, Z7
 
 after_rowBias_8x1:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_8x1
-	MOVQ      200(AX), CX
-	VMOVUPS.Z (CX), K1, Z8
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z0, Z0
 	VADDPS    Z8, Z1, Z1
 	VADDPS    Z8, Z2, Z2
@@ -5088,41 +5572,42 @@ after_rowBias_8x1:
 	VADDPS    Z8, Z7, Z7
 
 after_colBias_8x1:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_8x1
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS.Z (CX), K1, Z8
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z0, Z0
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z1, Z1
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z2, Z2
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z3, Z3
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z4, Z4
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z5, Z5
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z6, Z6
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z7, Z7
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_8x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_8x1
-	VBROADCASTSS 252(AX), Z8
-	VBROADCASTSS 256(AX), Z9
+	VBROADCASTSS 260(AX), Z8
+	VBROADCASTSS 264(AX), Z9
 	VMAXPS       Z0, Z8, Z0
 	VMINPS       Z0, Z9, Z0
 	VMAXPS       Z1, Z8, Z1
@@ -5141,51 +5626,58 @@ after_residual_8x1:
 	VMINPS       Z7, Z9, Z7
 
 after_clamp_8x1:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z0, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z1, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z2, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z3, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z4, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z5, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z6, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z7, K1, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Z0, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z1, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z2, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z3, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z4, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z5, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z6, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z7, K1, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 below_8_rows:
-	CMPQ    88(AX), $0x04
-	JL      below_4_rows
-	CMPQ    96(AX), $0x20
+	CMPQ 88(AX), $0x04
+	JL   below_4_rows
+
+panel_4x3:
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x20
 	JLE     narrower_4x3
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_4x3:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	PREFETCHT1 128(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
 	PREFETCHT1 128(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	PREFETCHT1 128(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_4x3
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
@@ -5199,179 +5691,191 @@ prefetch_4x3:
 	VXORPS     Z9, Z9, Z9
 	VXORPS     Z10, Z10, Z10
 	VXORPS     Z11, Z11, Z11
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	MOVQ       24(AX), SI
-	MOVQ       264(AX), DI
-	MOVQ       288(AX), R8
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       112(AX), DI
+	SHLQ       $0x02, DI
+	IMULQ      CX, DI
+	MOVQ       24(AX), R8
+	ADDQ       R8, DI
+	MOVQ       312(AX), R8
 	SHLQ       $0x02, R8
-	MOVQ       104(AX), R9
+	IMULQ      CX, R8
+	MOVQ       272(AX), R9
+	ADDQ       R9, R8
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	MOVQ       104(AX), R10
 
 line_4x3:
-	MOVQ       DI, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	MOVQ       296(AX), R10
-	SHLQ       $0x02, R10
-	ADDQ       R10, DI
-	MOVQ       $0x00000010, R10
-	CMPQ       R9, R10
-	CMOVQLT    R9, R10
+	MOVQ       R8, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	MOVQ       304(AX), R11
+	SHLQ       $0x02, R11
+	ADDQ       R11, R8
+	MOVQ       $0x00000010, R11
+	CMPQ       R10, R11
+	CMOVQLT    R10, R11
 
 step_4x3:
-	VMOVUPS      (SI), Z12
-	VMOVUPS      64(SI), Z13
-	VMOVUPS      128(SI), Z14
-	VBROADCASTSS (CX), Z15
+	VMOVUPS      (DI), Z12
+	VMOVUPS      64(DI), Z13
+	VMOVUPS      128(DI), Z14
+	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z12, Z15, Z0
 	VFMADD231PS  Z13, Z15, Z1
 	VFMADD231PS  Z14, Z15, Z2
-	VBROADCASTSS (CX)(DX*1), Z15
+	VBROADCASTSS (DX)(BX*1), Z15
 	VFMADD231PS  Z12, Z15, Z3
 	VFMADD231PS  Z13, Z15, Z4
 	VFMADD231PS  Z14, Z15, Z5
-	VBROADCASTSS (CX)(DX*2), Z15
+	VBROADCASTSS (DX)(BX*2), Z15
 	VFMADD231PS  Z12, Z15, Z6
 	VFMADD231PS  Z13, Z15, Z7
 	VFMADD231PS  Z14, Z15, Z8
-	VBROADCASTSS (CX)(BX*1), Z15
+	VBROADCASTSS (DX)(SI*1), Z15
 	VFMADD231PS  Z12, Z15, Z9
 	VFMADD231PS  Z13, Z15, Z10
 	VFMADD231PS  Z14, Z15, Z11
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          step_4x3
-	SUBQ         $0x10, R9
+	SUBQ         $0x10, R10
 	JG           line_4x3
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000020, CX
-	VMOVQ        CX, X12
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000020, DX
+	VMOVQ        DX, X12
 	VPBROADCASTD X12, Z12
 	VPCMPGTD     laneNumbers<>+0(SB), Z12, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_4x3
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Z12
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Z12
 	VADDPS       Z12, Z0, Z0
-	VMOVUPS      64(CX), Z12
+	VMOVUPS      64(DX), Z12
 	VADDPS       Z12, Z1, Z1
-	VMOVUPS.Z    128(CX), K1, Z12
+	VMOVUPS.Z    128(DX), K1, Z12
 	VADDPS       Z12, Z2, Z2
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z12
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z12
 	VADDPS       Z12, Z3, Z3
-	VMOVUPS      64(CX), Z12
+	VMOVUPS      64(DX), Z12
 	VADDPS       Z12, Z4, Z4
-	VMOVUPS.Z    128(CX), K1, Z12
+	VMOVUPS.Z    128(DX), K1, Z12
 	VADDPS       Z12, Z5, Z5
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z12
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z12
 	VADDPS       Z12, Z6, Z6
-	VMOVUPS      64(CX), Z12
+	VMOVUPS      64(DX), Z12
 	VADDPS       Z12, Z7, Z7
-	VMOVUPS.Z    128(CX), K1, Z12
+	VMOVUPS.Z    128(DX), K1, Z12
 	VADDPS       Z12, Z8, Z8
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z12
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z12
 	VADDPS       Z12, Z9, Z9
-	VMOVUPS      64(CX), Z12
+	VMOVUPS      64(DX), Z12
 	VADDPS       Z12, Z10, Z10
-	VMOVUPS.Z    128(CX), K1, Z12
+	VMOVUPS.Z    128(DX), K1, Z12
 	VADDPS       Z12, Z11, Z11
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_4x3:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_4x3
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z12
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z12
 	VADDPS       Z12, Z0, Z0
 	VADDPS       Z12, Z1, Z1
 	VADDPS       Z12, Z2, Z2
-	VBROADCASTSS 4(CX), Z12
+	VBROADCASTSS 4(DX), Z12
 	VADDPS       Z12, Z3, Z3
 	VADDPS       Z12, Z4, Z4
 	VADDPS       Z12, Z5, Z5
-	VBROADCASTSS 8(CX), Z12
+	VBROADCASTSS 8(DX), Z12
 	VADDPS       Z12, Z6, Z6
 	VADDPS       Z12, Z7, Z7
 	VADDPS       Z12, Z8, Z8
-	VBROADCASTSS 12(CX), Z12
+	VBROADCASTSS 12(DX), Z12
 	VADDPS       Z12, Z9, Z9
 	VADDPS       Z12, Z10, Z10
 	VADDPS       Z12, Z11, Z11
 
 after_rowBias_4x3:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_4x3
-	MOVQ      200(AX), CX
-	VMOVUPS   (CX), Z12
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z12
 	VADDPS    Z12, Z0, Z0
 	VADDPS    Z12, Z3, Z3
 	VADDPS    Z12, Z6, Z6
 	VADDPS    Z12, Z9, Z9
-	VMOVUPS   64(CX), Z12
+	VMOVUPS   64(DX), Z12
 	VADDPS    Z12, Z1, Z1
 	VADDPS    Z12, Z4, Z4
 	VADDPS    Z12, Z7, Z7
 	VADDPS    Z12, Z10, Z10
-	VMOVUPS.Z 128(CX), K1, Z12
+	VMOVUPS.Z 128(DX), K1, Z12
 	VADDPS    Z12, Z2, Z2
 	VADDPS    Z12, Z5, Z5
 	VADDPS    Z12, Z8, Z8
 	VADDPS    Z12, Z11, Z11
 
 after_colBias_4x3:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_4x3
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS   (CX), Z12
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS   (DX), Z12
 	VADDPS    Z12, Z0, Z0
-	VMOVUPS   64(CX), Z12
+	VMOVUPS   64(DX), Z12
 	VADDPS    Z12, Z1, Z1
-	VMOVUPS.Z 128(CX), K1, Z12
+	VMOVUPS.Z 128(DX), K1, Z12
 	VADDPS    Z12, Z2, Z2
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z12
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z12
 	VADDPS    Z12, Z3, Z3
-	VMOVUPS   64(CX), Z12
+	VMOVUPS   64(DX), Z12
 	VADDPS    Z12, Z4, Z4
-	VMOVUPS.Z 128(CX), K1, Z12
+	VMOVUPS.Z 128(DX), K1, Z12
 	VADDPS    Z12, Z5, Z5
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z12
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z12
 	VADDPS    Z12, Z6, Z6
-	VMOVUPS   64(CX), Z12
+	VMOVUPS   64(DX), Z12
 	VADDPS    Z12, Z7, Z7
-	VMOVUPS.Z 128(CX), K1, Z12
+	VMOVUPS.Z 128(DX), K1, Z12
 	VADDPS    Z12, Z8, Z8
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z12
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z12
 	VADDPS    Z12, Z9, Z9
-	VMOVUPS   64(CX), Z12
+	VMOVUPS   64(DX), Z12
 	VADDPS    Z12, Z10, Z10
-	VMOVUPS.Z 128(CX), K1, Z12
+	VMOVUPS.Z 128(DX), K1, Z12
 	VADDPS    Z12, Z11, Z11
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_4x3:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_4x3
-	VBROADCASTSS 252(AX), Z12
-	VBROADCASTSS 256(AX), Z13
+	VBROADCASTSS 260(AX), Z12
+	VBROADCASTSS 264(AX), Z13
 	VMAXPS       Z0, Z12, Z0
 	VMINPS       Z0, Z13, Z0
 	VMAXPS       Z1, Z12, Z1
@@ -5398,47 +5902,55 @@ after_residual_4x3:
 	VMINPS       Z11, Z13, Z11
 
 after_clamp_4x3:
-	MOVQ    48(AX), CX
-	MOVQ    80(AX), AX
-	SHLQ    $0x02, AX
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, 64(CX)
-	VMOVUPS Z2, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z3, (CX)
-	VMOVUPS Z4, 64(CX)
-	VMOVUPS Z5, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z6, (CX)
-	VMOVUPS Z7, 64(CX)
-	VMOVUPS Z8, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z9, (CX)
-	VMOVUPS Z10, 64(CX)
-	VMOVUPS Z11, K1, 128(CX)
-	ADDQ    AX, CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	VMOVUPS Z4, 64(DX)
+	VMOVUPS Z5, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	VMOVUPS Z8, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z9, (DX)
+	VMOVUPS Z10, 64(DX)
+	VMOVUPS Z11, K1, 128(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x30, CX
+	CMPQ    CX, 96(AX)
+	JL      panel_4x3
 	VZEROUPPER
 	RET
 
 narrower_4x3:
-	CMPQ    96(AX), $0x10
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
 	JLE     narrower_4x2
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_4x2:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_4x2
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
@@ -5448,149 +5960,161 @@ prefetch_4x2:
 	VXORPS     Z5, Z5, Z5
 	VXORPS     Z6, Z6, Z6
 	VXORPS     Z7, Z7, Z7
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	MOVQ       24(AX), SI
-	MOVQ       264(AX), DI
-	MOVQ       288(AX), R8
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       112(AX), DI
+	SHLQ       $0x02, DI
+	IMULQ      CX, DI
+	MOVQ       24(AX), R8
+	ADDQ       R8, DI
+	MOVQ       312(AX), R8
 	SHLQ       $0x02, R8
-	MOVQ       104(AX), R9
+	IMULQ      CX, R8
+	MOVQ       272(AX), R9
+	ADDQ       R9, R8
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	MOVQ       104(AX), R10
 
 line_4x2:
-	MOVQ       DI, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	MOVQ       296(AX), R10
-	SHLQ       $0x02, R10
-	ADDQ       R10, DI
-	MOVQ       $0x00000010, R10
-	CMPQ       R9, R10
-	CMOVQLT    R9, R10
+	MOVQ       R8, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	MOVQ       304(AX), R11
+	SHLQ       $0x02, R11
+	ADDQ       R11, R8
+	MOVQ       $0x00000010, R11
+	CMPQ       R10, R11
+	CMOVQLT    R10, R11
 
 step_4x2:
-	VMOVUPS      (SI), Z8
-	VMOVUPS      64(SI), Z9
-	VBROADCASTSS (CX), Z10
+	VMOVUPS      (DI), Z8
+	VMOVUPS      64(DI), Z9
+	VBROADCASTSS (DX), Z10
 	VFMADD231PS  Z8, Z10, Z0
 	VFMADD231PS  Z9, Z10, Z1
-	VBROADCASTSS (CX)(DX*1), Z10
+	VBROADCASTSS (DX)(BX*1), Z10
 	VFMADD231PS  Z8, Z10, Z2
 	VFMADD231PS  Z9, Z10, Z3
-	VBROADCASTSS (CX)(DX*2), Z10
+	VBROADCASTSS (DX)(BX*2), Z10
 	VFMADD231PS  Z8, Z10, Z4
 	VFMADD231PS  Z9, Z10, Z5
-	VBROADCASTSS (CX)(BX*1), Z10
+	VBROADCASTSS (DX)(SI*1), Z10
 	VFMADD231PS  Z8, Z10, Z6
 	VFMADD231PS  Z9, Z10, Z7
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          step_4x2
-	SUBQ         $0x10, R9
+	SUBQ         $0x10, R10
 	JG           line_4x2
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000010, CX
-	VMOVQ        CX, X8
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000010, DX
+	VMOVQ        DX, X8
 	VPBROADCASTD X8, Z8
 	VPCMPGTD     laneNumbers<>+0(SB), Z8, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_4x2
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Z8
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Z8
 	VADDPS       Z8, Z0, Z0
-	VMOVUPS.Z    64(CX), K1, Z8
+	VMOVUPS.Z    64(DX), K1, Z8
 	VADDPS       Z8, Z1, Z1
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z8
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z8
 	VADDPS       Z8, Z2, Z2
-	VMOVUPS.Z    64(CX), K1, Z8
+	VMOVUPS.Z    64(DX), K1, Z8
 	VADDPS       Z8, Z3, Z3
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z8
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z8
 	VADDPS       Z8, Z4, Z4
-	VMOVUPS.Z    64(CX), K1, Z8
+	VMOVUPS.Z    64(DX), K1, Z8
 	VADDPS       Z8, Z5, Z5
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z8
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z8
 	VADDPS       Z8, Z6, Z6
-	VMOVUPS.Z    64(CX), K1, Z8
+	VMOVUPS.Z    64(DX), K1, Z8
 	VADDPS       Z8, Z7, Z7
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_4x2:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_4x2
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z8
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z8
 	VADDPS       Z8, Z0, Z0
 	VADDPS       Z8, Z1, Z1
-	VBROADCASTSS 4(CX), Z8
+	VBROADCASTSS 4(DX), Z8
 	VADDPS       Z8, Z2, Z2
 	VADDPS       Z8, Z3, Z3
-	VBROADCASTSS 8(CX), Z8
+	VBROADCASTSS 8(DX), Z8
 	VADDPS       Z8, Z4, Z4
 	VADDPS       Z8, Z5, Z5
-	VBROADCASTSS 12(CX), Z8
+	VBROADCASTSS 12(DX), Z8
 	VADDPS       Z8, Z6, Z6
 	VADDPS       Z8, Z7, Z7
 
 after_rowBias_4x2:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_4x2
-	MOVQ      200(AX), CX
-	VMOVUPS   (CX), Z8
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z8
 	VADDPS    Z8, Z0, Z0
 	VADDPS    Z8, Z2, Z2
 	VADDPS    Z8, Z4, Z4
 	VADDPS    Z8, Z6, Z6
-	VMOVUPS.Z 64(CX), K1, Z8
+	VMOVUPS.Z 64(DX), K1, Z8
 	VADDPS    Z8, Z1, Z1
 	VADDPS    Z8, Z3, Z3
 	VADDPS    Z8, Z5, Z5
 	VADDPS    Z8, Z7, Z7
 
 after_colBias_4x2:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_4x2
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS   (CX), Z8
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS   (DX), Z8
 	VADDPS    Z8, Z0, Z0
-	VMOVUPS.Z 64(CX), K1, Z8
+	VMOVUPS.Z 64(DX), K1, Z8
 	VADDPS    Z8, Z1, Z1
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z8
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z8
 	VADDPS    Z8, Z2, Z2
-	VMOVUPS.Z 64(CX), K1, Z8
+	VMOVUPS.Z 64(DX), K1, Z8
 	VADDPS    Z8, Z3, Z3
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z8
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z8
 	VADDPS    Z8, Z4, Z4
-	VMOVUPS.Z 64(CX), K1, Z8
+	VMOVUPS.Z 64(DX), K1, Z8
 	VADDPS    Z8, Z5, Z5
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z8
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z8
 	VADDPS    Z8, Z6, Z6
-	VMOVUPS.Z 64(CX), K1, Z8
+	VMOVUPS.Z 64(DX), K1, Z8
 	VADDPS    Z8, Z7, Z7
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_4x2:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_4x2
-	VBROADCASTSS 252(AX), Z8
-	VBROADCASTSS 256(AX), Z9
+	VBROADCASTSS 260(AX), Z8
+	VBROADCASTSS 264(AX), Z9
 	VMAXPS       Z0, Z8, Z0
 	VMINPS       Z0, Z9, Z0
 	VMAXPS       Z1, Z8, Z1
@@ -5609,156 +6133,171 @@ after_residual_4x2:
 	VMINPS       Z7, Z9, Z7
 
 after_clamp_4x2:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z2, (CX)
-	VMOVUPS Z3, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z4, (CX)
-	VMOVUPS Z5, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z6, (CX)
-	VMOVUPS Z7, K1, 64(CX)
-	ADDQ    AX, CX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, K1, 64(DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 narrower_4x2:
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_4x1:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_4x1
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
 	VXORPS     Z3, Z3, Z3
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	MOVQ       24(AX), SI
-	MOVQ       264(AX), DI
-	MOVQ       288(AX), R8
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       112(AX), DI
+	SHLQ       $0x02, DI
+	IMULQ      CX, DI
+	MOVQ       24(AX), R8
+	ADDQ       R8, DI
+	MOVQ       312(AX), R8
 	SHLQ       $0x02, R8
-	MOVQ       104(AX), R9
+	IMULQ      CX, R8
+	MOVQ       272(AX), R9
+	ADDQ       R9, R8
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	MOVQ       104(AX), R10
 
 line_4x1:
-	MOVQ       DI, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	MOVQ       296(AX), R10
-	SHLQ       $0x02, R10
-	ADDQ       R10, DI
-	MOVQ       $0x00000010, R10
-	CMPQ       R9, R10
-	CMOVQLT    R9, R10
+	MOVQ       R8, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	MOVQ       304(AX), R11
+	SHLQ       $0x02, R11
+	ADDQ       R11, R8
+	MOVQ       $0x00000010, R11
+	CMPQ       R10, R11
+	CMOVQLT    R10, R11
 
 step_4x1:
-	VMOVUPS      (SI), Z4
-	VBROADCASTSS (CX), Z5
+	VMOVUPS      (DI), Z4
+	VBROADCASTSS (DX), Z5
 	VFMADD231PS  Z4, Z5, Z0
-	VBROADCASTSS (CX)(DX*1), Z5
+	VBROADCASTSS (DX)(BX*1), Z5
 	VFMADD231PS  Z4, Z5, Z1
-	VBROADCASTSS (CX)(DX*2), Z5
+	VBROADCASTSS (DX)(BX*2), Z5
 	VFMADD231PS  Z4, Z5, Z2
-	VBROADCASTSS (CX)(BX*1), Z5
+	VBROADCASTSS (DX)(SI*1), Z5
 	VFMADD231PS  Z4, Z5, Z3
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          step_4x1
-	SUBQ         $0x10, R9
+	SUBQ         $0x10, R10
 	JG           line_4x1
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X4
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X4
 	VPBROADCASTD X4, Z4
 	VPCMPGTD     laneNumbers<>+0(SB), Z4, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_4x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS.Z    (CX), K1, Z4
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS.Z    (DX), K1, Z4
 	VADDPS       Z4, Z0, Z0
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z4
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z4
 	VADDPS       Z4, Z1, Z1
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z4
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z4
 	VADDPS       Z4, Z2, Z2
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z4
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z4
 	VADDPS       Z4, Z3, Z3
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_4x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_4x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z4
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z4
 	VADDPS       Z4, Z0, Z0
-	VBROADCASTSS 4(CX), Z4
+	VBROADCASTSS 4(DX), Z4
 	VADDPS       Z4, Z1, Z1
-	VBROADCASTSS 8(CX), Z4
+	VBROADCASTSS 8(DX), Z4
 	VADDPS       Z4, Z2, Z2
-	VBROADCASTSS 12(CX), Z4
+	VBROADCASTSS 12(DX), Z4
 	VADDPS       Z4, Z3, Z3
 
 after_rowBias_4x1:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_4x1
-	MOVQ      200(AX), CX
-	VMOVUPS.Z (CX), K1, Z4
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z4
 	VADDPS    Z4, Z0, Z0
 	VADDPS    Z4, Z1, Z1
 	VADDPS    Z4, Z2, Z2
 	VADDPS    Z4, Z3, Z3
 
 after_colBias_4x1:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_4x1
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS.Z (CX), K1, Z4
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS.Z (DX), K1, Z4
 	VADDPS    Z4, Z0, Z0
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z4
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z4
 	VADDPS    Z4, Z1, Z1
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z4
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z4
 	VADDPS    Z4, Z2, Z2
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z4
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z4
 	VADDPS    Z4, Z3, Z3
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_4x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_4x1
-	VBROADCASTSS 252(AX), Z4
-	VBROADCASTSS 256(AX), Z5
+	VBROADCASTSS 260(AX), Z4
+	VBROADCASTSS 264(AX), Z5
 	VMAXPS       Z0, Z4, Z0
 	VMINPS       Z0, Z5, Z0
 	VMAXPS       Z1, Z4, Z1
@@ -5769,43 +6308,50 @@ after_residual_4x1:
 	VMINPS       Z3, Z5, Z3
 
 after_clamp_4x1:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z0, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z1, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z2, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z3, K1, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Z0, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z1, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z2, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z3, K1, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 below_4_rows:
-	CMPQ    88(AX), $0x02
-	JL      below_2_rows
-	CMPQ    96(AX), $0x20
+	CMPQ 88(AX), $0x02
+	JL   below_2_rows
+
+panel_2x3:
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x20
 	JLE     narrower_2x3
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_2x3:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	PREFETCHT1 128(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
 	PREFETCHT1 128(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	PREFETCHT1 128(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_2x3
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
@@ -5813,124 +6359,136 @@ prefetch_2x3:
 	VXORPS     Z3, Z3, Z3
 	VXORPS     Z4, Z4, Z4
 	VXORPS     Z5, Z5, Z5
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), BX
-	MOVQ       264(AX), SI
-	MOVQ       288(AX), DI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), SI
+	SHLQ       $0x02, SI
+	IMULQ      CX, SI
+	MOVQ       24(AX), DI
+	ADDQ       DI, SI
+	MOVQ       312(AX), DI
 	SHLQ       $0x02, DI
-	MOVQ       104(AX), R8
+	IMULQ      CX, DI
+	MOVQ       272(AX), R8
+	ADDQ       R8, DI
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
 
 line_2x3:
-	MOVQ       SI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	MOVQ       296(AX), R9
-	SHLQ       $0x02, R9
-	ADDQ       R9, SI
-	MOVQ       $0x00000010, R9
-	CMPQ       R8, R9
-	CMOVQLT    R8, R9
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       304(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
 
 step_2x3:
-	VMOVUPS      (BX), Z6
-	VMOVUPS      64(BX), Z7
-	VMOVUPS      128(BX), Z8
-	VBROADCASTSS (CX), Z9
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VMOVUPS      128(SI), Z8
+	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z6, Z9, Z0
 	VFMADD231PS  Z7, Z9, Z1
 	VFMADD231PS  Z8, Z9, Z2
-	VBROADCASTSS (CX)(DX*1), Z9
+	VBROADCASTSS (DX)(BX*1), Z9
 	VFMADD231PS  Z6, Z9, Z3
 	VFMADD231PS  Z7, Z9, Z4
 	VFMADD231PS  Z8, Z9, Z5
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          step_2x3
-	SUBQ         $0x10, R8
+	SUBQ         $0x10, R9
 	JG           line_2x3
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000020, CX
-	VMOVQ        CX, X6
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000020, DX
+	VMOVQ        DX, X6
 	VPBROADCASTD X6, Z6
 	VPCMPGTD     laneNumbers<>+0(SB), Z6, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_2x3
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Z6
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Z6
 	VADDPS       Z6, Z0, Z0
-	VMOVUPS      64(CX), Z6
+	VMOVUPS      64(DX), Z6
 	VADDPS       Z6, Z1, Z1
-	VMOVUPS.Z    128(CX), K1, Z6
+	VMOVUPS.Z    128(DX), K1, Z6
 	VADDPS       Z6, Z2, Z2
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z6
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z6
 	VADDPS       Z6, Z3, Z3
-	VMOVUPS      64(CX), Z6
+	VMOVUPS      64(DX), Z6
 	VADDPS       Z6, Z4, Z4
-	VMOVUPS.Z    128(CX), K1, Z6
+	VMOVUPS.Z    128(DX), K1, Z6
 	VADDPS       Z6, Z5, Z5
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_2x3:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_2x3
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z6
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z6
 	VADDPS       Z6, Z0, Z0
 	VADDPS       Z6, Z1, Z1
 	VADDPS       Z6, Z2, Z2
-	VBROADCASTSS 4(CX), Z6
+	VBROADCASTSS 4(DX), Z6
 	VADDPS       Z6, Z3, Z3
 	VADDPS       Z6, Z4, Z4
 	VADDPS       Z6, Z5, Z5
 
 after_rowBias_2x3:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_2x3
-	MOVQ      200(AX), CX
-	VMOVUPS   (CX), Z6
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z6
 	VADDPS    Z6, Z0, Z0
 	VADDPS    Z6, Z3, Z3
-	VMOVUPS   64(CX), Z6
+	VMOVUPS   64(DX), Z6
 	VADDPS    Z6, Z1, Z1
 	VADDPS    Z6, Z4, Z4
-	VMOVUPS.Z 128(CX), K1, Z6
+	VMOVUPS.Z 128(DX), K1, Z6
 	VADDPS    Z6, Z2, Z2
 	VADDPS    Z6, Z5, Z5
 
 after_colBias_2x3:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_2x3
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS   (CX), Z6
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS   (DX), Z6
 	VADDPS    Z6, Z0, Z0
-	VMOVUPS   64(CX), Z6
+	VMOVUPS   64(DX), Z6
 	VADDPS    Z6, Z1, Z1
-	VMOVUPS.Z 128(CX), K1, Z6
+	VMOVUPS.Z 128(DX), K1, Z6
 	VADDPS    Z6, Z2, Z2
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z6
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z6
 	VADDPS    Z6, Z3, Z3
-	VMOVUPS   64(CX), Z6
+	VMOVUPS   64(DX), Z6
 	VADDPS    Z6, Z4, Z4
-	VMOVUPS.Z 128(CX), K1, Z6
+	VMOVUPS.Z 128(DX), K1, Z6
 	VADDPS    Z6, Z5, Z5
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_2x3:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_2x3
-	VBROADCASTSS 252(AX), Z6
-	VBROADCASTSS 256(AX), Z7
+	VBROADCASTSS 260(AX), Z6
+	VBROADCASTSS 264(AX), Z7
 	VMAXPS       Z0, Z6, Z0
 	VMINPS       Z0, Z7, Z0
 	VMAXPS       Z1, Z6, Z1
@@ -5945,146 +6503,166 @@ after_residual_2x3:
 	VMINPS       Z5, Z7, Z5
 
 after_clamp_2x3:
-	MOVQ    48(AX), CX
-	MOVQ    80(AX), AX
-	SHLQ    $0x02, AX
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, 64(CX)
-	VMOVUPS Z2, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z3, (CX)
-	VMOVUPS Z4, 64(CX)
-	VMOVUPS Z5, K1, 128(CX)
-	ADDQ    AX, CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	VMOVUPS Z4, 64(DX)
+	VMOVUPS Z5, K1, 128(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x30, CX
+	CMPQ    CX, 96(AX)
+	JL      panel_2x3
 	VZEROUPPER
 	RET
 
 narrower_2x3:
-	CMPQ    96(AX), $0x10
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
 	JLE     narrower_2x2
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_2x2:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_2x2
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
 	VXORPS     Z3, Z3, Z3
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), BX
-	MOVQ       264(AX), SI
-	MOVQ       288(AX), DI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), SI
+	SHLQ       $0x02, SI
+	IMULQ      CX, SI
+	MOVQ       24(AX), DI
+	ADDQ       DI, SI
+	MOVQ       312(AX), DI
 	SHLQ       $0x02, DI
-	MOVQ       104(AX), R8
+	IMULQ      CX, DI
+	MOVQ       272(AX), R8
+	ADDQ       R8, DI
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
 
 line_2x2:
-	MOVQ       SI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	MOVQ       296(AX), R9
-	SHLQ       $0x02, R9
-	ADDQ       R9, SI
-	MOVQ       $0x00000010, R9
-	CMPQ       R8, R9
-	CMOVQLT    R8, R9
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       304(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
 
 step_2x2:
-	VMOVUPS      (BX), Z4
-	VMOVUPS      64(BX), Z5
-	VBROADCASTSS (CX), Z6
+	VMOVUPS      (SI), Z4
+	VMOVUPS      64(SI), Z5
+	VBROADCASTSS (DX), Z6
 	VFMADD231PS  Z4, Z6, Z0
 	VFMADD231PS  Z5, Z6, Z1
-	VBROADCASTSS (CX)(DX*1), Z6
+	VBROADCASTSS (DX)(BX*1), Z6
 	VFMADD231PS  Z4, Z6, Z2
 	VFMADD231PS  Z5, Z6, Z3
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          step_2x2
-	SUBQ         $0x10, R8
+	SUBQ         $0x10, R9
 	JG           line_2x2
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000010, CX
-	VMOVQ        CX, X4
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000010, DX
+	VMOVQ        DX, X4
 	VPBROADCASTD X4, Z4
 	VPCMPGTD     laneNumbers<>+0(SB), Z4, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_2x2
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Z4
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Z4
 	VADDPS       Z4, Z0, Z0
-	VMOVUPS.Z    64(CX), K1, Z4
+	VMOVUPS.Z    64(DX), K1, Z4
 	VADDPS       Z4, Z1, Z1
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z4
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z4
 	VADDPS       Z4, Z2, Z2
-	VMOVUPS.Z    64(CX), K1, Z4
+	VMOVUPS.Z    64(DX), K1, Z4
 	VADDPS       Z4, Z3, Z3
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_2x2:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_2x2
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z4
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z4
 	VADDPS       Z4, Z0, Z0
 	VADDPS       Z4, Z1, Z1
-	VBROADCASTSS 4(CX), Z4
+	VBROADCASTSS 4(DX), Z4
 	VADDPS       Z4, Z2, Z2
 	VADDPS       Z4, Z3, Z3
 
 after_rowBias_2x2:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_2x2
-	MOVQ      200(AX), CX
-	VMOVUPS   (CX), Z4
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z4
 	VADDPS    Z4, Z0, Z0
 	VADDPS    Z4, Z2, Z2
-	VMOVUPS.Z 64(CX), K1, Z4
+	VMOVUPS.Z 64(DX), K1, Z4
 	VADDPS    Z4, Z1, Z1
 	VADDPS    Z4, Z3, Z3
 
 after_colBias_2x2:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_2x2
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS   (CX), Z4
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS   (DX), Z4
 	VADDPS    Z4, Z0, Z0
-	VMOVUPS.Z 64(CX), K1, Z4
+	VMOVUPS.Z 64(DX), K1, Z4
 	VADDPS    Z4, Z1, Z1
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z4
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z4
 	VADDPS    Z4, Z2, Z2
-	VMOVUPS.Z 64(CX), K1, Z4
+	VMOVUPS.Z 64(DX), K1, Z4
 	VADDPS    Z4, Z3, Z3
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_2x2:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_2x2
-	VBROADCASTSS 252(AX), Z4
-	VBROADCASTSS 256(AX), Z5
+	VBROADCASTSS 260(AX), Z4
+	VBROADCASTSS 264(AX), Z5
 	VMAXPS       Z0, Z4, Z0
 	VMINPS       Z0, Z5, Z0
 	VMAXPS       Z1, Z4, Z1
@@ -6095,253 +6673,286 @@ after_residual_2x2:
 	VMINPS       Z3, Z5, Z3
 
 after_clamp_2x2:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z2, (CX)
-	VMOVUPS Z3, K1, 64(CX)
-	ADDQ    AX, CX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, K1, 64(DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 narrower_2x2:
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_2x1:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_2x1
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), BX
-	MOVQ       264(AX), SI
-	MOVQ       288(AX), DI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), SI
+	SHLQ       $0x02, SI
+	IMULQ      CX, SI
+	MOVQ       24(AX), DI
+	ADDQ       DI, SI
+	MOVQ       312(AX), DI
 	SHLQ       $0x02, DI
-	MOVQ       104(AX), R8
+	IMULQ      CX, DI
+	MOVQ       272(AX), R8
+	ADDQ       R8, DI
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
 
 line_2x1:
-	MOVQ       SI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	MOVQ       296(AX), R9
-	SHLQ       $0x02, R9
-	ADDQ       R9, SI
-	MOVQ       $0x00000010, R9
-	CMPQ       R8, R9
-	CMOVQLT    R8, R9
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       304(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
 
 step_2x1:
-	VMOVUPS      (BX), Z2
-	VBROADCASTSS (CX), Z3
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS (DX), Z3
 	VFMADD231PS  Z2, Z3, Z0
-	VBROADCASTSS (CX)(DX*1), Z3
+	VBROADCASTSS (DX)(BX*1), Z3
 	VFMADD231PS  Z2, Z3, Z1
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          step_2x1
-	SUBQ         $0x10, R8
+	SUBQ         $0x10, R9
 	JG           line_2x1
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X2
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X2
 	VPBROADCASTD X2, Z2
 	VPCMPGTD     laneNumbers<>+0(SB), Z2, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_2x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS.Z    (CX), K1, Z2
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS.Z    (DX), K1, Z2
 	VADDPS       Z2, Z0, Z0
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z2
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z2
 	VADDPS       Z2, Z1, Z1
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_2x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_2x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z2
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z2
 	VADDPS       Z2, Z0, Z0
-	VBROADCASTSS 4(CX), Z2
+	VBROADCASTSS 4(DX), Z2
 	VADDPS       Z2, Z1, Z1
 
 after_rowBias_2x1:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_2x1
-	MOVQ      200(AX), CX
-	VMOVUPS.Z (CX), K1, Z2
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z2
 	VADDPS    Z2, Z0, Z0
 	VADDPS    Z2, Z1, Z1
 
 after_colBias_2x1:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_2x1
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS.Z (CX), K1, Z2
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS.Z (DX), K1, Z2
 	VADDPS    Z2, Z0, Z0
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z2
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z2
 	VADDPS    Z2, Z1, Z1
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_2x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_2x1
-	VBROADCASTSS 252(AX), Z2
-	VBROADCASTSS 256(AX), Z3
+	VBROADCASTSS 260(AX), Z2
+	VBROADCASTSS 264(AX), Z3
 	VMAXPS       Z0, Z2, Z0
 	VMINPS       Z0, Z3, Z0
 	VMAXPS       Z1, Z2, Z1
 	VMINPS       Z1, Z3, Z1
 
 after_clamp_2x1:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z0, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z1, K1, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Z0, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z1, K1, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 below_2_rows:
-	CMPQ    96(AX), $0x20
+panel_1x3:
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x20
 	JLE     narrower_1x3
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_1x3:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	PREFETCHT1 128(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
 	PREFETCHT1 128(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	PREFETCHT1 128(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_1x3
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), DX
-	MOVQ       264(AX), BX
-	MOVQ       288(AX), SI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), BX
+	SHLQ       $0x02, BX
+	IMULQ      CX, BX
+	MOVQ       24(AX), SI
+	ADDQ       SI, BX
+	MOVQ       312(AX), SI
 	SHLQ       $0x02, SI
-	MOVQ       104(AX), DI
+	IMULQ      CX, SI
+	MOVQ       272(AX), DI
+	ADDQ       DI, SI
+	MOVQ       296(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
 
 line_1x3:
-	MOVQ       BX, R8
-	PREFETCHT1 (R8)
-	ADDQ       SI, R8
-	MOVQ       296(AX), R8
-	SHLQ       $0x02, R8
-	ADDQ       R8, BX
-	MOVQ       $0x00000010, R8
-	CMPQ       DI, R8
-	CMOVQLT    DI, R8
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       304(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
 
 step_1x3:
-	VMOVUPS      (DX), Z3
-	VMOVUPS      64(DX), Z4
-	VMOVUPS      128(DX), Z5
-	VBROADCASTSS (CX), Z6
+	VMOVUPS      (BX), Z3
+	VMOVUPS      64(BX), Z4
+	VMOVUPS      128(BX), Z5
+	VBROADCASTSS (DX), Z6
 	VFMADD231PS  Z3, Z6, Z0
 	VFMADD231PS  Z4, Z6, Z1
 	VFMADD231PS  Z5, Z6, Z2
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          step_1x3
-	SUBQ         $0x10, DI
+	SUBQ         $0x10, R8
 	JG           line_1x3
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000020, CX
-	VMOVQ        CX, X3
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000020, DX
+	VMOVQ        DX, X3
 	VPBROADCASTD X3, Z3
 	VPCMPGTD     laneNumbers<>+0(SB), Z3, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_1x3
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Z3
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Z3
 	VADDPS       Z3, Z0, Z0
-	VMOVUPS      64(CX), Z3
+	VMOVUPS      64(DX), Z3
 	VADDPS       Z3, Z1, Z1
-	VMOVUPS.Z    128(CX), K1, Z3
+	VMOVUPS.Z    128(DX), K1, Z3
 	VADDPS       Z3, Z2, Z2
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_1x3:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_1x3
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z3
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z3
 	VADDPS       Z3, Z0, Z0
 	VADDPS       Z3, Z1, Z1
 	VADDPS       Z3, Z2, Z2
 
 after_rowBias_1x3:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_1x3
-	MOVQ      200(AX), CX
-	VMOVUPS   (CX), Z3
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z3
 	VADDPS    Z3, Z0, Z0
-	VMOVUPS   64(CX), Z3
+	VMOVUPS   64(DX), Z3
 	VADDPS    Z3, Z1, Z1
-	VMOVUPS.Z 128(CX), K1, Z3
+	VMOVUPS.Z 128(DX), K1, Z3
 	VADDPS    Z3, Z2, Z2
 
 after_colBias_1x3:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_1x3
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS   (CX), Z3
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS   (DX), Z3
 	VADDPS    Z3, Z0, Z0
-	VMOVUPS   64(CX), Z3
+	VMOVUPS   64(DX), Z3
 	VADDPS    Z3, Z1, Z1
-	VMOVUPS.Z 128(CX), K1, Z3
+	VMOVUPS.Z 128(DX), K1, Z3
 	VADDPS    Z3, Z2, Z2
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_1x3:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_1x3
-	VBROADCASTSS 252(AX), Z3
-	VBROADCASTSS 256(AX), Z4
+	VBROADCASTSS 260(AX), Z3
+	VBROADCASTSS 264(AX), Z4
 	VMAXPS       Z0, Z3, Z0
 	VMINPS       Z0, Z4, Z0
 	VMAXPS       Z1, Z3, Z1
@@ -6350,262 +6961,305 @@ after_residual_1x3:
 	VMINPS       Z2, Z4, Z2
 
 after_clamp_1x3:
-	MOVQ    48(AX), CX
-	MOVQ    80(AX), AX
-	SHLQ    $0x02, AX
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, 64(CX)
-	VMOVUPS Z2, K1, 128(CX)
-	ADDQ    AX, CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, K1, 128(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x30, CX
+	CMPQ    CX, 96(AX)
+	JL      panel_1x3
 	VZEROUPPER
 	RET
 
 narrower_1x3:
-	CMPQ    96(AX), $0x10
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
 	JLE     narrower_1x2
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_1x2:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_1x2
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), DX
-	MOVQ       264(AX), BX
-	MOVQ       288(AX), SI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), BX
+	SHLQ       $0x02, BX
+	IMULQ      CX, BX
+	MOVQ       24(AX), SI
+	ADDQ       SI, BX
+	MOVQ       312(AX), SI
 	SHLQ       $0x02, SI
-	MOVQ       104(AX), DI
+	IMULQ      CX, SI
+	MOVQ       272(AX), DI
+	ADDQ       DI, SI
+	MOVQ       296(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
 
 line_1x2:
-	MOVQ       BX, R8
-	PREFETCHT1 (R8)
-	ADDQ       SI, R8
-	MOVQ       296(AX), R8
-	SHLQ       $0x02, R8
-	ADDQ       R8, BX
-	MOVQ       $0x00000010, R8
-	CMPQ       DI, R8
-	CMOVQLT    DI, R8
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       304(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
 
 step_1x2:
-	VMOVUPS      (DX), Z2
-	VMOVUPS      64(DX), Z3
-	VBROADCASTSS (CX), Z4
+	VMOVUPS      (BX), Z2
+	VMOVUPS      64(BX), Z3
+	VBROADCASTSS (DX), Z4
 	VFMADD231PS  Z2, Z4, Z0
 	VFMADD231PS  Z3, Z4, Z1
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          step_1x2
-	SUBQ         $0x10, DI
+	SUBQ         $0x10, R8
 	JG           line_1x2
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000010, CX
-	VMOVQ        CX, X2
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000010, DX
+	VMOVQ        DX, X2
 	VPBROADCASTD X2, Z2
 	VPCMPGTD     laneNumbers<>+0(SB), Z2, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_1x2
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Z2
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Z2
 	VADDPS       Z2, Z0, Z0
-	VMOVUPS.Z    64(CX), K1, Z2
+	VMOVUPS.Z    64(DX), K1, Z2
 	VADDPS       Z2, Z1, Z1
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_1x2:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_1x2
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z2
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z2
 	VADDPS       Z2, Z0, Z0
 	VADDPS       Z2, Z1, Z1
 
 after_rowBias_1x2:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_1x2
-	MOVQ      200(AX), CX
-	VMOVUPS   (CX), Z2
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z2
 	VADDPS    Z2, Z0, Z0
-	VMOVUPS.Z 64(CX), K1, Z2
+	VMOVUPS.Z 64(DX), K1, Z2
 	VADDPS    Z2, Z1, Z1
 
 after_colBias_1x2:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_1x2
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS   (CX), Z2
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS   (DX), Z2
 	VADDPS    Z2, Z0, Z0
-	VMOVUPS.Z 64(CX), K1, Z2
+	VMOVUPS.Z 64(DX), K1, Z2
 	VADDPS    Z2, Z1, Z1
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_1x2:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_1x2
-	VBROADCASTSS 252(AX), Z2
-	VBROADCASTSS 256(AX), Z3
+	VBROADCASTSS 260(AX), Z2
+	VBROADCASTSS 264(AX), Z3
 	VMAXPS       Z0, Z2, Z0
 	VMINPS       Z0, Z3, Z0
 	VMAXPS       Z1, Z2, Z1
 	VMINPS       Z1, Z3, Z1
 
 after_clamp_1x2:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, K1, 64(CX)
-	ADDQ    AX, CX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, K1, 64(DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 narrower_1x2:
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_1x1:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_1x1
 	VXORPS     Z0, Z0, Z0
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), DX
-	MOVQ       264(AX), BX
-	MOVQ       288(AX), SI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), BX
+	SHLQ       $0x02, BX
+	IMULQ      CX, BX
+	MOVQ       24(AX), SI
+	ADDQ       SI, BX
+	MOVQ       312(AX), SI
 	SHLQ       $0x02, SI
-	MOVQ       104(AX), DI
+	IMULQ      CX, SI
+	MOVQ       272(AX), DI
+	ADDQ       DI, SI
+	MOVQ       296(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
 
 line_1x1:
-	MOVQ       BX, R8
-	PREFETCHT1 (R8)
-	ADDQ       SI, R8
-	MOVQ       296(AX), R8
-	SHLQ       $0x02, R8
-	ADDQ       R8, BX
-	MOVQ       $0x00000010, R8
-	CMPQ       DI, R8
-	CMOVQLT    DI, R8
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       304(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
 
 step_1x1:
-	VMOVUPS      (DX), Z1
-	VBROADCASTSS (CX), Z2
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS (DX), Z2
 	VFMADD231PS  Z1, Z2, Z0
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          step_1x1
-	SUBQ         $0x10, DI
+	SUBQ         $0x10, R8
 	JG           line_1x1
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X1
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X1
 	VPBROADCASTD X1, Z1
 	VPCMPGTD     laneNumbers<>+0(SB), Z1, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_1x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS.Z    (CX), K1, Z1
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS.Z    (DX), K1, Z1
 	VADDPS       Z1, Z0, Z0
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_1x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_1x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z1
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z1
 	VADDPS       Z1, Z0, Z0
 
 after_rowBias_1x1:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_1x1
-	MOVQ      200(AX), CX
-	VMOVUPS.Z (CX), K1, Z1
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z1
 	VADDPS    Z1, Z0, Z0
 
 after_colBias_1x1:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_1x1
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS.Z (CX), K1, Z1
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS.Z (DX), K1, Z1
 	VADDPS    Z1, Z0, Z0
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_1x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_1x1
-	VBROADCASTSS 252(AX), Z1
-	VBROADCASTSS 256(AX), Z2
+	VBROADCASTSS 260(AX), Z1
+	VBROADCASTSS 264(AX), Z2
 	VMAXPS       Z0, Z1, Z0
 	VMINPS       Z0, Z2, Z0
 
 after_clamp_1x1:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z0, K1, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Z0, K1, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 // func integerTileAVX512(args *tile)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·integerTileAVX512(SB), NOSPLIT, $0-8
-	MOVQ    args+0(FP), AX
-	CMPQ    88(AX), $0x08
-	JL      below_8_rows
-	CMPQ    96(AX), $0x20
+	MOVQ args+0(FP), AX
+	MOVQ $0x00000000, CX
+	CMPQ 88(AX), $0x08
+	JL   below_8_rows
+
+panel_8x3:
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x20
 	JLE     narrower_8x3
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_8x3:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	PREFETCHT1 128(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
 	PREFETCHT1 128(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	PREFETCHT1 128(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_8x3
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
@@ -6631,146 +7285,154 @@ prefetch_8x3:
 	VXORPS     Z21, Z21, Z21
 	VXORPS     Z22, Z22, Z22
 	VXORPS     Z23, Z23, Z23
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	LEAQ       (CX)(DX*4), SI
-	MOVQ       24(AX), DI
-	MOVQ       264(AX), R8
-	MOVQ       288(AX), R9
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       112(AX), R8
+	SHLQ       $0x02, R8
+	IMULQ      CX, R8
+	MOVQ       24(AX), R9
+	ADDQ       R9, R8
+	MOVQ       312(AX), R9
 	SHLQ       $0x02, R9
-	MOVQ       104(AX), R10
+	IMULQ      CX, R9
+	MOVQ       272(AX), R10
+	ADDQ       R10, R9
+	MOVQ       296(AX), R10
+	SHLQ       $0x02, R10
+	MOVQ       104(AX), R11
 
 line_8x3:
-	MOVQ       R8, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	MOVQ       296(AX), R11
-	SHLQ       $0x02, R11
-	ADDQ       R11, R8
-	MOVQ       $0x00000010, R11
-	CMPQ       R10, R11
-	CMOVQLT    R10, R11
-	CMPB       120(AX), $0x01
+	MOVQ       R9, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	MOVQ       304(AX), R12
+	SHLQ       $0x02, R12
+	ADDQ       R12, R9
+	MOVQ       $0x00000010, R12
+	CMPQ       R11, R12
+	CMOVQLT    R11, R12
+	CMPB       128(AX), $0x01
 	JE         after_bytes_8x3
-	CMPB       121(AX), $0x00
+	CMPB       129(AX), $0x00
 	JE         after_vnni_8x3
-	CMPB       120(AX), $0x02
+	CMPB       128(AX), $0x02
 	JE         after_vnni_columns_8x3
 
 vnni_columns_8x3:
-	VMOVUPS      (DI), Z24
-	VMOVUPS      64(DI), Z25
-	VMOVUPS      128(DI), Z26
-	VBROADCASTSS (CX), Z27
+	VMOVUPS      (R8), Z24
+	VMOVUPS      64(R8), Z25
+	VMOVUPS      128(R8), Z26
+	VBROADCASTSS (DX), Z27
 	VPDPBUSD     Z24, Z27, Z0
 	VPDPBUSD     Z25, Z27, Z1
 	VPDPBUSD     Z26, Z27, Z2
-	VBROADCASTSS (CX)(DX*1), Z27
+	VBROADCASTSS (DX)(BX*1), Z27
 	VPDPBUSD     Z24, Z27, Z3
 	VPDPBUSD     Z25, Z27, Z4
 	VPDPBUSD     Z26, Z27, Z5
-	VBROADCASTSS (CX)(DX*2), Z27
+	VBROADCASTSS (DX)(BX*2), Z27
 	VPDPBUSD     Z24, Z27, Z6
 	VPDPBUSD     Z25, Z27, Z7
 	VPDPBUSD     Z26, Z27, Z8
-	VBROADCASTSS (CX)(BX*1), Z27
+	VBROADCASTSS (DX)(SI*1), Z27
 	VPDPBUSD     Z24, Z27, Z9
 	VPDPBUSD     Z25, Z27, Z10
 	VPDPBUSD     Z26, Z27, Z11
-	VBROADCASTSS (SI), Z27
+	VBROADCASTSS (DI), Z27
 	VPDPBUSD     Z24, Z27, Z12
 	VPDPBUSD     Z25, Z27, Z13
 	VPDPBUSD     Z26, Z27, Z14
-	VBROADCASTSS (SI)(DX*1), Z27
+	VBROADCASTSS (DI)(BX*1), Z27
 	VPDPBUSD     Z24, Z27, Z15
 	VPDPBUSD     Z25, Z27, Z16
 	VPDPBUSD     Z26, Z27, Z17
-	VBROADCASTSS (SI)(DX*2), Z27
+	VBROADCASTSS (DI)(BX*2), Z27
 	VPDPBUSD     Z24, Z27, Z18
 	VPDPBUSD     Z25, Z27, Z19
 	VPDPBUSD     Z26, Z27, Z20
-	VBROADCASTSS (SI)(BX*1), Z27
+	VBROADCASTSS (DI)(SI*1), Z27
 	VPDPBUSD     Z24, Z27, Z21
 	VPDPBUSD     Z25, Z27, Z22
 	VPDPBUSD     Z26, Z27, Z23
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          vnni_columns_8x3
 	JMP          stepped_8x3
 
 after_vnni_columns_8x3:
 vnni_rows_8x3:
-	VMOVUPS      (DI), Z24
-	VMOVUPS      64(DI), Z25
-	VMOVUPS      128(DI), Z26
-	VBROADCASTSS (CX), Z27
+	VMOVUPS      (R8), Z24
+	VMOVUPS      64(R8), Z25
+	VMOVUPS      128(R8), Z26
+	VBROADCASTSS (DX), Z27
 	VPDPBUSD     Z27, Z24, Z0
 	VPDPBUSD     Z27, Z25, Z1
 	VPDPBUSD     Z27, Z26, Z2
-	VBROADCASTSS (CX)(DX*1), Z27
+	VBROADCASTSS (DX)(BX*1), Z27
 	VPDPBUSD     Z27, Z24, Z3
 	VPDPBUSD     Z27, Z25, Z4
 	VPDPBUSD     Z27, Z26, Z5
-	VBROADCASTSS (CX)(DX*2), Z27
+	VBROADCASTSS (DX)(BX*2), Z27
 	VPDPBUSD     Z27, Z24, Z6
 	VPDPBUSD     Z27, Z25, Z7
 	VPDPBUSD     Z27, Z26, Z8
-	VBROADCASTSS (CX)(BX*1), Z27
+	VBROADCASTSS (DX)(SI*1), Z27
 	VPDPBUSD     Z27, Z24, Z9
 	VPDPBUSD     Z27, Z25, Z10
 	VPDPBUSD     Z27, Z26, Z11
-	VBROADCASTSS (SI), Z27
+	VBROADCASTSS (DI), Z27
 	VPDPBUSD     Z27, Z24, Z12
 	VPDPBUSD     Z27, Z25, Z13
 	VPDPBUSD     Z27, Z26, Z14
-	VBROADCASTSS (SI)(DX*1), Z27
+	VBROADCASTSS (DI)(BX*1), Z27
 	VPDPBUSD     Z27, Z24, Z15
 	VPDPBUSD     Z27, Z25, Z16
 	VPDPBUSD     Z27, Z26, Z17
-	VBROADCASTSS (SI)(DX*2), Z27
+	VBROADCASTSS (DI)(BX*2), Z27
 	VPDPBUSD     Z27, Z24, Z18
 	VPDPBUSD     Z27, Z25, Z19
 	VPDPBUSD     Z27, Z26, Z20
-	VBROADCASTSS (SI)(BX*1), Z27
+	VBROADCASTSS (DI)(SI*1), Z27
 	VPDPBUSD     Z27, Z24, Z21
 	VPDPBUSD     Z27, Z25, Z22
 	VPDPBUSD     Z27, Z26, Z23
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          vnni_rows_8x3
 	JMP          stepped_8x3
 
 after_vnni_8x3:
-	MOVQ         $0x00000001, R12
-	VPBROADCASTW R12, Z24
-	CMPB         120(AX), $0x02
+	MOVQ         $0x00000001, R13
+	VPBROADCASTW R13, Z24
+	CMPB         128(AX), $0x02
 	JE           after_narrow_columns_8x3
 
 narrow_columns_8x3:
-	VMOVUPS      (DI), Z25
-	VMOVUPS      64(DI), Z26
-	VMOVUPS      128(DI), Z27
-	VBROADCASTSS (CX), Z28
+	VMOVUPS      (R8), Z25
+	VMOVUPS      64(R8), Z26
+	VMOVUPS      128(R8), Z27
+	VBROADCASTSS (DX), Z28
 	VPMADDUBSW   Z25, Z28, Z29
 	VPMADDWD     Z24, Z29, Z29
 	VPADDD       Z29, Z0, Z0
@@ -6780,7 +7442,7 @@ narrow_columns_8x3:
 	VPMADDUBSW   Z27, Z28, Z28
 	VPMADDWD     Z24, Z28, Z28
 	VPADDD       Z28, Z2, Z2
-	VBROADCASTSS (CX)(DX*1), Z28
+	VBROADCASTSS (DX)(BX*1), Z28
 	VPMADDUBSW   Z25, Z28, Z29
 	VPMADDWD     Z24, Z29, Z29
 	VPADDD       Z29, Z3, Z3
@@ -6790,7 +7452,7 @@ narrow_columns_8x3:
 	VPMADDUBSW   Z27, Z28, Z28
 	VPMADDWD     Z24, Z28, Z28
 	VPADDD       Z28, Z5, Z5
-	VBROADCASTSS (CX)(DX*2), Z28
+	VBROADCASTSS (DX)(BX*2), Z28
 	VPMADDUBSW   Z25, Z28, Z29
 	VPMADDWD     Z24, Z29, Z29
 	VPADDD       Z29, Z6, Z6
@@ -6800,7 +7462,7 @@ narrow_columns_8x3:
 	VPMADDUBSW   Z27, Z28, Z28
 	VPMADDWD     Z24, Z28, Z28
 	VPADDD       Z28, Z8, Z8
-	VBROADCASTSS (CX)(BX*1), Z28
+	VBROADCASTSS (DX)(SI*1), Z28
 	VPMADDUBSW   Z25, Z28, Z29
 	VPMADDWD     Z24, Z29, Z29
 	VPADDD       Z29, Z9, Z9
@@ -6810,7 +7472,7 @@ narrow_columns_8x3:
 	VPMADDUBSW   Z27, Z28, Z28
 	VPMADDWD     Z24, Z28, Z28
 	VPADDD       Z28, Z11, Z11
-	VBROADCASTSS (SI), Z28
+	VBROADCASTSS (DI), Z28
 	VPMADDUBSW   Z25, Z28, Z29
 	VPMADDWD     Z24, Z29, Z29
 	VPADDD       Z29, Z12, Z12
@@ -6820,7 +7482,7 @@ narrow_columns_8x3:
 	VPMADDUBSW   Z27, Z28, Z28
 	VPMADDWD     Z24, Z28, Z28
 	VPADDD       Z28, Z14, Z14
-	VBROADCASTSS (SI)(DX*1), Z28
+	VBROADCASTSS (DI)(BX*1), Z28
 	VPMADDUBSW   Z25, Z28, Z29
 	VPMADDWD     Z24, Z29, Z29
 	VPADDD       Z29, Z15, Z15
@@ -6830,7 +7492,7 @@ narrow_columns_8x3:
 	VPMADDUBSW   Z27, Z28, Z28
 	VPMADDWD     Z24, Z28, Z28
 	VPADDD       Z28, Z17, Z17
-	VBROADCASTSS (SI)(DX*2), Z28
+	VBROADCASTSS (DI)(BX*2), Z28
 	VPMADDUBSW   Z25, Z28, Z29
 	VPMADDWD     Z24, Z29, Z29
 	VPADDD       Z29, Z18, Z18
@@ -6840,7 +7502,7 @@ narrow_columns_8x3:
 	VPMADDUBSW   Z27, Z28, Z28
 	VPMADDWD     Z24, Z28, Z28
 	VPADDD       Z28, Z20, Z20
-	VBROADCASTSS (SI)(BX*1), Z28
+	VBROADCASTSS (DI)(SI*1), Z28
 	VPMADDUBSW   Z25, Z28, Z25
 	VPMADDWD     Z24, Z25, Z25
 	VPADDD       Z25, Z21, Z21
@@ -6850,19 +7512,19 @@ narrow_columns_8x3:
 	VPMADDUBSW   Z27, Z28, Z25
 	VPMADDWD     Z24, Z25, Z25
 	VPADDD       Z25, Z23, Z23
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          narrow_columns_8x3
 	JMP          stepped_8x3
 
 after_narrow_columns_8x3:
 narrow_rows_8x3:
-	VMOVUPS      (DI), Z25
-	VMOVUPS      64(DI), Z26
-	VMOVUPS      128(DI), Z27
-	VBROADCASTSS (CX), Z28
+	VMOVUPS      (R8), Z25
+	VMOVUPS      64(R8), Z26
+	VMOVUPS      128(R8), Z27
+	VBROADCASTSS (DX), Z28
 	VPMADDUBSW   Z28, Z25, Z29
 	VPMADDWD     Z24, Z29, Z29
 	VPADDD       Z29, Z0, Z0
@@ -6872,7 +7534,7 @@ narrow_rows_8x3:
 	VPMADDUBSW   Z28, Z27, Z28
 	VPMADDWD     Z24, Z28, Z28
 	VPADDD       Z28, Z2, Z2
-	VBROADCASTSS (CX)(DX*1), Z28
+	VBROADCASTSS (DX)(BX*1), Z28
 	VPMADDUBSW   Z28, Z25, Z29
 	VPMADDWD     Z24, Z29, Z29
 	VPADDD       Z29, Z3, Z3
@@ -6882,7 +7544,7 @@ narrow_rows_8x3:
 	VPMADDUBSW   Z28, Z27, Z28
 	VPMADDWD     Z24, Z28, Z28
 	VPADDD       Z28, Z5, Z5
-	VBROADCASTSS (CX)(DX*2), Z28
+	VBROADCASTSS (DX)(BX*2), Z28
 	VPMADDUBSW   Z28, Z25, Z29
 	VPMADDWD     Z24, Z29, Z29
 	VPADDD       Z29, Z6, Z6
@@ -6892,7 +7554,7 @@ narrow_rows_8x3:
 	VPMADDUBSW   Z28, Z27, Z28
 	VPMADDWD     Z24, Z28, Z28
 	VPADDD       Z28, Z8, Z8
-	VBROADCASTSS (CX)(BX*1), Z28
+	VBROADCASTSS (DX)(SI*1), Z28
 	VPMADDUBSW   Z28, Z25, Z29
 	VPMADDWD     Z24, Z29, Z29
 	VPADDD       Z29, Z9, Z9
@@ -6902,7 +7564,7 @@ narrow_rows_8x3:
 	VPMADDUBSW   Z28, Z27, Z28
 	VPMADDWD     Z24, Z28, Z28
 	VPADDD       Z28, Z11, Z11
-	VBROADCASTSS (SI), Z28
+	VBROADCASTSS (DI), Z28
 	VPMADDUBSW   Z28, Z25, Z29
 	VPMADDWD     Z24, Z29, Z29
 	VPADDD       Z29, Z12, Z12
@@ -6912,7 +7574,7 @@ narrow_rows_8x3:
 	VPMADDUBSW   Z28, Z27, Z28
 	VPMADDWD     Z24, Z28, Z28
 	VPADDD       Z28, Z14, Z14
-	VBROADCASTSS (SI)(DX*1), Z28
+	VBROADCASTSS (DI)(BX*1), Z28
 	VPMADDUBSW   Z28, Z25, Z29
 	VPMADDWD     Z24, Z29, Z29
 	VPADDD       Z29, Z15, Z15
@@ -6922,7 +7584,7 @@ narrow_rows_8x3:
 	VPMADDUBSW   Z28, Z27, Z28
 	VPMADDWD     Z24, Z28, Z28
 	VPADDD       Z28, Z17, Z17
-	VBROADCASTSS (SI)(DX*2), Z28
+	VBROADCASTSS (DI)(BX*2), Z28
 	VPMADDUBSW   Z28, Z25, Z29
 	VPMADDWD     Z24, Z29, Z29
 	VPADDD       Z29, Z18, Z18
@@ -6932,7 +7594,7 @@ narrow_rows_8x3:
 	VPMADDUBSW   Z28, Z27, Z28
 	VPMADDWD     Z24, Z28, Z28
 	VPADDD       Z28, Z20, Z20
-	VBROADCASTSS (SI)(BX*1), Z28
+	VBROADCASTSS (DI)(SI*1), Z28
 	VPMADDUBSW   Z28, Z25, Z25
 	VPMADDWD     Z24, Z25, Z25
 	VPADDD       Z25, Z21, Z21
@@ -6942,193 +7604,196 @@ narrow_rows_8x3:
 	VPMADDUBSW   Z28, Z27, Z25
 	VPMADDWD     Z24, Z25, Z25
 	VPADDD       Z25, Z23, Z23
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          narrow_rows_8x3
 	JMP          stepped_8x3
 
 after_bytes_8x3:
 pairs_8x3:
-	VMOVUPS      (DI), Z24
-	VMOVUPS      64(DI), Z25
-	VMOVUPS      128(DI), Z26
-	VBROADCASTSS (CX), Z27
+	VMOVUPS      (R8), Z24
+	VMOVUPS      64(R8), Z25
+	VMOVUPS      128(R8), Z26
+	VBROADCASTSS (DX), Z27
 	VPMADDWD     Z24, Z27, Z28
 	VPADDD       Z28, Z0, Z0
 	VPMADDWD     Z25, Z27, Z28
 	VPADDD       Z28, Z1, Z1
 	VPMADDWD     Z26, Z27, Z27
 	VPADDD       Z27, Z2, Z2
-	VBROADCASTSS (CX)(DX*1), Z27
+	VBROADCASTSS (DX)(BX*1), Z27
 	VPMADDWD     Z24, Z27, Z28
 	VPADDD       Z28, Z3, Z3
 	VPMADDWD     Z25, Z27, Z28
 	VPADDD       Z28, Z4, Z4
 	VPMADDWD     Z26, Z27, Z27
 	VPADDD       Z27, Z5, Z5
-	VBROADCASTSS (CX)(DX*2), Z27
+	VBROADCASTSS (DX)(BX*2), Z27
 	VPMADDWD     Z24, Z27, Z28
 	VPADDD       Z28, Z6, Z6
 	VPMADDWD     Z25, Z27, Z28
 	VPADDD       Z28, Z7, Z7
 	VPMADDWD     Z26, Z27, Z27
 	VPADDD       Z27, Z8, Z8
-	VBROADCASTSS (CX)(BX*1), Z27
+	VBROADCASTSS (DX)(SI*1), Z27
 	VPMADDWD     Z24, Z27, Z28
 	VPADDD       Z28, Z9, Z9
 	VPMADDWD     Z25, Z27, Z28
 	VPADDD       Z28, Z10, Z10
 	VPMADDWD     Z26, Z27, Z27
 	VPADDD       Z27, Z11, Z11
-	VBROADCASTSS (SI), Z27
+	VBROADCASTSS (DI), Z27
 	VPMADDWD     Z24, Z27, Z28
 	VPADDD       Z28, Z12, Z12
 	VPMADDWD     Z25, Z27, Z28
 	VPADDD       Z28, Z13, Z13
 	VPMADDWD     Z26, Z27, Z27
 	VPADDD       Z27, Z14, Z14
-	VBROADCASTSS (SI)(DX*1), Z27
+	VBROADCASTSS (DI)(BX*1), Z27
 	VPMADDWD     Z24, Z27, Z28
 	VPADDD       Z28, Z15, Z15
 	VPMADDWD     Z25, Z27, Z28
 	VPADDD       Z28, Z16, Z16
 	VPMADDWD     Z26, Z27, Z27
 	VPADDD       Z27, Z17, Z17
-	VBROADCASTSS (SI)(DX*2), Z27
+	VBROADCASTSS (DI)(BX*2), Z27
 	VPMADDWD     Z24, Z27, Z28
 	VPADDD       Z28, Z18, Z18
 	VPMADDWD     Z25, Z27, Z28
 	VPADDD       Z28, Z19, Z19
 	VPMADDWD     Z26, Z27, Z27
 	VPADDD       Z27, Z20, Z20
-	VBROADCASTSS (SI)(BX*1), Z27
+	VBROADCASTSS (DI)(SI*1), Z27
 	VPMADDWD     Z24, Z27, Z24
 	VPADDD       Z24, Z21, Z21
 	VPMADDWD     Z25, Z27, Z24
 	VPADDD       Z24, Z22, Z22
 	VPMADDWD     Z26, Z27, Z24
 	VPADDD       Z24, Z23, Z23
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          pairs_8x3
 
 stepped_8x3:
-	SUBQ         $0x10, R10
+	SUBQ         $0x10, R11
 	JG           line_8x3
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000020, CX
-	VMOVQ        CX, X24
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000020, DX
+	VMOVQ        DX, X24
 	VPBROADCASTD X24, Z24
 	VPCMPGTD     laneNumbers<>+0(SB), Z24, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_8x3
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Z24
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Z24
 	VPADDD       Z24, Z0, Z0
-	VMOVUPS      64(CX), Z24
+	VMOVUPS      64(DX), Z24
 	VPADDD       Z24, Z1, Z1
-	VMOVUPS.Z    128(CX), K1, Z24
+	VMOVUPS.Z    128(DX), K1, Z24
 	VPADDD       Z24, Z2, Z2
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z24
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z24
 	VPADDD       Z24, Z3, Z3
-	VMOVUPS      64(CX), Z24
+	VMOVUPS      64(DX), Z24
 	VPADDD       Z24, Z4, Z4
-	VMOVUPS.Z    128(CX), K1, Z24
+	VMOVUPS.Z    128(DX), K1, Z24
 	VPADDD       Z24, Z5, Z5
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z24
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z24
 	VPADDD       Z24, Z6, Z6
-	VMOVUPS      64(CX), Z24
+	VMOVUPS      64(DX), Z24
 	VPADDD       Z24, Z7, Z7
-	VMOVUPS.Z    128(CX), K1, Z24
+	VMOVUPS.Z    128(DX), K1, Z24
 	VPADDD       Z24, Z8, Z8
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z24
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z24
 	VPADDD       Z24, Z9, Z9
-	VMOVUPS      64(CX), Z24
+	VMOVUPS      64(DX), Z24
 	VPADDD       Z24, Z10, Z10
-	VMOVUPS.Z    128(CX), K1, Z24
+	VMOVUPS.Z    128(DX), K1, Z24
 	VPADDD       Z24, Z11, Z11
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z24
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z24
 	VPADDD       Z24, Z12, Z12
-	VMOVUPS      64(CX), Z24
+	VMOVUPS      64(DX), Z24
 	VPADDD       Z24, Z13, Z13
-	VMOVUPS.Z    128(CX), K1, Z24
+	VMOVUPS.Z    128(DX), K1, Z24
 	VPADDD       Z24, Z14, Z14
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z24
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z24
 	VPADDD       Z24, Z15, Z15
-	VMOVUPS      64(CX), Z24
+	VMOVUPS      64(DX), Z24
 	VPADDD       Z24, Z16, Z16
-	VMOVUPS.Z    128(CX), K1, Z24
+	VMOVUPS.Z    128(DX), K1, Z24
 	VPADDD       Z24, Z17, Z17
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z24
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z24
 	VPADDD       Z24, Z18, Z18
-	VMOVUPS      64(CX), Z24
+	VMOVUPS      64(DX), Z24
 	VPADDD       Z24, Z19, Z19
-	VMOVUPS.Z    128(CX), K1, Z24
+	VMOVUPS.Z    128(DX), K1, Z24
 	VPADDD       Z24, Z20, Z20
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z24
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z24
 	VPADDD       Z24, Z21, Z21
-	VMOVUPS      64(CX), Z24
+	VMOVUPS      64(DX), Z24
 	VPADDD       Z24, Z22, Z22
-	VMOVUPS.Z    128(CX), K1, Z24
+	VMOVUPS.Z    128(DX), K1, Z24
 	VPADDD       Z24, Z23, Z23
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_8x3:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_8x3
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_8x3
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Z24
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Z24
 	VPADDD       Z24, Z0, Z0
 	VPADDD       Z24, Z1, Z1
 	VPADDD       Z24, Z2, Z2
-	VBROADCASTSS 4(CX), Z24
+	VBROADCASTSS 4(DX), Z24
 	VPADDD       Z24, Z3, Z3
 	VPADDD       Z24, Z4, Z4
 	VPADDD       Z24, Z5, Z5
-	VBROADCASTSS 8(CX), Z24
+	VBROADCASTSS 8(DX), Z24
 	VPADDD       Z24, Z6, Z6
 	VPADDD       Z24, Z7, Z7
 	VPADDD       Z24, Z8, Z8
-	VBROADCASTSS 12(CX), Z24
+	VBROADCASTSS 12(DX), Z24
 	VPADDD       Z24, Z9, Z9
 	VPADDD       Z24, Z10, Z10
 	VPADDD       Z24, Z11, Z11
-	VBROADCASTSS 16(CX), Z24
+	VBROADCASTSS 16(DX), Z24
 	VPADDD       Z24, Z12, Z12
 	VPADDD       Z24, Z13, Z13
 	VPADDD       Z24, Z14, Z14
-	VBROADCASTSS 20(CX), Z24
+	VBROADCASTSS 20(DX), Z24
 	VPADDD       Z24, Z15, Z15
 	VPADDD       Z24, Z16, Z16
 	VPADDD       Z24, Z17, Z17
-	VBROADCASTSS 24(CX), Z24
+	VBROADCASTSS 24(DX), Z24
 	VPADDD       Z24, Z18, Z18
 	VPADDD       Z24, Z19, Z19
 	VPADDD       Z24, Z20, Z20
-	VBROADCASTSS 28(CX), Z24
+	VBROADCASTSS 28(DX), Z24
 	VPADDD       Z24, Z21, Z21
 	VPADDD       Z24, Z22, Z22
 	VPADDD       Z24, Z23, Z23
 	JMP          offsets_done_8x3
 
 after_offsets_by_row_8x3:
-	MOVQ      128(AX), CX
-	VMOVUPS   (CX), Z24
+	MOVQ      136(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z24
 	VPADDD    Z24, Z0, Z0
 	VPADDD    Z24, Z3, Z3
 	VPADDD    Z24, Z6, Z6
@@ -7137,7 +7802,7 @@ after_offsets_by_row_8x3:
 	VPADDD    Z24, Z15, Z15
 	VPADDD    Z24, Z18, Z18
 	VPADDD    Z24, Z21, Z21
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VPADDD    Z24, Z1, Z1
 	VPADDD    Z24, Z4, Z4
 	VPADDD    Z24, Z7, Z7
@@ -7146,7 +7811,7 @@ after_offsets_by_row_8x3:
 	VPADDD    Z24, Z16, Z16
 	VPADDD    Z24, Z19, Z19
 	VPADDD    Z24, Z22, Z22
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VPADDD    Z24, Z2, Z2
 	VPADDD    Z24, Z5, Z5
 	VPADDD    Z24, Z8, Z8
@@ -7158,7 +7823,7 @@ after_offsets_by_row_8x3:
 
 offsets_done_8x3:
 after_offsets_8x3:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_8x3
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
@@ -7184,46 +7849,47 @@ after_offsets_8x3:
 	VCVTDQ2PS    Z21, Z21
 	VCVTDQ2PS    Z22, Z22
 	VCVTDQ2PS    Z23, Z23
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_8x3
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Z24
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Z24
 	VMULPS       Z24, Z0, Z0
 	VMULPS       Z24, Z1, Z1
 	VMULPS       Z24, Z2, Z2
-	VBROADCASTSS 4(CX), Z24
+	VBROADCASTSS 4(DX), Z24
 	VMULPS       Z24, Z3, Z3
 	VMULPS       Z24, Z4, Z4
 	VMULPS       Z24, Z5, Z5
-	VBROADCASTSS 8(CX), Z24
+	VBROADCASTSS 8(DX), Z24
 	VMULPS       Z24, Z6, Z6
 	VMULPS       Z24, Z7, Z7
 	VMULPS       Z24, Z8, Z8
-	VBROADCASTSS 12(CX), Z24
+	VBROADCASTSS 12(DX), Z24
 	VMULPS       Z24, Z9, Z9
 	VMULPS       Z24, Z10, Z10
 	VMULPS       Z24, Z11, Z11
-	VBROADCASTSS 16(CX), Z24
+	VBROADCASTSS 16(DX), Z24
 	VMULPS       Z24, Z12, Z12
 	VMULPS       Z24, Z13, Z13
 	VMULPS       Z24, Z14, Z14
-	VBROADCASTSS 20(CX), Z24
+	VBROADCASTSS 20(DX), Z24
 	VMULPS       Z24, Z15, Z15
 	VMULPS       Z24, Z16, Z16
 	VMULPS       Z24, Z17, Z17
-	VBROADCASTSS 24(CX), Z24
+	VBROADCASTSS 24(DX), Z24
 	VMULPS       Z24, Z18, Z18
 	VMULPS       Z24, Z19, Z19
 	VMULPS       Z24, Z20, Z20
-	VBROADCASTSS 28(CX), Z24
+	VBROADCASTSS 28(DX), Z24
 	VMULPS       Z24, Z21, Z21
 	VMULPS       Z24, Z22, Z22
 	VMULPS       Z24, Z23, Z23
 	JMP          scales_done_8x3
 
 after_scales_by_row_8x3:
-	MOVQ      152(AX), CX
-	VMOVUPS   (CX), Z24
+	MOVQ      160(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z24
 	VMULPS    Z24, Z0, Z0
 	VMULPS    Z24, Z3, Z3
 	VMULPS    Z24, Z6, Z6
@@ -7232,7 +7898,7 @@ after_scales_by_row_8x3:
 	VMULPS    Z24, Z15, Z15
 	VMULPS    Z24, Z18, Z18
 	VMULPS    Z24, Z21, Z21
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VMULPS    Z24, Z1, Z1
 	VMULPS    Z24, Z4, Z4
 	VMULPS    Z24, Z7, Z7
@@ -7241,7 +7907,7 @@ after_scales_by_row_8x3:
 	VMULPS    Z24, Z16, Z16
 	VMULPS    Z24, Z19, Z19
 	VMULPS    Z24, Z22, Z22
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VMULPS    Z24, Z2, Z2
 	VMULPS    Z24, Z5, Z5
 	VMULPS    Z24, Z8, Z8
@@ -7253,47 +7919,48 @@ after_scales_by_row_8x3:
 
 scales_done_8x3:
 after_scales_8x3:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_8x3
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z24
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z24
 	VADDPS       Z24, Z0, Z0
 	VADDPS       Z24, Z1, Z1
 	VADDPS       Z24, Z2, Z2
-	VBROADCASTSS 4(CX), Z24
+	VBROADCASTSS 4(DX), Z24
 	VADDPS       Z24, Z3, Z3
 	VADDPS       Z24, Z4, Z4
 	VADDPS       Z24, Z5, Z5
-	VBROADCASTSS 8(CX), Z24
+	VBROADCASTSS 8(DX), Z24
 	VADDPS       Z24, Z6, Z6
 	VADDPS       Z24, Z7, Z7
 	VADDPS       Z24, Z8, Z8
-	VBROADCASTSS 12(CX), Z24
+	VBROADCASTSS 12(DX), Z24
 	VADDPS       Z24, Z9, Z9
 	VADDPS       Z24, Z10, Z10
 	VADDPS       Z24, Z11, Z11
-	VBROADCASTSS 16(CX), Z24
+	VBROADCASTSS 16(DX), Z24
 	VADDPS       Z24, Z12, Z12
 	VADDPS       Z24, Z13, Z13
 	VADDPS       Z24, Z14, Z14
-	VBROADCASTSS 20(CX), Z24
+	VBROADCASTSS 20(DX), Z24
 	VADDPS       Z24, Z15, Z15
 	VADDPS       Z24, Z16, Z16
 	VADDPS       Z24, Z17, Z17
-	VBROADCASTSS 24(CX), Z24
+	VBROADCASTSS 24(DX), Z24
 	VADDPS       Z24, Z18, Z18
 	VADDPS       Z24, Z19, Z19
 	VADDPS       Z24, Z20, Z20
-	VBROADCASTSS 28(CX), Z24
+	VBROADCASTSS 28(DX), Z24
 	VADDPS       Z24, Z21, Z21
 	VADDPS       Z24, Z22, Z22
 	VADDPS       Z24, Z23, Z23
 
 after_rowBias_8x3:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_8x3
-	MOVQ      200(AX), CX
-	VMOVUPS   (CX), Z24
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z0, Z0
 	VADDPS    Z24, Z3, Z3
 	VADDPS    Z24, Z6, Z6
@@ -7302,7 +7969,7 @@ after_rowBias_8x3:
 	VADDPS    Z24, Z15, Z15
 	VADDPS    Z24, Z18, Z18
 	VADDPS    Z24, Z21, Z21
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z1, Z1
 	VADDPS    Z24, Z4, Z4
 	VADDPS    Z24, Z7, Z7
@@ -7311,7 +7978,7 @@ after_rowBias_8x3:
 	VADDPS    Z24, Z16, Z16
 	VADDPS    Z24, Z19, Z19
 	VADDPS    Z24, Z22, Z22
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z2, Z2
 	VADDPS    Z24, Z5, Z5
 	VADDPS    Z24, Z8, Z8
@@ -7322,73 +7989,74 @@ after_rowBias_8x3:
 	VADDPS    Z24, Z23, Z23
 
 after_colBias_8x3:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_8x3
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS   (CX), Z24
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z0, Z0
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z1, Z1
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z2, Z2
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z24
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z3, Z3
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z4, Z4
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z5, Z5
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z24
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z6, Z6
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z7, Z7
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z8, Z8
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z24
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z9, Z9
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z10, Z10
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z11, Z11
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z24
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z12, Z12
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z13, Z13
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z14, Z14
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z24
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z15, Z15
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z16, Z16
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z17, Z17
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z24
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z18, Z18
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z19, Z19
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z20, Z20
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z24
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z24
 	VADDPS    Z24, Z21, Z21
-	VMOVUPS   64(CX), Z24
+	VMOVUPS   64(DX), Z24
 	VADDPS    Z24, Z22, Z22
-	VMOVUPS.Z 128(CX), K1, Z24
+	VMOVUPS.Z 128(DX), K1, Z24
 	VADDPS    Z24, Z23, Z23
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_8x3:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_8x3
-	VBROADCASTSS 252(AX), Z24
-	VBROADCASTSS 256(AX), Z25
+	VBROADCASTSS 260(AX), Z24
+	VBROADCASTSS 264(AX), Z25
 	VMAXPS       Z0, Z24, Z0
 	VMINPS       Z0, Z25, Z0
 	VMAXPS       Z1, Z24, Z1
@@ -7439,63 +8107,71 @@ after_residual_8x3:
 	VMINPS       Z23, Z25, Z23
 
 after_clamp_8x3:
-	MOVQ    48(AX), CX
-	MOVQ    80(AX), AX
-	SHLQ    $0x02, AX
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, 64(CX)
-	VMOVUPS Z2, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z3, (CX)
-	VMOVUPS Z4, 64(CX)
-	VMOVUPS Z5, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z6, (CX)
-	VMOVUPS Z7, 64(CX)
-	VMOVUPS Z8, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z9, (CX)
-	VMOVUPS Z10, 64(CX)
-	VMOVUPS Z11, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z12, (CX)
-	VMOVUPS Z13, 64(CX)
-	VMOVUPS Z14, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z15, (CX)
-	VMOVUPS Z16, 64(CX)
-	VMOVUPS Z17, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z18, (CX)
-	VMOVUPS Z19, 64(CX)
-	VMOVUPS Z20, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z21, (CX)
-	VMOVUPS Z22, 64(CX)
-	VMOVUPS Z23, K1, 128(CX)
-	ADDQ    AX, CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	VMOVUPS Z4, 64(DX)
+	VMOVUPS Z5, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	VMOVUPS Z8, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z9, (DX)
+	VMOVUPS Z10, 64(DX)
+	VMOVUPS Z11, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	VMOVUPS Z14, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z15, (DX)
+	VMOVUPS Z16, 64(DX)
+	VMOVUPS Z17, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z18, (DX)
+	VMOVUPS Z19, 64(DX)
+	VMOVUPS Z20, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z21, (DX)
+	VMOVUPS Z22, 64(DX)
+	VMOVUPS Z23, K1, 128(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x30, CX
+	CMPQ    CX, 96(AX)
+	JL      panel_8x3
 	VZEROUPPER
 	RET
 
 narrower_8x3:
-	CMPQ    96(AX), $0x10
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
 	JLE     narrower_8x2
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_8x2:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_8x2
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
@@ -7513,395 +8189,406 @@ prefetch_8x2:
 	VXORPS     Z13, Z13, Z13
 	VXORPS     Z14, Z14, Z14
 	VXORPS     Z15, Z15, Z15
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	LEAQ       (CX)(DX*4), SI
-	MOVQ       24(AX), DI
-	MOVQ       264(AX), R8
-	MOVQ       288(AX), R9
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       112(AX), R8
+	SHLQ       $0x02, R8
+	IMULQ      CX, R8
+	MOVQ       24(AX), R9
+	ADDQ       R9, R8
+	MOVQ       312(AX), R9
 	SHLQ       $0x02, R9
-	MOVQ       104(AX), R10
+	IMULQ      CX, R9
+	MOVQ       272(AX), R10
+	ADDQ       R10, R9
+	MOVQ       296(AX), R10
+	SHLQ       $0x02, R10
+	MOVQ       104(AX), R11
 
 line_8x2:
-	MOVQ       R8, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	MOVQ       296(AX), R11
-	SHLQ       $0x02, R11
-	ADDQ       R11, R8
-	MOVQ       $0x00000010, R11
-	CMPQ       R10, R11
-	CMOVQLT    R10, R11
-	CMPB       120(AX), $0x01
+	MOVQ       R9, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	MOVQ       304(AX), R12
+	SHLQ       $0x02, R12
+	ADDQ       R12, R9
+	MOVQ       $0x00000010, R12
+	CMPQ       R11, R12
+	CMOVQLT    R11, R12
+	CMPB       128(AX), $0x01
 	JE         after_bytes_8x2
-	CMPB       121(AX), $0x00
+	CMPB       129(AX), $0x00
 	JE         after_vnni_8x2
-	CMPB       120(AX), $0x02
+	CMPB       128(AX), $0x02
 	JE         after_vnni_columns_8x2
 
 vnni_columns_8x2:
-	VMOVUPS      (DI), Z16
-	VMOVUPS      64(DI), Z17
-	VBROADCASTSS (CX), Z18
+	VMOVUPS      (R8), Z16
+	VMOVUPS      64(R8), Z17
+	VBROADCASTSS (DX), Z18
 	VPDPBUSD     Z16, Z18, Z0
 	VPDPBUSD     Z17, Z18, Z1
-	VBROADCASTSS (CX)(DX*1), Z18
+	VBROADCASTSS (DX)(BX*1), Z18
 	VPDPBUSD     Z16, Z18, Z2
 	VPDPBUSD     Z17, Z18, Z3
-	VBROADCASTSS (CX)(DX*2), Z18
+	VBROADCASTSS (DX)(BX*2), Z18
 	VPDPBUSD     Z16, Z18, Z4
 	VPDPBUSD     Z17, Z18, Z5
-	VBROADCASTSS (CX)(BX*1), Z18
+	VBROADCASTSS (DX)(SI*1), Z18
 	VPDPBUSD     Z16, Z18, Z6
 	VPDPBUSD     Z17, Z18, Z7
-	VBROADCASTSS (SI), Z18
+	VBROADCASTSS (DI), Z18
 	VPDPBUSD     Z16, Z18, Z8
 	VPDPBUSD     Z17, Z18, Z9
-	VBROADCASTSS (SI)(DX*1), Z18
+	VBROADCASTSS (DI)(BX*1), Z18
 	VPDPBUSD     Z16, Z18, Z10
 	VPDPBUSD     Z17, Z18, Z11
-	VBROADCASTSS (SI)(DX*2), Z18
+	VBROADCASTSS (DI)(BX*2), Z18
 	VPDPBUSD     Z16, Z18, Z12
 	VPDPBUSD     Z17, Z18, Z13
-	VBROADCASTSS (SI)(BX*1), Z18
+	VBROADCASTSS (DI)(SI*1), Z18
 	VPDPBUSD     Z16, Z18, Z14
 	VPDPBUSD     Z17, Z18, Z15
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          vnni_columns_8x2
 	JMP          stepped_8x2
 
 after_vnni_columns_8x2:
 vnni_rows_8x2:
-	VMOVUPS      (DI), Z16
-	VMOVUPS      64(DI), Z17
-	VBROADCASTSS (CX), Z18
+	VMOVUPS      (R8), Z16
+	VMOVUPS      64(R8), Z17
+	VBROADCASTSS (DX), Z18
 	VPDPBUSD     Z18, Z16, Z0
 	VPDPBUSD     Z18, Z17, Z1
-	VBROADCASTSS (CX)(DX*1), Z18
+	VBROADCASTSS (DX)(BX*1), Z18
 	VPDPBUSD     Z18, Z16, Z2
 	VPDPBUSD     Z18, Z17, Z3
-	VBROADCASTSS (CX)(DX*2), Z18
+	VBROADCASTSS (DX)(BX*2), Z18
 	VPDPBUSD     Z18, Z16, Z4
 	VPDPBUSD     Z18, Z17, Z5
-	VBROADCASTSS (CX)(BX*1), Z18
+	VBROADCASTSS (DX)(SI*1), Z18
 	VPDPBUSD     Z18, Z16, Z6
 	VPDPBUSD     Z18, Z17, Z7
-	VBROADCASTSS (SI), Z18
+	VBROADCASTSS (DI), Z18
 	VPDPBUSD     Z18, Z16, Z8
 	VPDPBUSD     Z18, Z17, Z9
-	VBROADCASTSS (SI)(DX*1), Z18
+	VBROADCASTSS (DI)(BX*1), Z18
 	VPDPBUSD     Z18, Z16, Z10
 	VPDPBUSD     Z18, Z17, Z11
-	VBROADCASTSS (SI)(DX*2), Z18
+	VBROADCASTSS (DI)(BX*2), Z18
 	VPDPBUSD     Z18, Z16, Z12
 	VPDPBUSD     Z18, Z17, Z13
-	VBROADCASTSS (SI)(BX*1), Z18
+	VBROADCASTSS (DI)(SI*1), Z18
 	VPDPBUSD     Z18, Z16, Z14
 	VPDPBUSD     Z18, Z17, Z15
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          vnni_rows_8x2
 	JMP          stepped_8x2
 
 after_vnni_8x2:
-	MOVQ         $0x00000001, R12
-	VPBROADCASTW R12, Z16
-	CMPB         120(AX), $0x02
+	MOVQ         $0x00000001, R13
+	VPBROADCASTW R13, Z16
+	CMPB         128(AX), $0x02
 	JE           after_narrow_columns_8x2
 
 narrow_columns_8x2:
-	VMOVUPS      (DI), Z17
-	VMOVUPS      64(DI), Z18
-	VBROADCASTSS (CX), Z19
+	VMOVUPS      (R8), Z17
+	VMOVUPS      64(R8), Z18
+	VBROADCASTSS (DX), Z19
 	VPMADDUBSW   Z17, Z19, Z20
 	VPMADDWD     Z16, Z20, Z20
 	VPADDD       Z20, Z0, Z0
 	VPMADDUBSW   Z18, Z19, Z19
 	VPMADDWD     Z16, Z19, Z19
 	VPADDD       Z19, Z1, Z1
-	VBROADCASTSS (CX)(DX*1), Z19
+	VBROADCASTSS (DX)(BX*1), Z19
 	VPMADDUBSW   Z17, Z19, Z20
 	VPMADDWD     Z16, Z20, Z20
 	VPADDD       Z20, Z2, Z2
 	VPMADDUBSW   Z18, Z19, Z19
 	VPMADDWD     Z16, Z19, Z19
 	VPADDD       Z19, Z3, Z3
-	VBROADCASTSS (CX)(DX*2), Z19
+	VBROADCASTSS (DX)(BX*2), Z19
 	VPMADDUBSW   Z17, Z19, Z20
 	VPMADDWD     Z16, Z20, Z20
 	VPADDD       Z20, Z4, Z4
 	VPMADDUBSW   Z18, Z19, Z19
 	VPMADDWD     Z16, Z19, Z19
 	VPADDD       Z19, Z5, Z5
-	VBROADCASTSS (CX)(BX*1), Z19
+	VBROADCASTSS (DX)(SI*1), Z19
 	VPMADDUBSW   Z17, Z19, Z20
 	VPMADDWD     Z16, Z20, Z20
 	VPADDD       Z20, Z6, Z6
 	VPMADDUBSW   Z18, Z19, Z19
 	VPMADDWD     Z16, Z19, Z19
 	VPADDD       Z19, Z7, Z7
-	VBROADCASTSS (SI), Z19
+	VBROADCASTSS (DI), Z19
 	VPMADDUBSW   Z17, Z19, Z20
 	VPMADDWD     Z16, Z20, Z20
 	VPADDD       Z20, Z8, Z8
 	VPMADDUBSW   Z18, Z19, Z19
 	VPMADDWD     Z16, Z19, Z19
 	VPADDD       Z19, Z9, Z9
-	VBROADCASTSS (SI)(DX*1), Z19
+	VBROADCASTSS (DI)(BX*1), Z19
 	VPMADDUBSW   Z17, Z19, Z20
 	VPMADDWD     Z16, Z20, Z20
 	VPADDD       Z20, Z10, Z10
 	VPMADDUBSW   Z18, Z19, Z19
 	VPMADDWD     Z16, Z19, Z19
 	VPADDD       Z19, Z11, Z11
-	VBROADCASTSS (SI)(DX*2), Z19
+	VBROADCASTSS (DI)(BX*2), Z19
 	VPMADDUBSW   Z17, Z19, Z20
 	VPMADDWD     Z16, Z20, Z20
 	VPADDD       Z20, Z12, Z12
 	VPMADDUBSW   Z18, Z19, Z19
 	VPMADDWD     Z16, Z19, Z19
 	VPADDD       Z19, Z13, Z13
-	VBROADCASTSS (SI)(BX*1), Z19
+	VBROADCASTSS (DI)(SI*1), Z19
 	VPMADDUBSW   Z17, Z19, Z17
 	VPMADDWD     Z16, Z17, Z17
 	VPADDD       Z17, Z14, Z14
 	VPMADDUBSW   Z18, Z19, Z17
 	VPMADDWD     Z16, Z17, Z17
 	VPADDD       Z17, Z15, Z15
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          narrow_columns_8x2
 	JMP          stepped_8x2
 
 after_narrow_columns_8x2:
 narrow_rows_8x2:
-	VMOVUPS      (DI), Z17
-	VMOVUPS      64(DI), Z18
-	VBROADCASTSS (CX), Z19
+	VMOVUPS      (R8), Z17
+	VMOVUPS      64(R8), Z18
+	VBROADCASTSS (DX), Z19
 	VPMADDUBSW   Z19, Z17, Z20
 	VPMADDWD     Z16, Z20, Z20
 	VPADDD       Z20, Z0, Z0
 	VPMADDUBSW   Z19, Z18, Z19
 	VPMADDWD     Z16, Z19, Z19
 	VPADDD       Z19, Z1, Z1
-	VBROADCASTSS (CX)(DX*1), Z19
+	VBROADCASTSS (DX)(BX*1), Z19
 	VPMADDUBSW   Z19, Z17, Z20
 	VPMADDWD     Z16, Z20, Z20
 	VPADDD       Z20, Z2, Z2
 	VPMADDUBSW   Z19, Z18, Z19
 	VPMADDWD     Z16, Z19, Z19
 	VPADDD       Z19, Z3, Z3
-	VBROADCASTSS (CX)(DX*2), Z19
+	VBROADCASTSS (DX)(BX*2), Z19
 	VPMADDUBSW   Z19, Z17, Z20
 	VPMADDWD     Z16, Z20, Z20
 	VPADDD       Z20, Z4, Z4
 	VPMADDUBSW   Z19, Z18, Z19
 	VPMADDWD     Z16, Z19, Z19
 	VPADDD       Z19, Z5, Z5
-	VBROADCASTSS (CX)(BX*1), Z19
+	VBROADCASTSS (DX)(SI*1), Z19
 	VPMADDUBSW   Z19, Z17, Z20
 	VPMADDWD     Z16, Z20, Z20
 	VPADDD       Z20, Z6, Z6
 	VPMADDUBSW   Z19, Z18, Z19
 	VPMADDWD     Z16, Z19, Z19
 	VPADDD       Z19, Z7, Z7
-	VBROADCASTSS (SI), Z19
+	VBROADCASTSS (DI), Z19
 	VPMADDUBSW   Z19, Z17, Z20
 	VPMADDWD     Z16, Z20, Z20
 	VPADDD       Z20, Z8, Z8
 	VPMADDUBSW   Z19, Z18, Z19
 	VPMADDWD     Z16, Z19, Z19
 	VPADDD       Z19, Z9, Z9
-	VBROADCASTSS (SI)(DX*1), Z19
+	VBROADCASTSS (DI)(BX*1), Z19
 	VPMADDUBSW   Z19, Z17, Z20
 	VPMADDWD     Z16, Z20, Z20
 	VPADDD       Z20, Z10, Z10
 	VPMADDUBSW   Z19, Z18, Z19
 	VPMADDWD     Z16, Z19, Z19
 	VPADDD       Z19, Z11, Z11
-	VBROADCASTSS (SI)(DX*2), Z19
+	VBROADCASTSS (DI)(BX*2), Z19
 	VPMADDUBSW   Z19, Z17, Z20
 	VPMADDWD     Z16, Z20, Z20
 	VPADDD       Z20, Z12, Z12
 	VPMADDUBSW   Z19, Z18, Z19
 	VPMADDWD     Z16, Z19, Z19
 	VPADDD       Z19, Z13, Z13
-	VBROADCASTSS (SI)(BX*1), Z19
+	VBROADCASTSS (DI)(SI*1), Z19
 	VPMADDUBSW   Z19, Z17, Z17
 	VPMADDWD     Z16, Z17, Z17
 	VPADDD       Z17, Z14, Z14
 	VPMADDUBSW   Z19, Z18, Z17
 	VPMADDWD     Z16, Z17, Z17
 	VPADDD       Z17, Z15, Z15
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          narrow_rows_8x2
 	JMP          stepped_8x2
 
 after_bytes_8x2:
 pairs_8x2:
-	VMOVUPS      (DI), Z16
-	VMOVUPS      64(DI), Z17
-	VBROADCASTSS (CX), Z18
+	VMOVUPS      (R8), Z16
+	VMOVUPS      64(R8), Z17
+	VBROADCASTSS (DX), Z18
 	VPMADDWD     Z16, Z18, Z19
 	VPADDD       Z19, Z0, Z0
 	VPMADDWD     Z17, Z18, Z18
 	VPADDD       Z18, Z1, Z1
-	VBROADCASTSS (CX)(DX*1), Z18
+	VBROADCASTSS (DX)(BX*1), Z18
 	VPMADDWD     Z16, Z18, Z19
 	VPADDD       Z19, Z2, Z2
 	VPMADDWD     Z17, Z18, Z18
 	VPADDD       Z18, Z3, Z3
-	VBROADCASTSS (CX)(DX*2), Z18
+	VBROADCASTSS (DX)(BX*2), Z18
 	VPMADDWD     Z16, Z18, Z19
 	VPADDD       Z19, Z4, Z4
 	VPMADDWD     Z17, Z18, Z18
 	VPADDD       Z18, Z5, Z5
-	VBROADCASTSS (CX)(BX*1), Z18
+	VBROADCASTSS (DX)(SI*1), Z18
 	VPMADDWD     Z16, Z18, Z19
 	VPADDD       Z19, Z6, Z6
 	VPMADDWD     Z17, Z18, Z18
 	VPADDD       Z18, Z7, Z7
-	VBROADCASTSS (SI), Z18
+	VBROADCASTSS (DI), Z18
 	VPMADDWD     Z16, Z18, Z19
 	VPADDD       Z19, Z8, Z8
 	VPMADDWD     Z17, Z18, Z18
 	VPADDD       Z18, Z9, Z9
-	VBROADCASTSS (SI)(DX*1), Z18
+	VBROADCASTSS (DI)(BX*1), Z18
 	VPMADDWD     Z16, Z18, Z19
 	VPADDD       Z19, Z10, Z10
 	VPMADDWD     Z17, Z18, Z18
 	VPADDD       Z18, Z11, Z11
-	VBROADCASTSS (SI)(DX*2), Z18
+	VBROADCASTSS (DI)(BX*2), Z18
 	VPMADDWD     Z16, Z18, Z19
 	VPADDD       Z19, Z12, Z12
 	VPMADDWD     Z17, Z18, Z18
 	VPADDD       Z18, Z13, Z13
-	VBROADCASTSS (SI)(BX*1), Z18
+	VBROADCASTSS (DI)(SI*1), Z18
 	VPMADDWD     Z16, Z18, Z16
 	VPADDD       Z16, Z14, Z14
 	VPMADDWD     Z17, Z18, Z16
 	VPADDD       Z16, Z15, Z15
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          pairs_8x2
 
 stepped_8x2:
-	SUBQ         $0x10, R10
+	SUBQ         $0x10, R11
 	JG           line_8x2
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000010, CX
-	VMOVQ        CX, X16
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000010, DX
+	VMOVQ        DX, X16
 	VPBROADCASTD X16, Z16
 	VPCMPGTD     laneNumbers<>+0(SB), Z16, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_8x2
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Z16
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Z16
 	VPADDD       Z16, Z0, Z0
-	VMOVUPS.Z    64(CX), K1, Z16
+	VMOVUPS.Z    64(DX), K1, Z16
 	VPADDD       Z16, Z1, Z1
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z16
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z16
 	VPADDD       Z16, Z2, Z2
-	VMOVUPS.Z    64(CX), K1, Z16
+	VMOVUPS.Z    64(DX), K1, Z16
 	VPADDD       Z16, Z3, Z3
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z16
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z16
 	VPADDD       Z16, Z4, Z4
-	VMOVUPS.Z    64(CX), K1, Z16
+	VMOVUPS.Z    64(DX), K1, Z16
 	VPADDD       Z16, Z5, Z5
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z16
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z16
 	VPADDD       Z16, Z6, Z6
-	VMOVUPS.Z    64(CX), K1, Z16
+	VMOVUPS.Z    64(DX), K1, Z16
 	VPADDD       Z16, Z7, Z7
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z16
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z16
 	VPADDD       Z16, Z8, Z8
-	VMOVUPS.Z    64(CX), K1, Z16
+	VMOVUPS.Z    64(DX), K1, Z16
 	VPADDD       Z16, Z9, Z9
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z16
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z16
 	VPADDD       Z16, Z10, Z10
-	VMOVUPS.Z    64(CX), K1, Z16
+	VMOVUPS.Z    64(DX), K1, Z16
 	VPADDD       Z16, Z11, Z11
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z16
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z16
 	VPADDD       Z16, Z12, Z12
-	VMOVUPS.Z    64(CX), K1, Z16
+	VMOVUPS.Z    64(DX), K1, Z16
 	VPADDD       Z16, Z13, Z13
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z16
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z16
 	VPADDD       Z16, Z14, Z14
-	VMOVUPS.Z    64(CX), K1, Z16
+	VMOVUPS.Z    64(DX), K1, Z16
 	VPADDD       Z16, Z15, Z15
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_8x2:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_8x2
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_8x2
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Z16
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Z16
 	VPADDD       Z16, Z0, Z0
 	VPADDD       Z16, Z1, Z1
-	VBROADCASTSS 4(CX), Z16
+	VBROADCASTSS 4(DX), Z16
 	VPADDD       Z16, Z2, Z2
 	VPADDD       Z16, Z3, Z3
-	VBROADCASTSS 8(CX), Z16
+	VBROADCASTSS 8(DX), Z16
 	VPADDD       Z16, Z4, Z4
 	VPADDD       Z16, Z5, Z5
-	VBROADCASTSS 12(CX), Z16
+	VBROADCASTSS 12(DX), Z16
 	VPADDD       Z16, Z6, Z6
 	VPADDD       Z16, Z7, Z7
-	VBROADCASTSS 16(CX), Z16
+	VBROADCASTSS 16(DX), Z16
 	VPADDD       Z16, Z8, Z8
 	VPADDD       Z16, Z9, Z9
-	VBROADCASTSS 20(CX), Z16
+	VBROADCASTSS 20(DX), Z16
 	VPADDD       Z16, Z10, Z10
 	VPADDD       Z16, Z11, Z11
-	VBROADCASTSS 24(CX), Z16
+	VBROADCASTSS 24(DX), Z16
 	VPADDD       Z16, Z12, Z12
 	VPADDD       Z16, Z13, Z13
-	VBROADCASTSS 28(CX), Z16
+	VBROADCASTSS 28(DX), Z16
 	VPADDD       Z16, Z14, Z14
 	VPADDD       Z16, Z15, Z15
 	JMP          offsets_done_8x2
 
 after_offsets_by_row_8x2:
-	MOVQ      128(AX), CX
-	VMOVUPS   (CX), Z16
+	MOVQ      136(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z16
 	VPADDD    Z16, Z0, Z0
 	VPADDD    Z16, Z2, Z2
 	VPADDD    Z16, Z4, Z4
@@ -7910,7 +8597,7 @@ after_offsets_by_row_8x2:
 	VPADDD    Z16, Z10, Z10
 	VPADDD    Z16, Z12, Z12
 	VPADDD    Z16, Z14, Z14
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VPADDD    Z16, Z1, Z1
 	VPADDD    Z16, Z3, Z3
 	VPADDD    Z16, Z5, Z5
@@ -7922,7 +8609,7 @@ after_offsets_by_row_8x2:
 
 offsets_done_8x2:
 after_offsets_8x2:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_8x2
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
@@ -7940,38 +8627,39 @@ after_offsets_8x2:
 	VCVTDQ2PS    Z13, Z13
 	VCVTDQ2PS    Z14, Z14
 	VCVTDQ2PS    Z15, Z15
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_8x2
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Z16
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Z16
 	VMULPS       Z16, Z0, Z0
 	VMULPS       Z16, Z1, Z1
-	VBROADCASTSS 4(CX), Z16
+	VBROADCASTSS 4(DX), Z16
 	VMULPS       Z16, Z2, Z2
 	VMULPS       Z16, Z3, Z3
-	VBROADCASTSS 8(CX), Z16
+	VBROADCASTSS 8(DX), Z16
 	VMULPS       Z16, Z4, Z4
 	VMULPS       Z16, Z5, Z5
-	VBROADCASTSS 12(CX), Z16
+	VBROADCASTSS 12(DX), Z16
 	VMULPS       Z16, Z6, Z6
 	VMULPS       Z16, Z7, Z7
-	VBROADCASTSS 16(CX), Z16
+	VBROADCASTSS 16(DX), Z16
 	VMULPS       Z16, Z8, Z8
 	VMULPS       Z16, Z9, Z9
-	VBROADCASTSS 20(CX), Z16
+	VBROADCASTSS 20(DX), Z16
 	VMULPS       Z16, Z10, Z10
 	VMULPS       Z16, Z11, Z11
-	VBROADCASTSS 24(CX), Z16
+	VBROADCASTSS 24(DX), Z16
 	VMULPS       Z16, Z12, Z12
 	VMULPS       Z16, Z13, Z13
-	VBROADCASTSS 28(CX), Z16
+	VBROADCASTSS 28(DX), Z16
 	VMULPS       Z16, Z14, Z14
 	VMULPS       Z16, Z15, Z15
 	JMP          scales_done_8x2
 
 after_scales_by_row_8x2:
-	MOVQ      152(AX), CX
-	VMOVUPS   (CX), Z16
+	MOVQ      160(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z16
 	VMULPS    Z16, Z0, Z0
 	VMULPS    Z16, Z2, Z2
 	VMULPS    Z16, Z4, Z4
@@ -7980,7 +8668,7 @@ after_scales_by_row_8x2:
 	VMULPS    Z16, Z10, Z10
 	VMULPS    Z16, Z12, Z12
 	VMULPS    Z16, Z14, Z14
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VMULPS    Z16, Z1, Z1
 	VMULPS    Z16, Z3, Z3
 	VMULPS    Z16, Z5, Z5
@@ -7992,39 +8680,40 @@ after_scales_by_row_8x2:
 
 scales_done_8x2:
 after_scales_8x2:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_8x2
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z16
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z16
 	VADDPS       Z16, Z0, Z0
 	VADDPS       Z16, Z1, Z1
-	VBROADCASTSS 4(CX), Z16
+	VBROADCASTSS 4(DX), Z16
 	VADDPS       Z16, Z2, Z2
 	VADDPS       Z16, Z3, Z3
-	VBROADCASTSS 8(CX), Z16
+	VBROADCASTSS 8(DX), Z16
 	VADDPS       Z16, Z4, Z4
 	VADDPS       Z16, Z5, Z5
-	VBROADCASTSS 12(CX), Z16
+	VBROADCASTSS 12(DX), Z16
 	VADDPS       Z16, Z6, Z6
 	VADDPS       Z16, Z7, Z7
-	VBROADCASTSS 16(CX), Z16
+	VBROADCASTSS 16(DX), Z16
 	VADDPS       Z16, Z8, Z8
 	VADDPS       Z16, Z9, Z9
-	VBROADCASTSS 20(CX), Z16
+	VBROADCASTSS 20(DX), Z16
 	VADDPS       Z16, Z10, Z10
 	VADDPS       Z16, Z11, Z11
-	VBROADCASTSS 24(CX), Z16
+	VBROADCASTSS 24(DX), Z16
 	VADDPS       Z16, Z12, Z12
 	VADDPS       Z16, Z13, Z13
-	VBROADCASTSS 28(CX), Z16
+	VBROADCASTSS 28(DX), Z16
 	VADDPS       Z16, Z14, Z14
 	VADDPS       Z16, Z15, Z15
 
 after_rowBias_8x2:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_8x2
-	MOVQ      200(AX), CX
-	VMOVUPS   (CX), Z16
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z0, Z0
 	VADDPS    Z16, Z2, Z2
 	VADDPS    Z16, Z4, Z4
@@ -8033,7 +8722,7 @@ after_rowBias_8x2:
 	VADDPS    Z16, Z10, Z10
 	VADDPS    Z16, Z12, Z12
 	VADDPS    Z16, Z14, Z14
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z1, Z1
 	VADDPS    Z16, Z3, Z3
 	VADDPS    Z16, Z5, Z5
@@ -8044,57 +8733,58 @@ after_rowBias_8x2:
 	VADDPS    Z16, Z15, Z15
 
 after_colBias_8x2:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_8x2
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS   (CX), Z16
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z0, Z0
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z1, Z1
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z16
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z2, Z2
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z3, Z3
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z16
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z4, Z4
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z5, Z5
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z16
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z6, Z6
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z7, Z7
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z16
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z8, Z8
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z9, Z9
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z16
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z10, Z10
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z11, Z11
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z16
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z12, Z12
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z13, Z13
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z16
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z16
 	VADDPS    Z16, Z14, Z14
-	VMOVUPS.Z 64(CX), K1, Z16
+	VMOVUPS.Z 64(DX), K1, Z16
 	VADDPS    Z16, Z15, Z15
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_8x2:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_8x2
-	VBROADCASTSS 252(AX), Z16
-	VBROADCASTSS 256(AX), Z17
+	VBROADCASTSS 260(AX), Z16
+	VBROADCASTSS 264(AX), Z17
 	VMAXPS       Z0, Z16, Z0
 	VMINPS       Z0, Z17, Z0
 	VMAXPS       Z1, Z16, Z1
@@ -8129,51 +8819,54 @@ after_residual_8x2:
 	VMINPS       Z15, Z17, Z15
 
 after_clamp_8x2:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z2, (CX)
-	VMOVUPS Z3, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z4, (CX)
-	VMOVUPS Z5, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z6, (CX)
-	VMOVUPS Z7, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z8, (CX)
-	VMOVUPS Z9, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z10, (CX)
-	VMOVUPS Z11, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z12, (CX)
-	VMOVUPS Z13, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z14, (CX)
-	VMOVUPS Z15, K1, 64(CX)
-	ADDQ    AX, CX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z14, (DX)
+	VMOVUPS Z15, K1, 64(DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 narrower_8x2:
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_8x1:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_8x1
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
@@ -8183,285 +8876,296 @@ prefetch_8x1:
 	VXORPS     Z5, Z5, Z5
 	VXORPS     Z6, Z6, Z6
 	VXORPS     Z7, Z7, Z7
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	LEAQ       (CX)(DX*4), SI
-	MOVQ       24(AX), DI
-	MOVQ       264(AX), R8
-	MOVQ       288(AX), R9
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       112(AX), R8
+	SHLQ       $0x02, R8
+	IMULQ      CX, R8
+	MOVQ       24(AX), R9
+	ADDQ       R9, R8
+	MOVQ       312(AX), R9
 	SHLQ       $0x02, R9
-	MOVQ       104(AX), R10
+	IMULQ      CX, R9
+	MOVQ       272(AX), R10
+	ADDQ       R10, R9
+	MOVQ       296(AX), R10
+	SHLQ       $0x02, R10
+	MOVQ       104(AX), R11
 
 line_8x1:
-	MOVQ       R8, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	PREFETCHT1 (R11)
-	ADDQ       R9, R11
-	MOVQ       296(AX), R11
-	SHLQ       $0x02, R11
-	ADDQ       R11, R8
-	MOVQ       $0x00000010, R11
-	CMPQ       R10, R11
-	CMOVQLT    R10, R11
-	CMPB       120(AX), $0x01
+	MOVQ       R9, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	PREFETCHT1 (R12)
+	ADDQ       R10, R12
+	MOVQ       304(AX), R12
+	SHLQ       $0x02, R12
+	ADDQ       R12, R9
+	MOVQ       $0x00000010, R12
+	CMPQ       R11, R12
+	CMOVQLT    R11, R12
+	CMPB       128(AX), $0x01
 	JE         after_bytes_8x1
-	CMPB       121(AX), $0x00
+	CMPB       129(AX), $0x00
 	JE         after_vnni_8x1
-	CMPB       120(AX), $0x02
+	CMPB       128(AX), $0x02
 	JE         after_vnni_columns_8x1
 
 vnni_columns_8x1:
-	VMOVUPS      (DI), Z8
-	VBROADCASTSS (CX), Z9
+	VMOVUPS      (R8), Z8
+	VBROADCASTSS (DX), Z9
 	VPDPBUSD     Z8, Z9, Z0
-	VBROADCASTSS (CX)(DX*1), Z9
+	VBROADCASTSS (DX)(BX*1), Z9
 	VPDPBUSD     Z8, Z9, Z1
-	VBROADCASTSS (CX)(DX*2), Z9
+	VBROADCASTSS (DX)(BX*2), Z9
 	VPDPBUSD     Z8, Z9, Z2
-	VBROADCASTSS (CX)(BX*1), Z9
+	VBROADCASTSS (DX)(SI*1), Z9
 	VPDPBUSD     Z8, Z9, Z3
-	VBROADCASTSS (SI), Z9
+	VBROADCASTSS (DI), Z9
 	VPDPBUSD     Z8, Z9, Z4
-	VBROADCASTSS (SI)(DX*1), Z9
+	VBROADCASTSS (DI)(BX*1), Z9
 	VPDPBUSD     Z8, Z9, Z5
-	VBROADCASTSS (SI)(DX*2), Z9
+	VBROADCASTSS (DI)(BX*2), Z9
 	VPDPBUSD     Z8, Z9, Z6
-	VBROADCASTSS (SI)(BX*1), Z9
+	VBROADCASTSS (DI)(SI*1), Z9
 	VPDPBUSD     Z8, Z9, Z7
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          vnni_columns_8x1
 	JMP          stepped_8x1
 
 after_vnni_columns_8x1:
 vnni_rows_8x1:
-	VMOVUPS      (DI), Z8
-	VBROADCASTSS (CX), Z9
+	VMOVUPS      (R8), Z8
+	VBROADCASTSS (DX), Z9
 	VPDPBUSD     Z9, Z8, Z0
-	VBROADCASTSS (CX)(DX*1), Z9
+	VBROADCASTSS (DX)(BX*1), Z9
 	VPDPBUSD     Z9, Z8, Z1
-	VBROADCASTSS (CX)(DX*2), Z9
+	VBROADCASTSS (DX)(BX*2), Z9
 	VPDPBUSD     Z9, Z8, Z2
-	VBROADCASTSS (CX)(BX*1), Z9
+	VBROADCASTSS (DX)(SI*1), Z9
 	VPDPBUSD     Z9, Z8, Z3
-	VBROADCASTSS (SI), Z9
+	VBROADCASTSS (DI), Z9
 	VPDPBUSD     Z9, Z8, Z4
-	VBROADCASTSS (SI)(DX*1), Z9
+	VBROADCASTSS (DI)(BX*1), Z9
 	VPDPBUSD     Z9, Z8, Z5
-	VBROADCASTSS (SI)(DX*2), Z9
+	VBROADCASTSS (DI)(BX*2), Z9
 	VPDPBUSD     Z9, Z8, Z6
-	VBROADCASTSS (SI)(BX*1), Z9
+	VBROADCASTSS (DI)(SI*1), Z9
 	VPDPBUSD     Z9, Z8, Z7
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          vnni_rows_8x1
 	JMP          stepped_8x1
 
 after_vnni_8x1:
-	MOVQ         $0x00000001, R12
-	VPBROADCASTW R12, Z8
-	CMPB         120(AX), $0x02
+	MOVQ         $0x00000001, R13
+	VPBROADCASTW R13, Z8
+	CMPB         128(AX), $0x02
 	JE           after_narrow_columns_8x1
 
 narrow_columns_8x1:
-	VMOVUPS      (DI), Z9
-	VBROADCASTSS (CX), Z10
+	VMOVUPS      (R8), Z9
+	VBROADCASTSS (DX), Z10
 	VPMADDUBSW   Z9, Z10, Z10
 	VPMADDWD     Z8, Z10, Z10
 	VPADDD       Z10, Z0, Z0
-	VBROADCASTSS (CX)(DX*1), Z10
+	VBROADCASTSS (DX)(BX*1), Z10
 	VPMADDUBSW   Z9, Z10, Z10
 	VPMADDWD     Z8, Z10, Z10
 	VPADDD       Z10, Z1, Z1
-	VBROADCASTSS (CX)(DX*2), Z10
+	VBROADCASTSS (DX)(BX*2), Z10
 	VPMADDUBSW   Z9, Z10, Z10
 	VPMADDWD     Z8, Z10, Z10
 	VPADDD       Z10, Z2, Z2
-	VBROADCASTSS (CX)(BX*1), Z10
+	VBROADCASTSS (DX)(SI*1), Z10
 	VPMADDUBSW   Z9, Z10, Z10
 	VPMADDWD     Z8, Z10, Z10
 	VPADDD       Z10, Z3, Z3
-	VBROADCASTSS (SI), Z10
+	VBROADCASTSS (DI), Z10
 	VPMADDUBSW   Z9, Z10, Z10
 	VPMADDWD     Z8, Z10, Z10
 	VPADDD       Z10, Z4, Z4
-	VBROADCASTSS (SI)(DX*1), Z10
+	VBROADCASTSS (DI)(BX*1), Z10
 	VPMADDUBSW   Z9, Z10, Z10
 	VPMADDWD     Z8, Z10, Z10
 	VPADDD       Z10, Z5, Z5
-	VBROADCASTSS (SI)(DX*2), Z10
+	VBROADCASTSS (DI)(BX*2), Z10
 	VPMADDUBSW   Z9, Z10, Z10
 	VPMADDWD     Z8, Z10, Z10
 	VPADDD       Z10, Z6, Z6
-	VBROADCASTSS (SI)(BX*1), Z10
+	VBROADCASTSS (DI)(SI*1), Z10
 	VPMADDUBSW   Z9, Z10, Z9
 	VPMADDWD     Z8, Z9, Z9
 	VPADDD       Z9, Z7, Z7
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          narrow_columns_8x1
 	JMP          stepped_8x1
 
 after_narrow_columns_8x1:
 narrow_rows_8x1:
-	VMOVUPS      (DI), Z9
-	VBROADCASTSS (CX), Z10
+	VMOVUPS      (R8), Z9
+	VBROADCASTSS (DX), Z10
 	VPMADDUBSW   Z10, Z9, Z10
 	VPMADDWD     Z8, Z10, Z10
 	VPADDD       Z10, Z0, Z0
-	VBROADCASTSS (CX)(DX*1), Z10
+	VBROADCASTSS (DX)(BX*1), Z10
 	VPMADDUBSW   Z10, Z9, Z10
 	VPMADDWD     Z8, Z10, Z10
 	VPADDD       Z10, Z1, Z1
-	VBROADCASTSS (CX)(DX*2), Z10
+	VBROADCASTSS (DX)(BX*2), Z10
 	VPMADDUBSW   Z10, Z9, Z10
 	VPMADDWD     Z8, Z10, Z10
 	VPADDD       Z10, Z2, Z2
-	VBROADCASTSS (CX)(BX*1), Z10
+	VBROADCASTSS (DX)(SI*1), Z10
 	VPMADDUBSW   Z10, Z9, Z10
 	VPMADDWD     Z8, Z10, Z10
 	VPADDD       Z10, Z3, Z3
-	VBROADCASTSS (SI), Z10
+	VBROADCASTSS (DI), Z10
 	VPMADDUBSW   Z10, Z9, Z10
 	VPMADDWD     Z8, Z10, Z10
 	VPADDD       Z10, Z4, Z4
-	VBROADCASTSS (SI)(DX*1), Z10
+	VBROADCASTSS (DI)(BX*1), Z10
 	VPMADDUBSW   Z10, Z9, Z10
 	VPMADDWD     Z8, Z10, Z10
 	VPADDD       Z10, Z5, Z5
-	VBROADCASTSS (SI)(DX*2), Z10
+	VBROADCASTSS (DI)(BX*2), Z10
 	VPMADDUBSW   Z10, Z9, Z10
 	VPMADDWD     Z8, Z10, Z10
 	VPADDD       Z10, Z6, Z6
-	VBROADCASTSS (SI)(BX*1), Z10
+	VBROADCASTSS (DI)(SI*1), Z10
 	VPMADDUBSW   Z10, Z9, Z9
 	VPMADDWD     Z8, Z9, Z9
 	VPADDD       Z9, Z7, Z7
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          narrow_rows_8x1
 	JMP          stepped_8x1
 
 after_bytes_8x1:
 pairs_8x1:
-	VMOVUPS      (DI), Z8
-	VBROADCASTSS (CX), Z9
+	VMOVUPS      (R8), Z8
+	VBROADCASTSS (DX), Z9
 	VPMADDWD     Z8, Z9, Z9
 	VPADDD       Z9, Z0, Z0
-	VBROADCASTSS (CX)(DX*1), Z9
+	VBROADCASTSS (DX)(BX*1), Z9
 	VPMADDWD     Z8, Z9, Z9
 	VPADDD       Z9, Z1, Z1
-	VBROADCASTSS (CX)(DX*2), Z9
+	VBROADCASTSS (DX)(BX*2), Z9
 	VPMADDWD     Z8, Z9, Z9
 	VPADDD       Z9, Z2, Z2
-	VBROADCASTSS (CX)(BX*1), Z9
+	VBROADCASTSS (DX)(SI*1), Z9
 	VPMADDWD     Z8, Z9, Z9
 	VPADDD       Z9, Z3, Z3
-	VBROADCASTSS (SI), Z9
+	VBROADCASTSS (DI), Z9
 	VPMADDWD     Z8, Z9, Z9
 	VPADDD       Z9, Z4, Z4
-	VBROADCASTSS (SI)(DX*1), Z9
+	VBROADCASTSS (DI)(BX*1), Z9
 	VPMADDWD     Z8, Z9, Z9
 	VPADDD       Z9, Z5, Z5
-	VBROADCASTSS (SI)(DX*2), Z9
+	VBROADCASTSS (DI)(BX*2), Z9
 	VPMADDWD     Z8, Z9, Z9
 	VPADDD       Z9, Z6, Z6
-	VBROADCASTSS (SI)(BX*1), Z9
+	VBROADCASTSS (DI)(SI*1), Z9
 	VPMADDWD     Z8, Z9, Z8
 	VPADDD       Z8, Z7, Z7
-	ADDQ         $0x04, CX
-	ADDQ         $0x04, SI
-	ADDQ         $0x000000c0, DI
-	DECQ         R11
+	ADDQ         $0x04, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x000000c0, R8
+	DECQ         R12
 	JNZ          pairs_8x1
 
 stepped_8x1:
-	SUBQ         $0x10, R10
+	SUBQ         $0x10, R11
 	JG           line_8x1
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X8
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X8
 	VPBROADCASTD X8, Z8
 	VPCMPGTD     laneNumbers<>+0(SB), Z8, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_8x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS.Z    (CX), K1, Z8
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS.Z    (DX), K1, Z8
 	VPADDD       Z8, Z0, Z0
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VPADDD       Z8, Z1, Z1
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VPADDD       Z8, Z2, Z2
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VPADDD       Z8, Z3, Z3
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VPADDD       Z8, Z4, Z4
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VPADDD       Z8, Z5, Z5
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VPADDD       Z8, Z6, Z6
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VPADDD       Z8, Z7, Z7
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_8x1:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_8x1
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_8x1
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Z8
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Z8
 	VPADDD       Z8, Z0, Z0
-	VBROADCASTSS 4(CX), Z8
+	VBROADCASTSS 4(DX), Z8
 	VPADDD       Z8, Z1, Z1
-	VBROADCASTSS 8(CX), Z8
+	VBROADCASTSS 8(DX), Z8
 	VPADDD       Z8, Z2, Z2
-	VBROADCASTSS 12(CX), Z8
+	VBROADCASTSS 12(DX), Z8
 	VPADDD       Z8, Z3, Z3
-	VBROADCASTSS 16(CX), Z8
+	VBROADCASTSS 16(DX), Z8
 	VPADDD       Z8, Z4, Z4
-	VBROADCASTSS 20(CX), Z8
+	VBROADCASTSS 20(DX), Z8
 	VPADDD       Z8, Z5, Z5
-	VBROADCASTSS 24(CX), Z8
+	VBROADCASTSS 24(DX), Z8
 	VPADDD       Z8, Z6, Z6
-	VBROADCASTSS 28(CX), Z8
+	VBROADCASTSS 28(DX), Z8
 	VPADDD       Z8, Z7, Z7
 	JMP          offsets_done_8x1
 
 after_offsets_by_row_8x1:
-	MOVQ      128(AX), CX
-	VMOVUPS.Z (CX), K1, Z8
+	MOVQ      136(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z8
 	VPADDD    Z8, Z0, Z0
 	VPADDD    Z8, Z1, Z1
 	VPADDD    Z8, Z2, Z2
@@ -8473,7 +9177,7 @@ after_offsets_by_row_8x1:
 
 offsets_done_8x1:
 after_offsets_8x1:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_8x1
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
@@ -8483,30 +9187,31 @@ after_offsets_8x1:
 	VCVTDQ2PS    Z5, Z5
 	VCVTDQ2PS    Z6, Z6
 	VCVTDQ2PS    Z7, Z7
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_8x1
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Z8
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Z8
 	VMULPS       Z8, Z0, Z0
-	VBROADCASTSS 4(CX), Z8
+	VBROADCASTSS 4(DX), Z8
 	VMULPS       Z8, Z1, Z1
-	VBROADCASTSS 8(CX), Z8
+	VBROADCASTSS 8(DX), Z8
 	VMULPS       Z8, Z2, Z2
-	VBROADCASTSS 12(CX), Z8
+	VBROADCASTSS 12(DX), Z8
 	VMULPS       Z8, Z3, Z3
-	VBROADCASTSS 16(CX), Z8
+	VBROADCASTSS 16(DX), Z8
 	VMULPS       Z8, Z4, Z4
-	VBROADCASTSS 20(CX), Z8
+	VBROADCASTSS 20(DX), Z8
 	VMULPS       Z8, Z5, Z5
-	VBROADCASTSS 24(CX), Z8
+	VBROADCASTSS 24(DX), Z8
 	VMULPS       Z8, Z6, Z6
-	VBROADCASTSS 28(CX), Z8
+	VBROADCASTSS 28(DX), Z8
 	VMULPS       Z8, Z7, Z7
 	JMP          scales_done_8x1
 
 after_scales_by_row_8x1:
-	MOVQ      152(AX), CX
-	VMOVUPS.Z (CX), K1, Z8
+	MOVQ      160(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z8
 	VMULPS    Z8, Z0, Z0
 	VMULPS    Z8, Z1, Z1
 	VMULPS    Z8, Z2, Z2
@@ -8518,31 +9223,32 @@ after_scales_by_row_8x1:
 
 scales_done_8x1:
 after_scales_8x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_8x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z8
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z8
 	VADDPS       Z8, Z0, Z0
-	VBROADCASTSS 4(CX), Z8
+	VBROADCASTSS 4(DX), Z8
 	VADDPS       Z8, Z1, Z1
-	VBROADCASTSS 8(CX), Z8
+	VBROADCASTSS 8(DX), Z8
 	VADDPS       Z8, Z2, Z2
-	VBROADCASTSS 12(CX), Z8
+	VBROADCASTSS 12(DX), Z8
 	VADDPS       Z8, Z3, Z3
-	VBROADCASTSS 16(CX), Z8
+	VBROADCASTSS 16(DX), Z8
 	VADDPS       Z8, Z4, Z4
-	VBROADCASTSS 20(CX), Z8
+	VBROADCASTSS 20(DX), Z8
 	VADDPS       Z8, Z5, Z5
-	VBROADCASTSS 24(CX), Z8
+	VBROADCASTSS 24(DX), Z8
 	VADDPS       Z8, Z6, Z6
-	VBROADCASTSS 28(CX), Z8
+	VBROADCASTSS 28(DX), Z8
 	VADDPS       Z8, Z7, Z7
 
 after_rowBias_8x1:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_8x1
-	MOVQ      200(AX), CX
-	VMOVUPS.Z (CX), K1, Z8
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z0, Z0
 	VADDPS    Z8, Z1, Z1
 	VADDPS    Z8, Z2, Z2
@@ -8553,41 +9259,42 @@ after_rowBias_8x1:
 	VADDPS    Z8, Z7, Z7
 
 after_colBias_8x1:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_8x1
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS.Z (CX), K1, Z8
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z0, Z0
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z1, Z1
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z2, Z2
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z3, Z3
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z4, Z4
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z5, Z5
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z6, Z6
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z7, Z7
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_8x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_8x1
-	VBROADCASTSS 252(AX), Z8
-	VBROADCASTSS 256(AX), Z9
+	VBROADCASTSS 260(AX), Z8
+	VBROADCASTSS 264(AX), Z9
 	VMAXPS       Z0, Z8, Z0
 	VMINPS       Z0, Z9, Z0
 	VMAXPS       Z1, Z8, Z1
@@ -8606,51 +9313,58 @@ after_residual_8x1:
 	VMINPS       Z7, Z9, Z7
 
 after_clamp_8x1:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z0, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z1, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z2, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z3, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z4, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z5, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z6, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z7, K1, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Z0, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z1, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z2, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z3, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z4, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z5, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z6, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z7, K1, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 below_8_rows:
-	CMPQ    88(AX), $0x04
-	JL      below_4_rows
-	CMPQ    96(AX), $0x20
+	CMPQ 88(AX), $0x04
+	JL   below_4_rows
+
+panel_4x3:
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x20
 	JLE     narrower_4x3
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_4x3:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	PREFETCHT1 128(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
 	PREFETCHT1 128(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	PREFETCHT1 128(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_4x3
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
@@ -8664,103 +9378,111 @@ prefetch_4x3:
 	VXORPS     Z9, Z9, Z9
 	VXORPS     Z10, Z10, Z10
 	VXORPS     Z11, Z11, Z11
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	MOVQ       24(AX), SI
-	MOVQ       264(AX), DI
-	MOVQ       288(AX), R8
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       112(AX), DI
+	SHLQ       $0x02, DI
+	IMULQ      CX, DI
+	MOVQ       24(AX), R8
+	ADDQ       R8, DI
+	MOVQ       312(AX), R8
 	SHLQ       $0x02, R8
-	MOVQ       104(AX), R9
+	IMULQ      CX, R8
+	MOVQ       272(AX), R9
+	ADDQ       R9, R8
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	MOVQ       104(AX), R10
 
 line_4x3:
-	MOVQ       DI, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	MOVQ       296(AX), R10
-	SHLQ       $0x02, R10
-	ADDQ       R10, DI
-	MOVQ       $0x00000010, R10
-	CMPQ       R9, R10
-	CMOVQLT    R9, R10
-	CMPB       120(AX), $0x01
+	MOVQ       R8, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	MOVQ       304(AX), R11
+	SHLQ       $0x02, R11
+	ADDQ       R11, R8
+	MOVQ       $0x00000010, R11
+	CMPQ       R10, R11
+	CMOVQLT    R10, R11
+	CMPB       128(AX), $0x01
 	JE         after_bytes_4x3
-	CMPB       121(AX), $0x00
+	CMPB       129(AX), $0x00
 	JE         after_vnni_4x3
-	CMPB       120(AX), $0x02
+	CMPB       128(AX), $0x02
 	JE         after_vnni_columns_4x3
 
 vnni_columns_4x3:
-	VMOVUPS      (SI), Z12
-	VMOVUPS      64(SI), Z13
-	VMOVUPS      128(SI), Z14
-	VBROADCASTSS (CX), Z15
+	VMOVUPS      (DI), Z12
+	VMOVUPS      64(DI), Z13
+	VMOVUPS      128(DI), Z14
+	VBROADCASTSS (DX), Z15
 	VPDPBUSD     Z12, Z15, Z0
 	VPDPBUSD     Z13, Z15, Z1
 	VPDPBUSD     Z14, Z15, Z2
-	VBROADCASTSS (CX)(DX*1), Z15
+	VBROADCASTSS (DX)(BX*1), Z15
 	VPDPBUSD     Z12, Z15, Z3
 	VPDPBUSD     Z13, Z15, Z4
 	VPDPBUSD     Z14, Z15, Z5
-	VBROADCASTSS (CX)(DX*2), Z15
+	VBROADCASTSS (DX)(BX*2), Z15
 	VPDPBUSD     Z12, Z15, Z6
 	VPDPBUSD     Z13, Z15, Z7
 	VPDPBUSD     Z14, Z15, Z8
-	VBROADCASTSS (CX)(BX*1), Z15
+	VBROADCASTSS (DX)(SI*1), Z15
 	VPDPBUSD     Z12, Z15, Z9
 	VPDPBUSD     Z13, Z15, Z10
 	VPDPBUSD     Z14, Z15, Z11
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          vnni_columns_4x3
 	JMP          stepped_4x3
 
 after_vnni_columns_4x3:
 vnni_rows_4x3:
-	VMOVUPS      (SI), Z12
-	VMOVUPS      64(SI), Z13
-	VMOVUPS      128(SI), Z14
-	VBROADCASTSS (CX), Z15
+	VMOVUPS      (DI), Z12
+	VMOVUPS      64(DI), Z13
+	VMOVUPS      128(DI), Z14
+	VBROADCASTSS (DX), Z15
 	VPDPBUSD     Z15, Z12, Z0
 	VPDPBUSD     Z15, Z13, Z1
 	VPDPBUSD     Z15, Z14, Z2
-	VBROADCASTSS (CX)(DX*1), Z15
+	VBROADCASTSS (DX)(BX*1), Z15
 	VPDPBUSD     Z15, Z12, Z3
 	VPDPBUSD     Z15, Z13, Z4
 	VPDPBUSD     Z15, Z14, Z5
-	VBROADCASTSS (CX)(DX*2), Z15
+	VBROADCASTSS (DX)(BX*2), Z15
 	VPDPBUSD     Z15, Z12, Z6
 	VPDPBUSD     Z15, Z13, Z7
 	VPDPBUSD     Z15, Z14, Z8
-	VBROADCASTSS (CX)(BX*1), Z15
+	VBROADCASTSS (DX)(SI*1), Z15
 	VPDPBUSD     Z15, Z12, Z9
 	VPDPBUSD     Z15, Z13, Z10
 	VPDPBUSD     Z15, Z14, Z11
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          vnni_rows_4x3
 	JMP          stepped_4x3
 
 after_vnni_4x3:
-	MOVQ         $0x00000001, R11
-	VPBROADCASTW R11, Z12
-	CMPB         120(AX), $0x02
+	MOVQ         $0x00000001, R12
+	VPBROADCASTW R12, Z12
+	CMPB         128(AX), $0x02
 	JE           after_narrow_columns_4x3
 
 narrow_columns_4x3:
-	VMOVUPS      (SI), Z13
-	VMOVUPS      64(SI), Z14
-	VMOVUPS      128(SI), Z15
-	VBROADCASTSS (CX), Z16
+	VMOVUPS      (DI), Z13
+	VMOVUPS      64(DI), Z14
+	VMOVUPS      128(DI), Z15
+	VBROADCASTSS (DX), Z16
 	VPMADDUBSW   Z13, Z16, Z17
 	VPMADDWD     Z12, Z17, Z17
 	VPADDD       Z17, Z0, Z0
@@ -8770,7 +9492,7 @@ narrow_columns_4x3:
 	VPMADDUBSW   Z15, Z16, Z16
 	VPMADDWD     Z12, Z16, Z16
 	VPADDD       Z16, Z2, Z2
-	VBROADCASTSS (CX)(DX*1), Z16
+	VBROADCASTSS (DX)(BX*1), Z16
 	VPMADDUBSW   Z13, Z16, Z17
 	VPMADDWD     Z12, Z17, Z17
 	VPADDD       Z17, Z3, Z3
@@ -8780,7 +9502,7 @@ narrow_columns_4x3:
 	VPMADDUBSW   Z15, Z16, Z16
 	VPMADDWD     Z12, Z16, Z16
 	VPADDD       Z16, Z5, Z5
-	VBROADCASTSS (CX)(DX*2), Z16
+	VBROADCASTSS (DX)(BX*2), Z16
 	VPMADDUBSW   Z13, Z16, Z17
 	VPMADDWD     Z12, Z17, Z17
 	VPADDD       Z17, Z6, Z6
@@ -8790,7 +9512,7 @@ narrow_columns_4x3:
 	VPMADDUBSW   Z15, Z16, Z16
 	VPMADDWD     Z12, Z16, Z16
 	VPADDD       Z16, Z8, Z8
-	VBROADCASTSS (CX)(BX*1), Z16
+	VBROADCASTSS (DX)(SI*1), Z16
 	VPMADDUBSW   Z13, Z16, Z13
 	VPMADDWD     Z12, Z13, Z13
 	VPADDD       Z13, Z9, Z9
@@ -8800,18 +9522,18 @@ narrow_columns_4x3:
 	VPMADDUBSW   Z15, Z16, Z13
 	VPMADDWD     Z12, Z13, Z13
 	VPADDD       Z13, Z11, Z11
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          narrow_columns_4x3
 	JMP          stepped_4x3
 
 after_narrow_columns_4x3:
 narrow_rows_4x3:
-	VMOVUPS      (SI), Z13
-	VMOVUPS      64(SI), Z14
-	VMOVUPS      128(SI), Z15
-	VBROADCASTSS (CX), Z16
+	VMOVUPS      (DI), Z13
+	VMOVUPS      64(DI), Z14
+	VMOVUPS      128(DI), Z15
+	VBROADCASTSS (DX), Z16
 	VPMADDUBSW   Z16, Z13, Z17
 	VPMADDWD     Z12, Z17, Z17
 	VPADDD       Z17, Z0, Z0
@@ -8821,7 +9543,7 @@ narrow_rows_4x3:
 	VPMADDUBSW   Z16, Z15, Z16
 	VPMADDWD     Z12, Z16, Z16
 	VPADDD       Z16, Z2, Z2
-	VBROADCASTSS (CX)(DX*1), Z16
+	VBROADCASTSS (DX)(BX*1), Z16
 	VPMADDUBSW   Z16, Z13, Z17
 	VPMADDWD     Z12, Z17, Z17
 	VPADDD       Z17, Z3, Z3
@@ -8831,7 +9553,7 @@ narrow_rows_4x3:
 	VPMADDUBSW   Z16, Z15, Z16
 	VPMADDWD     Z12, Z16, Z16
 	VPADDD       Z16, Z5, Z5
-	VBROADCASTSS (CX)(DX*2), Z16
+	VBROADCASTSS (DX)(BX*2), Z16
 	VPMADDUBSW   Z16, Z13, Z17
 	VPMADDWD     Z12, Z17, Z17
 	VPADDD       Z17, Z6, Z6
@@ -8841,7 +9563,7 @@ narrow_rows_4x3:
 	VPMADDUBSW   Z16, Z15, Z16
 	VPMADDWD     Z12, Z16, Z16
 	VPADDD       Z16, Z8, Z8
-	VBROADCASTSS (CX)(BX*1), Z16
+	VBROADCASTSS (DX)(SI*1), Z16
 	VPMADDUBSW   Z16, Z13, Z13
 	VPMADDWD     Z12, Z13, Z13
 	VPADDD       Z13, Z9, Z9
@@ -8851,129 +9573,132 @@ narrow_rows_4x3:
 	VPMADDUBSW   Z16, Z15, Z13
 	VPMADDWD     Z12, Z13, Z13
 	VPADDD       Z13, Z11, Z11
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          narrow_rows_4x3
 	JMP          stepped_4x3
 
 after_bytes_4x3:
 pairs_4x3:
-	VMOVUPS      (SI), Z12
-	VMOVUPS      64(SI), Z13
-	VMOVUPS      128(SI), Z14
-	VBROADCASTSS (CX), Z15
+	VMOVUPS      (DI), Z12
+	VMOVUPS      64(DI), Z13
+	VMOVUPS      128(DI), Z14
+	VBROADCASTSS (DX), Z15
 	VPMADDWD     Z12, Z15, Z16
 	VPADDD       Z16, Z0, Z0
 	VPMADDWD     Z13, Z15, Z16
 	VPADDD       Z16, Z1, Z1
 	VPMADDWD     Z14, Z15, Z15
 	VPADDD       Z15, Z2, Z2
-	VBROADCASTSS (CX)(DX*1), Z15
+	VBROADCASTSS (DX)(BX*1), Z15
 	VPMADDWD     Z12, Z15, Z16
 	VPADDD       Z16, Z3, Z3
 	VPMADDWD     Z13, Z15, Z16
 	VPADDD       Z16, Z4, Z4
 	VPMADDWD     Z14, Z15, Z15
 	VPADDD       Z15, Z5, Z5
-	VBROADCASTSS (CX)(DX*2), Z15
+	VBROADCASTSS (DX)(BX*2), Z15
 	VPMADDWD     Z12, Z15, Z16
 	VPADDD       Z16, Z6, Z6
 	VPMADDWD     Z13, Z15, Z16
 	VPADDD       Z16, Z7, Z7
 	VPMADDWD     Z14, Z15, Z15
 	VPADDD       Z15, Z8, Z8
-	VBROADCASTSS (CX)(BX*1), Z15
+	VBROADCASTSS (DX)(SI*1), Z15
 	VPMADDWD     Z12, Z15, Z12
 	VPADDD       Z12, Z9, Z9
 	VPMADDWD     Z13, Z15, Z12
 	VPADDD       Z12, Z10, Z10
 	VPMADDWD     Z14, Z15, Z12
 	VPADDD       Z12, Z11, Z11
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          pairs_4x3
 
 stepped_4x3:
-	SUBQ         $0x10, R9
+	SUBQ         $0x10, R10
 	JG           line_4x3
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000020, CX
-	VMOVQ        CX, X12
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000020, DX
+	VMOVQ        DX, X12
 	VPBROADCASTD X12, Z12
 	VPCMPGTD     laneNumbers<>+0(SB), Z12, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_4x3
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Z12
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Z12
 	VPADDD       Z12, Z0, Z0
-	VMOVUPS      64(CX), Z12
+	VMOVUPS      64(DX), Z12
 	VPADDD       Z12, Z1, Z1
-	VMOVUPS.Z    128(CX), K1, Z12
+	VMOVUPS.Z    128(DX), K1, Z12
 	VPADDD       Z12, Z2, Z2
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z12
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z12
 	VPADDD       Z12, Z3, Z3
-	VMOVUPS      64(CX), Z12
+	VMOVUPS      64(DX), Z12
 	VPADDD       Z12, Z4, Z4
-	VMOVUPS.Z    128(CX), K1, Z12
+	VMOVUPS.Z    128(DX), K1, Z12
 	VPADDD       Z12, Z5, Z5
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z12
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z12
 	VPADDD       Z12, Z6, Z6
-	VMOVUPS      64(CX), Z12
+	VMOVUPS      64(DX), Z12
 	VPADDD       Z12, Z7, Z7
-	VMOVUPS.Z    128(CX), K1, Z12
+	VMOVUPS.Z    128(DX), K1, Z12
 	VPADDD       Z12, Z8, Z8
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z12
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z12
 	VPADDD       Z12, Z9, Z9
-	VMOVUPS      64(CX), Z12
+	VMOVUPS      64(DX), Z12
 	VPADDD       Z12, Z10, Z10
-	VMOVUPS.Z    128(CX), K1, Z12
+	VMOVUPS.Z    128(DX), K1, Z12
 	VPADDD       Z12, Z11, Z11
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_4x3:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_4x3
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_4x3
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Z12
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Z12
 	VPADDD       Z12, Z0, Z0
 	VPADDD       Z12, Z1, Z1
 	VPADDD       Z12, Z2, Z2
-	VBROADCASTSS 4(CX), Z12
+	VBROADCASTSS 4(DX), Z12
 	VPADDD       Z12, Z3, Z3
 	VPADDD       Z12, Z4, Z4
 	VPADDD       Z12, Z5, Z5
-	VBROADCASTSS 8(CX), Z12
+	VBROADCASTSS 8(DX), Z12
 	VPADDD       Z12, Z6, Z6
 	VPADDD       Z12, Z7, Z7
 	VPADDD       Z12, Z8, Z8
-	VBROADCASTSS 12(CX), Z12
+	VBROADCASTSS 12(DX), Z12
 	VPADDD       Z12, Z9, Z9
 	VPADDD       Z12, Z10, Z10
 	VPADDD       Z12, Z11, Z11
 	JMP          offsets_done_4x3
 
 after_offsets_by_row_4x3:
-	MOVQ      128(AX), CX
-	VMOVUPS   (CX), Z12
+	MOVQ      136(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z12
 	VPADDD    Z12, Z0, Z0
 	VPADDD    Z12, Z3, Z3
 	VPADDD    Z12, Z6, Z6
 	VPADDD    Z12, Z9, Z9
-	VMOVUPS   64(CX), Z12
+	VMOVUPS   64(DX), Z12
 	VPADDD    Z12, Z1, Z1
 	VPADDD    Z12, Z4, Z4
 	VPADDD    Z12, Z7, Z7
 	VPADDD    Z12, Z10, Z10
-	VMOVUPS.Z 128(CX), K1, Z12
+	VMOVUPS.Z 128(DX), K1, Z12
 	VPADDD    Z12, Z2, Z2
 	VPADDD    Z12, Z5, Z5
 	VPADDD    Z12, Z8, Z8
@@ -8981,7 +9706,7 @@ after_offsets_by_row_4x3:
 
 offsets_done_4x3:
 after_offsets_4x3:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_4x3
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
@@ -8995,40 +9720,41 @@ after_offsets_4x3:
 	VCVTDQ2PS    Z9, Z9
 	VCVTDQ2PS    Z10, Z10
 	VCVTDQ2PS    Z11, Z11
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_4x3
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Z12
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Z12
 	VMULPS       Z12, Z0, Z0
 	VMULPS       Z12, Z1, Z1
 	VMULPS       Z12, Z2, Z2
-	VBROADCASTSS 4(CX), Z12
+	VBROADCASTSS 4(DX), Z12
 	VMULPS       Z12, Z3, Z3
 	VMULPS       Z12, Z4, Z4
 	VMULPS       Z12, Z5, Z5
-	VBROADCASTSS 8(CX), Z12
+	VBROADCASTSS 8(DX), Z12
 	VMULPS       Z12, Z6, Z6
 	VMULPS       Z12, Z7, Z7
 	VMULPS       Z12, Z8, Z8
-	VBROADCASTSS 12(CX), Z12
+	VBROADCASTSS 12(DX), Z12
 	VMULPS       Z12, Z9, Z9
 	VMULPS       Z12, Z10, Z10
 	VMULPS       Z12, Z11, Z11
 	JMP          scales_done_4x3
 
 after_scales_by_row_4x3:
-	MOVQ      152(AX), CX
-	VMOVUPS   (CX), Z12
+	MOVQ      160(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z12
 	VMULPS    Z12, Z0, Z0
 	VMULPS    Z12, Z3, Z3
 	VMULPS    Z12, Z6, Z6
 	VMULPS    Z12, Z9, Z9
-	VMOVUPS   64(CX), Z12
+	VMOVUPS   64(DX), Z12
 	VMULPS    Z12, Z1, Z1
 	VMULPS    Z12, Z4, Z4
 	VMULPS    Z12, Z7, Z7
 	VMULPS    Z12, Z10, Z10
-	VMOVUPS.Z 128(CX), K1, Z12
+	VMOVUPS.Z 128(DX), K1, Z12
 	VMULPS    Z12, Z2, Z2
 	VMULPS    Z12, Z5, Z5
 	VMULPS    Z12, Z8, Z8
@@ -9036,86 +9762,88 @@ after_scales_by_row_4x3:
 
 scales_done_4x3:
 after_scales_4x3:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_4x3
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z12
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z12
 	VADDPS       Z12, Z0, Z0
 	VADDPS       Z12, Z1, Z1
 	VADDPS       Z12, Z2, Z2
-	VBROADCASTSS 4(CX), Z12
+	VBROADCASTSS 4(DX), Z12
 	VADDPS       Z12, Z3, Z3
 	VADDPS       Z12, Z4, Z4
 	VADDPS       Z12, Z5, Z5
-	VBROADCASTSS 8(CX), Z12
+	VBROADCASTSS 8(DX), Z12
 	VADDPS       Z12, Z6, Z6
 	VADDPS       Z12, Z7, Z7
 	VADDPS       Z12, Z8, Z8
-	VBROADCASTSS 12(CX), Z12
+	VBROADCASTSS 12(DX), Z12
 	VADDPS       Z12, Z9, Z9
 	VADDPS       Z12, Z10, Z10
 	VADDPS       Z12, Z11, Z11
 
 after_rowBias_4x3:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_4x3
-	MOVQ      200(AX), CX
-	VMOVUPS   (CX), Z12
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z12
 	VADDPS    Z12, Z0, Z0
 	VADDPS    Z12, Z3, Z3
 	VADDPS    Z12, Z6, Z6
 	VADDPS    Z12, Z9, Z9
-	VMOVUPS   64(CX), Z12
+	VMOVUPS   64(DX), Z12
 	VADDPS    Z12, Z1, Z1
 	VADDPS    Z12, Z4, Z4
 	VADDPS    Z12, Z7, Z7
 	VADDPS    Z12, Z10, Z10
-	VMOVUPS.Z 128(CX), K1, Z12
+	VMOVUPS.Z 128(DX), K1, Z12
 	VADDPS    Z12, Z2, Z2
 	VADDPS    Z12, Z5, Z5
 	VADDPS    Z12, Z8, Z8
 	VADDPS    Z12, Z11, Z11
 
 after_colBias_4x3:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_4x3
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS   (CX), Z12
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS   (DX), Z12
 	VADDPS    Z12, Z0, Z0
-	VMOVUPS   64(CX), Z12
+	VMOVUPS   64(DX), Z12
 	VADDPS    Z12, Z1, Z1
-	VMOVUPS.Z 128(CX), K1, Z12
+	VMOVUPS.Z 128(DX), K1, Z12
 	VADDPS    Z12, Z2, Z2
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z12
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z12
 	VADDPS    Z12, Z3, Z3
-	VMOVUPS   64(CX), Z12
+	VMOVUPS   64(DX), Z12
 	VADDPS    Z12, Z4, Z4
-	VMOVUPS.Z 128(CX), K1, Z12
+	VMOVUPS.Z 128(DX), K1, Z12
 	VADDPS    Z12, Z5, Z5
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z12
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z12
 	VADDPS    Z12, Z6, Z6
-	VMOVUPS   64(CX), Z12
+	VMOVUPS   64(DX), Z12
 	VADDPS    Z12, Z7, Z7
-	VMOVUPS.Z 128(CX), K1, Z12
+	VMOVUPS.Z 128(DX), K1, Z12
 	VADDPS    Z12, Z8, Z8
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z12
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z12
 	VADDPS    Z12, Z9, Z9
-	VMOVUPS   64(CX), Z12
+	VMOVUPS   64(DX), Z12
 	VADDPS    Z12, Z10, Z10
-	VMOVUPS.Z 128(CX), K1, Z12
+	VMOVUPS.Z 128(DX), K1, Z12
 	VADDPS    Z12, Z11, Z11
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_4x3:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_4x3
-	VBROADCASTSS 252(AX), Z12
-	VBROADCASTSS 256(AX), Z13
+	VBROADCASTSS 260(AX), Z12
+	VBROADCASTSS 264(AX), Z13
 	VMAXPS       Z0, Z12, Z0
 	VMINPS       Z0, Z13, Z0
 	VMAXPS       Z1, Z12, Z1
@@ -9142,47 +9870,55 @@ after_residual_4x3:
 	VMINPS       Z11, Z13, Z11
 
 after_clamp_4x3:
-	MOVQ    48(AX), CX
-	MOVQ    80(AX), AX
-	SHLQ    $0x02, AX
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, 64(CX)
-	VMOVUPS Z2, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z3, (CX)
-	VMOVUPS Z4, 64(CX)
-	VMOVUPS Z5, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z6, (CX)
-	VMOVUPS Z7, 64(CX)
-	VMOVUPS Z8, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z9, (CX)
-	VMOVUPS Z10, 64(CX)
-	VMOVUPS Z11, K1, 128(CX)
-	ADDQ    AX, CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	VMOVUPS Z4, 64(DX)
+	VMOVUPS Z5, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	VMOVUPS Z8, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z9, (DX)
+	VMOVUPS Z10, 64(DX)
+	VMOVUPS Z11, K1, 128(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x30, CX
+	CMPQ    CX, 96(AX)
+	JL      panel_4x3
 	VZEROUPPER
 	RET
 
 narrower_4x3:
-	CMPQ    96(AX), $0x10
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
 	JLE     narrower_4x2
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_4x2:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_4x2
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
@@ -9192,254 +9928,265 @@ prefetch_4x2:
 	VXORPS     Z5, Z5, Z5
 	VXORPS     Z6, Z6, Z6
 	VXORPS     Z7, Z7, Z7
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	MOVQ       24(AX), SI
-	MOVQ       264(AX), DI
-	MOVQ       288(AX), R8
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       112(AX), DI
+	SHLQ       $0x02, DI
+	IMULQ      CX, DI
+	MOVQ       24(AX), R8
+	ADDQ       R8, DI
+	MOVQ       312(AX), R8
 	SHLQ       $0x02, R8
-	MOVQ       104(AX), R9
+	IMULQ      CX, R8
+	MOVQ       272(AX), R9
+	ADDQ       R9, R8
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	MOVQ       104(AX), R10
 
 line_4x2:
-	MOVQ       DI, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	MOVQ       296(AX), R10
-	SHLQ       $0x02, R10
-	ADDQ       R10, DI
-	MOVQ       $0x00000010, R10
-	CMPQ       R9, R10
-	CMOVQLT    R9, R10
-	CMPB       120(AX), $0x01
+	MOVQ       R8, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	MOVQ       304(AX), R11
+	SHLQ       $0x02, R11
+	ADDQ       R11, R8
+	MOVQ       $0x00000010, R11
+	CMPQ       R10, R11
+	CMOVQLT    R10, R11
+	CMPB       128(AX), $0x01
 	JE         after_bytes_4x2
-	CMPB       121(AX), $0x00
+	CMPB       129(AX), $0x00
 	JE         after_vnni_4x2
-	CMPB       120(AX), $0x02
+	CMPB       128(AX), $0x02
 	JE         after_vnni_columns_4x2
 
 vnni_columns_4x2:
-	VMOVUPS      (SI), Z8
-	VMOVUPS      64(SI), Z9
-	VBROADCASTSS (CX), Z10
+	VMOVUPS      (DI), Z8
+	VMOVUPS      64(DI), Z9
+	VBROADCASTSS (DX), Z10
 	VPDPBUSD     Z8, Z10, Z0
 	VPDPBUSD     Z9, Z10, Z1
-	VBROADCASTSS (CX)(DX*1), Z10
+	VBROADCASTSS (DX)(BX*1), Z10
 	VPDPBUSD     Z8, Z10, Z2
 	VPDPBUSD     Z9, Z10, Z3
-	VBROADCASTSS (CX)(DX*2), Z10
+	VBROADCASTSS (DX)(BX*2), Z10
 	VPDPBUSD     Z8, Z10, Z4
 	VPDPBUSD     Z9, Z10, Z5
-	VBROADCASTSS (CX)(BX*1), Z10
+	VBROADCASTSS (DX)(SI*1), Z10
 	VPDPBUSD     Z8, Z10, Z6
 	VPDPBUSD     Z9, Z10, Z7
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          vnni_columns_4x2
 	JMP          stepped_4x2
 
 after_vnni_columns_4x2:
 vnni_rows_4x2:
-	VMOVUPS      (SI), Z8
-	VMOVUPS      64(SI), Z9
-	VBROADCASTSS (CX), Z10
+	VMOVUPS      (DI), Z8
+	VMOVUPS      64(DI), Z9
+	VBROADCASTSS (DX), Z10
 	VPDPBUSD     Z10, Z8, Z0
 	VPDPBUSD     Z10, Z9, Z1
-	VBROADCASTSS (CX)(DX*1), Z10
+	VBROADCASTSS (DX)(BX*1), Z10
 	VPDPBUSD     Z10, Z8, Z2
 	VPDPBUSD     Z10, Z9, Z3
-	VBROADCASTSS (CX)(DX*2), Z10
+	VBROADCASTSS (DX)(BX*2), Z10
 	VPDPBUSD     Z10, Z8, Z4
 	VPDPBUSD     Z10, Z9, Z5
-	VBROADCASTSS (CX)(BX*1), Z10
+	VBROADCASTSS (DX)(SI*1), Z10
 	VPDPBUSD     Z10, Z8, Z6
 	VPDPBUSD     Z10, Z9, Z7
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          vnni_rows_4x2
 	JMP          stepped_4x2
 
 after_vnni_4x2:
-	MOVQ         $0x00000001, R11
-	VPBROADCASTW R11, Z8
-	CMPB         120(AX), $0x02
+	MOVQ         $0x00000001, R12
+	VPBROADCASTW R12, Z8
+	CMPB         128(AX), $0x02
 	JE           after_narrow_columns_4x2
 
 narrow_columns_4x2:
-	VMOVUPS      (SI), Z9
-	VMOVUPS      64(SI), Z10
-	VBROADCASTSS (CX), Z11
+	VMOVUPS      (DI), Z9
+	VMOVUPS      64(DI), Z10
+	VBROADCASTSS (DX), Z11
 	VPMADDUBSW   Z9, Z11, Z12
 	VPMADDWD     Z8, Z12, Z12
 	VPADDD       Z12, Z0, Z0
 	VPMADDUBSW   Z10, Z11, Z11
 	VPMADDWD     Z8, Z11, Z11
 	VPADDD       Z11, Z1, Z1
-	VBROADCASTSS (CX)(DX*1), Z11
+	VBROADCASTSS (DX)(BX*1), Z11
 	VPMADDUBSW   Z9, Z11, Z12
 	VPMADDWD     Z8, Z12, Z12
 	VPADDD       Z12, Z2, Z2
 	VPMADDUBSW   Z10, Z11, Z11
 	VPMADDWD     Z8, Z11, Z11
 	VPADDD       Z11, Z3, Z3
-	VBROADCASTSS (CX)(DX*2), Z11
+	VBROADCASTSS (DX)(BX*2), Z11
 	VPMADDUBSW   Z9, Z11, Z12
 	VPMADDWD     Z8, Z12, Z12
 	VPADDD       Z12, Z4, Z4
 	VPMADDUBSW   Z10, Z11, Z11
 	VPMADDWD     Z8, Z11, Z11
 	VPADDD       Z11, Z5, Z5
-	VBROADCASTSS (CX)(BX*1), Z11
+	VBROADCASTSS (DX)(SI*1), Z11
 	VPMADDUBSW   Z9, Z11, Z9
 	VPMADDWD     Z8, Z9, Z9
 	VPADDD       Z9, Z6, Z6
 	VPMADDUBSW   Z10, Z11, Z9
 	VPMADDWD     Z8, Z9, Z9
 	VPADDD       Z9, Z7, Z7
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          narrow_columns_4x2
 	JMP          stepped_4x2
 
 after_narrow_columns_4x2:
 narrow_rows_4x2:
-	VMOVUPS      (SI), Z9
-	VMOVUPS      64(SI), Z10
-	VBROADCASTSS (CX), Z11
+	VMOVUPS      (DI), Z9
+	VMOVUPS      64(DI), Z10
+	VBROADCASTSS (DX), Z11
 	VPMADDUBSW   Z11, Z9, Z12
 	VPMADDWD     Z8, Z12, Z12
 	VPADDD       Z12, Z0, Z0
 	VPMADDUBSW   Z11, Z10, Z11
 	VPMADDWD     Z8, Z11, Z11
 	VPADDD       Z11, Z1, Z1
-	VBROADCASTSS (CX)(DX*1), Z11
+	VBROADCASTSS (DX)(BX*1), Z11
 	VPMADDUBSW   Z11, Z9, Z12
 	VPMADDWD     Z8, Z12, Z12
 	VPADDD       Z12, Z2, Z2
 	VPMADDUBSW   Z11, Z10, Z11
 	VPMADDWD     Z8, Z11, Z11
 	VPADDD       Z11, Z3, Z3
-	VBROADCASTSS (CX)(DX*2), Z11
+	VBROADCASTSS (DX)(BX*2), Z11
 	VPMADDUBSW   Z11, Z9, Z12
 	VPMADDWD     Z8, Z12, Z12
 	VPADDD       Z12, Z4, Z4
 	VPMADDUBSW   Z11, Z10, Z11
 	VPMADDWD     Z8, Z11, Z11
 	VPADDD       Z11, Z5, Z5
-	VBROADCASTSS (CX)(BX*1), Z11
+	VBROADCASTSS (DX)(SI*1), Z11
 	VPMADDUBSW   Z11, Z9, Z9
 	VPMADDWD     Z8, Z9, Z9
 	VPADDD       Z9, Z6, Z6
 	VPMADDUBSW   Z11, Z10, Z9
 	VPMADDWD     Z8, Z9, Z9
 	VPADDD       Z9, Z7, Z7
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          narrow_rows_4x2
 	JMP          stepped_4x2
 
 after_bytes_4x2:
 pairs_4x2:
-	VMOVUPS      (SI), Z8
-	VMOVUPS      64(SI), Z9
-	VBROADCASTSS (CX), Z10
+	VMOVUPS      (DI), Z8
+	VMOVUPS      64(DI), Z9
+	VBROADCASTSS (DX), Z10
 	VPMADDWD     Z8, Z10, Z11
 	VPADDD       Z11, Z0, Z0
 	VPMADDWD     Z9, Z10, Z10
 	VPADDD       Z10, Z1, Z1
-	VBROADCASTSS (CX)(DX*1), Z10
+	VBROADCASTSS (DX)(BX*1), Z10
 	VPMADDWD     Z8, Z10, Z11
 	VPADDD       Z11, Z2, Z2
 	VPMADDWD     Z9, Z10, Z10
 	VPADDD       Z10, Z3, Z3
-	VBROADCASTSS (CX)(DX*2), Z10
+	VBROADCASTSS (DX)(BX*2), Z10
 	VPMADDWD     Z8, Z10, Z11
 	VPADDD       Z11, Z4, Z4
 	VPMADDWD     Z9, Z10, Z10
 	VPADDD       Z10, Z5, Z5
-	VBROADCASTSS (CX)(BX*1), Z10
+	VBROADCASTSS (DX)(SI*1), Z10
 	VPMADDWD     Z8, Z10, Z8
 	VPADDD       Z8, Z6, Z6
 	VPMADDWD     Z9, Z10, Z8
 	VPADDD       Z8, Z7, Z7
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          pairs_4x2
 
 stepped_4x2:
-	SUBQ         $0x10, R9
+	SUBQ         $0x10, R10
 	JG           line_4x2
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000010, CX
-	VMOVQ        CX, X8
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000010, DX
+	VMOVQ        DX, X8
 	VPBROADCASTD X8, Z8
 	VPCMPGTD     laneNumbers<>+0(SB), Z8, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_4x2
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Z8
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Z8
 	VPADDD       Z8, Z0, Z0
-	VMOVUPS.Z    64(CX), K1, Z8
+	VMOVUPS.Z    64(DX), K1, Z8
 	VPADDD       Z8, Z1, Z1
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z8
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z8
 	VPADDD       Z8, Z2, Z2
-	VMOVUPS.Z    64(CX), K1, Z8
+	VMOVUPS.Z    64(DX), K1, Z8
 	VPADDD       Z8, Z3, Z3
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z8
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z8
 	VPADDD       Z8, Z4, Z4
-	VMOVUPS.Z    64(CX), K1, Z8
+	VMOVUPS.Z    64(DX), K1, Z8
 	VPADDD       Z8, Z5, Z5
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z8
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z8
 	VPADDD       Z8, Z6, Z6
-	VMOVUPS.Z    64(CX), K1, Z8
+	VMOVUPS.Z    64(DX), K1, Z8
 	VPADDD       Z8, Z7, Z7
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_4x2:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_4x2
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_4x2
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Z8
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Z8
 	VPADDD       Z8, Z0, Z0
 	VPADDD       Z8, Z1, Z1
-	VBROADCASTSS 4(CX), Z8
+	VBROADCASTSS 4(DX), Z8
 	VPADDD       Z8, Z2, Z2
 	VPADDD       Z8, Z3, Z3
-	VBROADCASTSS 8(CX), Z8
+	VBROADCASTSS 8(DX), Z8
 	VPADDD       Z8, Z4, Z4
 	VPADDD       Z8, Z5, Z5
-	VBROADCASTSS 12(CX), Z8
+	VBROADCASTSS 12(DX), Z8
 	VPADDD       Z8, Z6, Z6
 	VPADDD       Z8, Z7, Z7
 	JMP          offsets_done_4x2
 
 after_offsets_by_row_4x2:
-	MOVQ      128(AX), CX
-	VMOVUPS   (CX), Z8
+	MOVQ      136(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z8
 	VPADDD    Z8, Z0, Z0
 	VPADDD    Z8, Z2, Z2
 	VPADDD    Z8, Z4, Z4
 	VPADDD    Z8, Z6, Z6
-	VMOVUPS.Z 64(CX), K1, Z8
+	VMOVUPS.Z 64(DX), K1, Z8
 	VPADDD    Z8, Z1, Z1
 	VPADDD    Z8, Z3, Z3
 	VPADDD    Z8, Z5, Z5
@@ -9447,7 +10194,7 @@ after_offsets_by_row_4x2:
 
 offsets_done_4x2:
 after_offsets_4x2:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_4x2
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
@@ -9457,31 +10204,32 @@ after_offsets_4x2:
 	VCVTDQ2PS    Z5, Z5
 	VCVTDQ2PS    Z6, Z6
 	VCVTDQ2PS    Z7, Z7
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_4x2
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Z8
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Z8
 	VMULPS       Z8, Z0, Z0
 	VMULPS       Z8, Z1, Z1
-	VBROADCASTSS 4(CX), Z8
+	VBROADCASTSS 4(DX), Z8
 	VMULPS       Z8, Z2, Z2
 	VMULPS       Z8, Z3, Z3
-	VBROADCASTSS 8(CX), Z8
+	VBROADCASTSS 8(DX), Z8
 	VMULPS       Z8, Z4, Z4
 	VMULPS       Z8, Z5, Z5
-	VBROADCASTSS 12(CX), Z8
+	VBROADCASTSS 12(DX), Z8
 	VMULPS       Z8, Z6, Z6
 	VMULPS       Z8, Z7, Z7
 	JMP          scales_done_4x2
 
 after_scales_by_row_4x2:
-	MOVQ      152(AX), CX
-	VMOVUPS   (CX), Z8
+	MOVQ      160(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z8
 	VMULPS    Z8, Z0, Z0
 	VMULPS    Z8, Z2, Z2
 	VMULPS    Z8, Z4, Z4
 	VMULPS    Z8, Z6, Z6
-	VMOVUPS.Z 64(CX), K1, Z8
+	VMOVUPS.Z 64(DX), K1, Z8
 	VMULPS    Z8, Z1, Z1
 	VMULPS    Z8, Z3, Z3
 	VMULPS    Z8, Z5, Z5
@@ -9489,69 +10237,71 @@ after_scales_by_row_4x2:
 
 scales_done_4x2:
 after_scales_4x2:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_4x2
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z8
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z8
 	VADDPS       Z8, Z0, Z0
 	VADDPS       Z8, Z1, Z1
-	VBROADCASTSS 4(CX), Z8
+	VBROADCASTSS 4(DX), Z8
 	VADDPS       Z8, Z2, Z2
 	VADDPS       Z8, Z3, Z3
-	VBROADCASTSS 8(CX), Z8
+	VBROADCASTSS 8(DX), Z8
 	VADDPS       Z8, Z4, Z4
 	VADDPS       Z8, Z5, Z5
-	VBROADCASTSS 12(CX), Z8
+	VBROADCASTSS 12(DX), Z8
 	VADDPS       Z8, Z6, Z6
 	VADDPS       Z8, Z7, Z7
 
 after_rowBias_4x2:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_4x2
-	MOVQ      200(AX), CX
-	VMOVUPS   (CX), Z8
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z8
 	VADDPS    Z8, Z0, Z0
 	VADDPS    Z8, Z2, Z2
 	VADDPS    Z8, Z4, Z4
 	VADDPS    Z8, Z6, Z6
-	VMOVUPS.Z 64(CX), K1, Z8
+	VMOVUPS.Z 64(DX), K1, Z8
 	VADDPS    Z8, Z1, Z1
 	VADDPS    Z8, Z3, Z3
 	VADDPS    Z8, Z5, Z5
 	VADDPS    Z8, Z7, Z7
 
 after_colBias_4x2:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_4x2
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS   (CX), Z8
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS   (DX), Z8
 	VADDPS    Z8, Z0, Z0
-	VMOVUPS.Z 64(CX), K1, Z8
+	VMOVUPS.Z 64(DX), K1, Z8
 	VADDPS    Z8, Z1, Z1
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z8
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z8
 	VADDPS    Z8, Z2, Z2
-	VMOVUPS.Z 64(CX), K1, Z8
+	VMOVUPS.Z 64(DX), K1, Z8
 	VADDPS    Z8, Z3, Z3
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z8
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z8
 	VADDPS    Z8, Z4, Z4
-	VMOVUPS.Z 64(CX), K1, Z8
+	VMOVUPS.Z 64(DX), K1, Z8
 	VADDPS    Z8, Z5, Z5
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z8
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z8
 	VADDPS    Z8, Z6, Z6
-	VMOVUPS.Z 64(CX), K1, Z8
+	VMOVUPS.Z 64(DX), K1, Z8
 	VADDPS    Z8, Z7, Z7
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_4x2:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_4x2
-	VBROADCASTSS 252(AX), Z8
-	VBROADCASTSS 256(AX), Z9
+	VBROADCASTSS 260(AX), Z8
+	VBROADCASTSS 264(AX), Z9
 	VMAXPS       Z0, Z8, Z0
 	VMINPS       Z0, Z9, Z0
 	VMAXPS       Z1, Z8, Z1
@@ -9570,229 +10320,243 @@ after_residual_4x2:
 	VMINPS       Z7, Z9, Z7
 
 after_clamp_4x2:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z2, (CX)
-	VMOVUPS Z3, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z4, (CX)
-	VMOVUPS Z5, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z6, (CX)
-	VMOVUPS Z7, K1, 64(CX)
-	ADDQ    AX, CX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, K1, 64(DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 narrower_4x2:
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_4x1:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_4x1
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
 	VXORPS     Z3, Z3, Z3
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	LEAQ       (DX)(DX*2), BX
-	MOVQ       24(AX), SI
-	MOVQ       264(AX), DI
-	MOVQ       288(AX), R8
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       112(AX), DI
+	SHLQ       $0x02, DI
+	IMULQ      CX, DI
+	MOVQ       24(AX), R8
+	ADDQ       R8, DI
+	MOVQ       312(AX), R8
 	SHLQ       $0x02, R8
-	MOVQ       104(AX), R9
+	IMULQ      CX, R8
+	MOVQ       272(AX), R9
+	ADDQ       R9, R8
+	MOVQ       296(AX), R9
+	SHLQ       $0x02, R9
+	MOVQ       104(AX), R10
 
 line_4x1:
-	MOVQ       DI, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	PREFETCHT1 (R10)
-	ADDQ       R8, R10
-	MOVQ       296(AX), R10
-	SHLQ       $0x02, R10
-	ADDQ       R10, DI
-	MOVQ       $0x00000010, R10
-	CMPQ       R9, R10
-	CMOVQLT    R9, R10
-	CMPB       120(AX), $0x01
+	MOVQ       R8, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	PREFETCHT1 (R11)
+	ADDQ       R9, R11
+	MOVQ       304(AX), R11
+	SHLQ       $0x02, R11
+	ADDQ       R11, R8
+	MOVQ       $0x00000010, R11
+	CMPQ       R10, R11
+	CMOVQLT    R10, R11
+	CMPB       128(AX), $0x01
 	JE         after_bytes_4x1
-	CMPB       121(AX), $0x00
+	CMPB       129(AX), $0x00
 	JE         after_vnni_4x1
-	CMPB       120(AX), $0x02
+	CMPB       128(AX), $0x02
 	JE         after_vnni_columns_4x1
 
 vnni_columns_4x1:
-	VMOVUPS      (SI), Z4
-	VBROADCASTSS (CX), Z5
+	VMOVUPS      (DI), Z4
+	VBROADCASTSS (DX), Z5
 	VPDPBUSD     Z4, Z5, Z0
-	VBROADCASTSS (CX)(DX*1), Z5
+	VBROADCASTSS (DX)(BX*1), Z5
 	VPDPBUSD     Z4, Z5, Z1
-	VBROADCASTSS (CX)(DX*2), Z5
+	VBROADCASTSS (DX)(BX*2), Z5
 	VPDPBUSD     Z4, Z5, Z2
-	VBROADCASTSS (CX)(BX*1), Z5
+	VBROADCASTSS (DX)(SI*1), Z5
 	VPDPBUSD     Z4, Z5, Z3
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          vnni_columns_4x1
 	JMP          stepped_4x1
 
 after_vnni_columns_4x1:
 vnni_rows_4x1:
-	VMOVUPS      (SI), Z4
-	VBROADCASTSS (CX), Z5
+	VMOVUPS      (DI), Z4
+	VBROADCASTSS (DX), Z5
 	VPDPBUSD     Z5, Z4, Z0
-	VBROADCASTSS (CX)(DX*1), Z5
+	VBROADCASTSS (DX)(BX*1), Z5
 	VPDPBUSD     Z5, Z4, Z1
-	VBROADCASTSS (CX)(DX*2), Z5
+	VBROADCASTSS (DX)(BX*2), Z5
 	VPDPBUSD     Z5, Z4, Z2
-	VBROADCASTSS (CX)(BX*1), Z5
+	VBROADCASTSS (DX)(SI*1), Z5
 	VPDPBUSD     Z5, Z4, Z3
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          vnni_rows_4x1
 	JMP          stepped_4x1
 
 after_vnni_4x1:
-	MOVQ         $0x00000001, R11
-	VPBROADCASTW R11, Z4
-	CMPB         120(AX), $0x02
+	MOVQ         $0x00000001, R12
+	VPBROADCASTW R12, Z4
+	CMPB         128(AX), $0x02
 	JE           after_narrow_columns_4x1
 
 narrow_columns_4x1:
-	VMOVUPS      (SI), Z5
-	VBROADCASTSS (CX), Z6
+	VMOVUPS      (DI), Z5
+	VBROADCASTSS (DX), Z6
 	VPMADDUBSW   Z5, Z6, Z6
 	VPMADDWD     Z4, Z6, Z6
 	VPADDD       Z6, Z0, Z0
-	VBROADCASTSS (CX)(DX*1), Z6
+	VBROADCASTSS (DX)(BX*1), Z6
 	VPMADDUBSW   Z5, Z6, Z6
 	VPMADDWD     Z4, Z6, Z6
 	VPADDD       Z6, Z1, Z1
-	VBROADCASTSS (CX)(DX*2), Z6
+	VBROADCASTSS (DX)(BX*2), Z6
 	VPMADDUBSW   Z5, Z6, Z6
 	VPMADDWD     Z4, Z6, Z6
 	VPADDD       Z6, Z2, Z2
-	VBROADCASTSS (CX)(BX*1), Z6
+	VBROADCASTSS (DX)(SI*1), Z6
 	VPMADDUBSW   Z5, Z6, Z5
 	VPMADDWD     Z4, Z5, Z5
 	VPADDD       Z5, Z3, Z3
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          narrow_columns_4x1
 	JMP          stepped_4x1
 
 after_narrow_columns_4x1:
 narrow_rows_4x1:
-	VMOVUPS      (SI), Z5
-	VBROADCASTSS (CX), Z6
+	VMOVUPS      (DI), Z5
+	VBROADCASTSS (DX), Z6
 	VPMADDUBSW   Z6, Z5, Z6
 	VPMADDWD     Z4, Z6, Z6
 	VPADDD       Z6, Z0, Z0
-	VBROADCASTSS (CX)(DX*1), Z6
+	VBROADCASTSS (DX)(BX*1), Z6
 	VPMADDUBSW   Z6, Z5, Z6
 	VPMADDWD     Z4, Z6, Z6
 	VPADDD       Z6, Z1, Z1
-	VBROADCASTSS (CX)(DX*2), Z6
+	VBROADCASTSS (DX)(BX*2), Z6
 	VPMADDUBSW   Z6, Z5, Z6
 	VPMADDWD     Z4, Z6, Z6
 	VPADDD       Z6, Z2, Z2
-	VBROADCASTSS (CX)(BX*1), Z6
+	VBROADCASTSS (DX)(SI*1), Z6
 	VPMADDUBSW   Z6, Z5, Z5
 	VPMADDWD     Z4, Z5, Z5
 	VPADDD       Z5, Z3, Z3
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          narrow_rows_4x1
 	JMP          stepped_4x1
 
 after_bytes_4x1:
 pairs_4x1:
-	VMOVUPS      (SI), Z4
-	VBROADCASTSS (CX), Z5
+	VMOVUPS      (DI), Z4
+	VBROADCASTSS (DX), Z5
 	VPMADDWD     Z4, Z5, Z5
 	VPADDD       Z5, Z0, Z0
-	VBROADCASTSS (CX)(DX*1), Z5
+	VBROADCASTSS (DX)(BX*1), Z5
 	VPMADDWD     Z4, Z5, Z5
 	VPADDD       Z5, Z1, Z1
-	VBROADCASTSS (CX)(DX*2), Z5
+	VBROADCASTSS (DX)(BX*2), Z5
 	VPMADDWD     Z4, Z5, Z5
 	VPADDD       Z5, Z2, Z2
-	VBROADCASTSS (CX)(BX*1), Z5
+	VBROADCASTSS (DX)(SI*1), Z5
 	VPMADDWD     Z4, Z5, Z4
 	VPADDD       Z4, Z3, Z3
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, SI
-	DECQ         R10
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, DI
+	DECQ         R11
 	JNZ          pairs_4x1
 
 stepped_4x1:
-	SUBQ         $0x10, R9
+	SUBQ         $0x10, R10
 	JG           line_4x1
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X4
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X4
 	VPBROADCASTD X4, Z4
 	VPCMPGTD     laneNumbers<>+0(SB), Z4, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_4x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS.Z    (CX), K1, Z4
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS.Z    (DX), K1, Z4
 	VPADDD       Z4, Z0, Z0
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z4
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z4
 	VPADDD       Z4, Z1, Z1
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z4
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z4
 	VPADDD       Z4, Z2, Z2
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z4
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z4
 	VPADDD       Z4, Z3, Z3
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_4x1:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_4x1
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_4x1
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Z4
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Z4
 	VPADDD       Z4, Z0, Z0
-	VBROADCASTSS 4(CX), Z4
+	VBROADCASTSS 4(DX), Z4
 	VPADDD       Z4, Z1, Z1
-	VBROADCASTSS 8(CX), Z4
+	VBROADCASTSS 8(DX), Z4
 	VPADDD       Z4, Z2, Z2
-	VBROADCASTSS 12(CX), Z4
+	VBROADCASTSS 12(DX), Z4
 	VPADDD       Z4, Z3, Z3
 	JMP          offsets_done_4x1
 
 after_offsets_by_row_4x1:
-	MOVQ      128(AX), CX
-	VMOVUPS.Z (CX), K1, Z4
+	MOVQ      136(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z4
 	VPADDD    Z4, Z0, Z0
 	VPADDD    Z4, Z1, Z1
 	VPADDD    Z4, Z2, Z2
@@ -9800,28 +10564,29 @@ after_offsets_by_row_4x1:
 
 offsets_done_4x1:
 after_offsets_4x1:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_4x1
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
 	VCVTDQ2PS    Z3, Z3
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_4x1
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Z4
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Z4
 	VMULPS       Z4, Z0, Z0
-	VBROADCASTSS 4(CX), Z4
+	VBROADCASTSS 4(DX), Z4
 	VMULPS       Z4, Z1, Z1
-	VBROADCASTSS 8(CX), Z4
+	VBROADCASTSS 8(DX), Z4
 	VMULPS       Z4, Z2, Z2
-	VBROADCASTSS 12(CX), Z4
+	VBROADCASTSS 12(DX), Z4
 	VMULPS       Z4, Z3, Z3
 	JMP          scales_done_4x1
 
 after_scales_by_row_4x1:
-	MOVQ      152(AX), CX
-	VMOVUPS.Z (CX), K1, Z4
+	MOVQ      160(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z4
 	VMULPS    Z4, Z0, Z0
 	VMULPS    Z4, Z1, Z1
 	VMULPS    Z4, Z2, Z2
@@ -9829,52 +10594,54 @@ after_scales_by_row_4x1:
 
 scales_done_4x1:
 after_scales_4x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_4x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z4
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z4
 	VADDPS       Z4, Z0, Z0
-	VBROADCASTSS 4(CX), Z4
+	VBROADCASTSS 4(DX), Z4
 	VADDPS       Z4, Z1, Z1
-	VBROADCASTSS 8(CX), Z4
+	VBROADCASTSS 8(DX), Z4
 	VADDPS       Z4, Z2, Z2
-	VBROADCASTSS 12(CX), Z4
+	VBROADCASTSS 12(DX), Z4
 	VADDPS       Z4, Z3, Z3
 
 after_rowBias_4x1:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_4x1
-	MOVQ      200(AX), CX
-	VMOVUPS.Z (CX), K1, Z4
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z4
 	VADDPS    Z4, Z0, Z0
 	VADDPS    Z4, Z1, Z1
 	VADDPS    Z4, Z2, Z2
 	VADDPS    Z4, Z3, Z3
 
 after_colBias_4x1:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_4x1
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS.Z (CX), K1, Z4
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS.Z (DX), K1, Z4
 	VADDPS    Z4, Z0, Z0
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z4
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z4
 	VADDPS    Z4, Z1, Z1
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z4
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z4
 	VADDPS    Z4, Z2, Z2
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z4
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z4
 	VADDPS    Z4, Z3, Z3
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_4x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_4x1
-	VBROADCASTSS 252(AX), Z4
-	VBROADCASTSS 256(AX), Z5
+	VBROADCASTSS 260(AX), Z4
+	VBROADCASTSS 264(AX), Z5
 	VMAXPS       Z0, Z4, Z0
 	VMINPS       Z0, Z5, Z0
 	VMAXPS       Z1, Z4, Z1
@@ -9885,43 +10652,50 @@ after_residual_4x1:
 	VMINPS       Z3, Z5, Z3
 
 after_clamp_4x1:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z0, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z1, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z2, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z3, K1, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Z0, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z1, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z2, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z3, K1, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 below_4_rows:
-	CMPQ    88(AX), $0x02
-	JL      below_2_rows
-	CMPQ    96(AX), $0x20
+	CMPQ 88(AX), $0x02
+	JL   below_2_rows
+
+panel_2x3:
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x20
 	JLE     narrower_2x3
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_2x3:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	PREFETCHT1 128(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
 	PREFETCHT1 128(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	PREFETCHT1 128(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_2x3
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
@@ -9929,82 +10703,90 @@ prefetch_2x3:
 	VXORPS     Z3, Z3, Z3
 	VXORPS     Z4, Z4, Z4
 	VXORPS     Z5, Z5, Z5
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), BX
-	MOVQ       264(AX), SI
-	MOVQ       288(AX), DI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), SI
+	SHLQ       $0x02, SI
+	IMULQ      CX, SI
+	MOVQ       24(AX), DI
+	ADDQ       DI, SI
+	MOVQ       312(AX), DI
 	SHLQ       $0x02, DI
-	MOVQ       104(AX), R8
+	IMULQ      CX, DI
+	MOVQ       272(AX), R8
+	ADDQ       R8, DI
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
 
 line_2x3:
-	MOVQ       SI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	MOVQ       296(AX), R9
-	SHLQ       $0x02, R9
-	ADDQ       R9, SI
-	MOVQ       $0x00000010, R9
-	CMPQ       R8, R9
-	CMOVQLT    R8, R9
-	CMPB       120(AX), $0x01
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       304(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
+	CMPB       128(AX), $0x01
 	JE         after_bytes_2x3
-	CMPB       121(AX), $0x00
+	CMPB       129(AX), $0x00
 	JE         after_vnni_2x3
-	CMPB       120(AX), $0x02
+	CMPB       128(AX), $0x02
 	JE         after_vnni_columns_2x3
 
 vnni_columns_2x3:
-	VMOVUPS      (BX), Z6
-	VMOVUPS      64(BX), Z7
-	VMOVUPS      128(BX), Z8
-	VBROADCASTSS (CX), Z9
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VMOVUPS      128(SI), Z8
+	VBROADCASTSS (DX), Z9
 	VPDPBUSD     Z6, Z9, Z0
 	VPDPBUSD     Z7, Z9, Z1
 	VPDPBUSD     Z8, Z9, Z2
-	VBROADCASTSS (CX)(DX*1), Z9
+	VBROADCASTSS (DX)(BX*1), Z9
 	VPDPBUSD     Z6, Z9, Z3
 	VPDPBUSD     Z7, Z9, Z4
 	VPDPBUSD     Z8, Z9, Z5
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          vnni_columns_2x3
 	JMP          stepped_2x3
 
 after_vnni_columns_2x3:
 vnni_rows_2x3:
-	VMOVUPS      (BX), Z6
-	VMOVUPS      64(BX), Z7
-	VMOVUPS      128(BX), Z8
-	VBROADCASTSS (CX), Z9
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VMOVUPS      128(SI), Z8
+	VBROADCASTSS (DX), Z9
 	VPDPBUSD     Z9, Z6, Z0
 	VPDPBUSD     Z9, Z7, Z1
 	VPDPBUSD     Z9, Z8, Z2
-	VBROADCASTSS (CX)(DX*1), Z9
+	VBROADCASTSS (DX)(BX*1), Z9
 	VPDPBUSD     Z9, Z6, Z3
 	VPDPBUSD     Z9, Z7, Z4
 	VPDPBUSD     Z9, Z8, Z5
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          vnni_rows_2x3
 	JMP          stepped_2x3
 
 after_vnni_2x3:
-	MOVQ         $0x00000001, R10
-	VPBROADCASTW R10, Z6
-	CMPB         120(AX), $0x02
+	MOVQ         $0x00000001, R11
+	VPBROADCASTW R11, Z6
+	CMPB         128(AX), $0x02
 	JE           after_narrow_columns_2x3
 
 narrow_columns_2x3:
-	VMOVUPS      (BX), Z7
-	VMOVUPS      64(BX), Z8
-	VMOVUPS      128(BX), Z9
-	VBROADCASTSS (CX), Z10
+	VMOVUPS      (SI), Z7
+	VMOVUPS      64(SI), Z8
+	VMOVUPS      128(SI), Z9
+	VBROADCASTSS (DX), Z10
 	VPMADDUBSW   Z7, Z10, Z11
 	VPMADDWD     Z6, Z11, Z11
 	VPADDD       Z11, Z0, Z0
@@ -10014,7 +10796,7 @@ narrow_columns_2x3:
 	VPMADDUBSW   Z9, Z10, Z10
 	VPMADDWD     Z6, Z10, Z10
 	VPADDD       Z10, Z2, Z2
-	VBROADCASTSS (CX)(DX*1), Z10
+	VBROADCASTSS (DX)(BX*1), Z10
 	VPMADDUBSW   Z7, Z10, Z7
 	VPMADDWD     Z6, Z7, Z7
 	VPADDD       Z7, Z3, Z3
@@ -10024,18 +10806,18 @@ narrow_columns_2x3:
 	VPMADDUBSW   Z9, Z10, Z7
 	VPMADDWD     Z6, Z7, Z7
 	VPADDD       Z7, Z5, Z5
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          narrow_columns_2x3
 	JMP          stepped_2x3
 
 after_narrow_columns_2x3:
 narrow_rows_2x3:
-	VMOVUPS      (BX), Z7
-	VMOVUPS      64(BX), Z8
-	VMOVUPS      128(BX), Z9
-	VBROADCASTSS (CX), Z10
+	VMOVUPS      (SI), Z7
+	VMOVUPS      64(SI), Z8
+	VMOVUPS      128(SI), Z9
+	VBROADCASTSS (DX), Z10
 	VPMADDUBSW   Z10, Z7, Z11
 	VPMADDWD     Z6, Z11, Z11
 	VPADDD       Z11, Z0, Z0
@@ -10045,7 +10827,7 @@ narrow_rows_2x3:
 	VPMADDUBSW   Z10, Z9, Z10
 	VPMADDWD     Z6, Z10, Z10
 	VPADDD       Z10, Z2, Z2
-	VBROADCASTSS (CX)(DX*1), Z10
+	VBROADCASTSS (DX)(BX*1), Z10
 	VPMADDUBSW   Z10, Z7, Z7
 	VPMADDWD     Z6, Z7, Z7
 	VPADDD       Z7, Z3, Z3
@@ -10055,95 +10837,98 @@ narrow_rows_2x3:
 	VPMADDUBSW   Z10, Z9, Z7
 	VPMADDWD     Z6, Z7, Z7
 	VPADDD       Z7, Z5, Z5
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          narrow_rows_2x3
 	JMP          stepped_2x3
 
 after_bytes_2x3:
 pairs_2x3:
-	VMOVUPS      (BX), Z6
-	VMOVUPS      64(BX), Z7
-	VMOVUPS      128(BX), Z8
-	VBROADCASTSS (CX), Z9
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VMOVUPS      128(SI), Z8
+	VBROADCASTSS (DX), Z9
 	VPMADDWD     Z6, Z9, Z10
 	VPADDD       Z10, Z0, Z0
 	VPMADDWD     Z7, Z9, Z10
 	VPADDD       Z10, Z1, Z1
 	VPMADDWD     Z8, Z9, Z9
 	VPADDD       Z9, Z2, Z2
-	VBROADCASTSS (CX)(DX*1), Z9
+	VBROADCASTSS (DX)(BX*1), Z9
 	VPMADDWD     Z6, Z9, Z6
 	VPADDD       Z6, Z3, Z3
 	VPMADDWD     Z7, Z9, Z6
 	VPADDD       Z6, Z4, Z4
 	VPMADDWD     Z8, Z9, Z6
 	VPADDD       Z6, Z5, Z5
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          pairs_2x3
 
 stepped_2x3:
-	SUBQ         $0x10, R8
+	SUBQ         $0x10, R9
 	JG           line_2x3
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000020, CX
-	VMOVQ        CX, X6
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000020, DX
+	VMOVQ        DX, X6
 	VPBROADCASTD X6, Z6
 	VPCMPGTD     laneNumbers<>+0(SB), Z6, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_2x3
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Z6
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Z6
 	VPADDD       Z6, Z0, Z0
-	VMOVUPS      64(CX), Z6
+	VMOVUPS      64(DX), Z6
 	VPADDD       Z6, Z1, Z1
-	VMOVUPS.Z    128(CX), K1, Z6
+	VMOVUPS.Z    128(DX), K1, Z6
 	VPADDD       Z6, Z2, Z2
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z6
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z6
 	VPADDD       Z6, Z3, Z3
-	VMOVUPS      64(CX), Z6
+	VMOVUPS      64(DX), Z6
 	VPADDD       Z6, Z4, Z4
-	VMOVUPS.Z    128(CX), K1, Z6
+	VMOVUPS.Z    128(DX), K1, Z6
 	VPADDD       Z6, Z5, Z5
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_2x3:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_2x3
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_2x3
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Z6
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Z6
 	VPADDD       Z6, Z0, Z0
 	VPADDD       Z6, Z1, Z1
 	VPADDD       Z6, Z2, Z2
-	VBROADCASTSS 4(CX), Z6
+	VBROADCASTSS 4(DX), Z6
 	VPADDD       Z6, Z3, Z3
 	VPADDD       Z6, Z4, Z4
 	VPADDD       Z6, Z5, Z5
 	JMP          offsets_done_2x3
 
 after_offsets_by_row_2x3:
-	MOVQ      128(AX), CX
-	VMOVUPS   (CX), Z6
+	MOVQ      136(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z6
 	VPADDD    Z6, Z0, Z0
 	VPADDD    Z6, Z3, Z3
-	VMOVUPS   64(CX), Z6
+	VMOVUPS   64(DX), Z6
 	VPADDD    Z6, Z1, Z1
 	VPADDD    Z6, Z4, Z4
-	VMOVUPS.Z 128(CX), K1, Z6
+	VMOVUPS.Z 128(DX), K1, Z6
 	VPADDD    Z6, Z2, Z2
 	VPADDD    Z6, Z5, Z5
 
 offsets_done_2x3:
 after_offsets_2x3:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_2x3
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
@@ -10151,85 +10936,88 @@ after_offsets_2x3:
 	VCVTDQ2PS    Z3, Z3
 	VCVTDQ2PS    Z4, Z4
 	VCVTDQ2PS    Z5, Z5
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_2x3
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Z6
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Z6
 	VMULPS       Z6, Z0, Z0
 	VMULPS       Z6, Z1, Z1
 	VMULPS       Z6, Z2, Z2
-	VBROADCASTSS 4(CX), Z6
+	VBROADCASTSS 4(DX), Z6
 	VMULPS       Z6, Z3, Z3
 	VMULPS       Z6, Z4, Z4
 	VMULPS       Z6, Z5, Z5
 	JMP          scales_done_2x3
 
 after_scales_by_row_2x3:
-	MOVQ      152(AX), CX
-	VMOVUPS   (CX), Z6
+	MOVQ      160(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z6
 	VMULPS    Z6, Z0, Z0
 	VMULPS    Z6, Z3, Z3
-	VMOVUPS   64(CX), Z6
+	VMOVUPS   64(DX), Z6
 	VMULPS    Z6, Z1, Z1
 	VMULPS    Z6, Z4, Z4
-	VMOVUPS.Z 128(CX), K1, Z6
+	VMOVUPS.Z 128(DX), K1, Z6
 	VMULPS    Z6, Z2, Z2
 	VMULPS    Z6, Z5, Z5
 
 scales_done_2x3:
 after_scales_2x3:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_2x3
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z6
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z6
 	VADDPS       Z6, Z0, Z0
 	VADDPS       Z6, Z1, Z1
 	VADDPS       Z6, Z2, Z2
-	VBROADCASTSS 4(CX), Z6
+	VBROADCASTSS 4(DX), Z6
 	VADDPS       Z6, Z3, Z3
 	VADDPS       Z6, Z4, Z4
 	VADDPS       Z6, Z5, Z5
 
 after_rowBias_2x3:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_2x3
-	MOVQ      200(AX), CX
-	VMOVUPS   (CX), Z6
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z6
 	VADDPS    Z6, Z0, Z0
 	VADDPS    Z6, Z3, Z3
-	VMOVUPS   64(CX), Z6
+	VMOVUPS   64(DX), Z6
 	VADDPS    Z6, Z1, Z1
 	VADDPS    Z6, Z4, Z4
-	VMOVUPS.Z 128(CX), K1, Z6
+	VMOVUPS.Z 128(DX), K1, Z6
 	VADDPS    Z6, Z2, Z2
 	VADDPS    Z6, Z5, Z5
 
 after_colBias_2x3:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_2x3
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS   (CX), Z6
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS   (DX), Z6
 	VADDPS    Z6, Z0, Z0
-	VMOVUPS   64(CX), Z6
+	VMOVUPS   64(DX), Z6
 	VADDPS    Z6, Z1, Z1
-	VMOVUPS.Z 128(CX), K1, Z6
+	VMOVUPS.Z 128(DX), K1, Z6
 	VADDPS    Z6, Z2, Z2
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z6
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z6
 	VADDPS    Z6, Z3, Z3
-	VMOVUPS   64(CX), Z6
+	VMOVUPS   64(DX), Z6
 	VADDPS    Z6, Z4, Z4
-	VMOVUPS.Z 128(CX), K1, Z6
+	VMOVUPS.Z 128(DX), K1, Z6
 	VADDPS    Z6, Z5, Z5
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_2x3:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_2x3
-	VBROADCASTSS 252(AX), Z6
-	VBROADCASTSS 256(AX), Z7
+	VBROADCASTSS 260(AX), Z6
+	VBROADCASTSS 264(AX), Z7
 	VMAXPS       Z0, Z6, Z0
 	VMINPS       Z0, Z7, Z0
 	VMAXPS       Z1, Z6, Z1
@@ -10244,295 +11032,317 @@ after_residual_2x3:
 	VMINPS       Z5, Z7, Z5
 
 after_clamp_2x3:
-	MOVQ    48(AX), CX
-	MOVQ    80(AX), AX
-	SHLQ    $0x02, AX
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, 64(CX)
-	VMOVUPS Z2, K1, 128(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z3, (CX)
-	VMOVUPS Z4, 64(CX)
-	VMOVUPS Z5, K1, 128(CX)
-	ADDQ    AX, CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, K1, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	VMOVUPS Z4, 64(DX)
+	VMOVUPS Z5, K1, 128(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x30, CX
+	CMPQ    CX, 96(AX)
+	JL      panel_2x3
 	VZEROUPPER
 	RET
 
 narrower_2x3:
-	CMPQ    96(AX), $0x10
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
 	JLE     narrower_2x2
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_2x2:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_2x2
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
 	VXORPS     Z3, Z3, Z3
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), BX
-	MOVQ       264(AX), SI
-	MOVQ       288(AX), DI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), SI
+	SHLQ       $0x02, SI
+	IMULQ      CX, SI
+	MOVQ       24(AX), DI
+	ADDQ       DI, SI
+	MOVQ       312(AX), DI
 	SHLQ       $0x02, DI
-	MOVQ       104(AX), R8
+	IMULQ      CX, DI
+	MOVQ       272(AX), R8
+	ADDQ       R8, DI
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
 
 line_2x2:
-	MOVQ       SI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	MOVQ       296(AX), R9
-	SHLQ       $0x02, R9
-	ADDQ       R9, SI
-	MOVQ       $0x00000010, R9
-	CMPQ       R8, R9
-	CMOVQLT    R8, R9
-	CMPB       120(AX), $0x01
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       304(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
+	CMPB       128(AX), $0x01
 	JE         after_bytes_2x2
-	CMPB       121(AX), $0x00
+	CMPB       129(AX), $0x00
 	JE         after_vnni_2x2
-	CMPB       120(AX), $0x02
+	CMPB       128(AX), $0x02
 	JE         after_vnni_columns_2x2
 
 vnni_columns_2x2:
-	VMOVUPS      (BX), Z4
-	VMOVUPS      64(BX), Z5
-	VBROADCASTSS (CX), Z6
+	VMOVUPS      (SI), Z4
+	VMOVUPS      64(SI), Z5
+	VBROADCASTSS (DX), Z6
 	VPDPBUSD     Z4, Z6, Z0
 	VPDPBUSD     Z5, Z6, Z1
-	VBROADCASTSS (CX)(DX*1), Z6
+	VBROADCASTSS (DX)(BX*1), Z6
 	VPDPBUSD     Z4, Z6, Z2
 	VPDPBUSD     Z5, Z6, Z3
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          vnni_columns_2x2
 	JMP          stepped_2x2
 
 after_vnni_columns_2x2:
 vnni_rows_2x2:
-	VMOVUPS      (BX), Z4
-	VMOVUPS      64(BX), Z5
-	VBROADCASTSS (CX), Z6
+	VMOVUPS      (SI), Z4
+	VMOVUPS      64(SI), Z5
+	VBROADCASTSS (DX), Z6
 	VPDPBUSD     Z6, Z4, Z0
 	VPDPBUSD     Z6, Z5, Z1
-	VBROADCASTSS (CX)(DX*1), Z6
+	VBROADCASTSS (DX)(BX*1), Z6
 	VPDPBUSD     Z6, Z4, Z2
 	VPDPBUSD     Z6, Z5, Z3
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          vnni_rows_2x2
 	JMP          stepped_2x2
 
 after_vnni_2x2:
-	MOVQ         $0x00000001, R10
-	VPBROADCASTW R10, Z4
-	CMPB         120(AX), $0x02
+	MOVQ         $0x00000001, R11
+	VPBROADCASTW R11, Z4
+	CMPB         128(AX), $0x02
 	JE           after_narrow_columns_2x2
 
 narrow_columns_2x2:
-	VMOVUPS      (BX), Z5
-	VMOVUPS      64(BX), Z6
-	VBROADCASTSS (CX), Z7
+	VMOVUPS      (SI), Z5
+	VMOVUPS      64(SI), Z6
+	VBROADCASTSS (DX), Z7
 	VPMADDUBSW   Z5, Z7, Z8
 	VPMADDWD     Z4, Z8, Z8
 	VPADDD       Z8, Z0, Z0
 	VPMADDUBSW   Z6, Z7, Z7
 	VPMADDWD     Z4, Z7, Z7
 	VPADDD       Z7, Z1, Z1
-	VBROADCASTSS (CX)(DX*1), Z7
+	VBROADCASTSS (DX)(BX*1), Z7
 	VPMADDUBSW   Z5, Z7, Z5
 	VPMADDWD     Z4, Z5, Z5
 	VPADDD       Z5, Z2, Z2
 	VPMADDUBSW   Z6, Z7, Z5
 	VPMADDWD     Z4, Z5, Z5
 	VPADDD       Z5, Z3, Z3
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          narrow_columns_2x2
 	JMP          stepped_2x2
 
 after_narrow_columns_2x2:
 narrow_rows_2x2:
-	VMOVUPS      (BX), Z5
-	VMOVUPS      64(BX), Z6
-	VBROADCASTSS (CX), Z7
+	VMOVUPS      (SI), Z5
+	VMOVUPS      64(SI), Z6
+	VBROADCASTSS (DX), Z7
 	VPMADDUBSW   Z7, Z5, Z8
 	VPMADDWD     Z4, Z8, Z8
 	VPADDD       Z8, Z0, Z0
 	VPMADDUBSW   Z7, Z6, Z7
 	VPMADDWD     Z4, Z7, Z7
 	VPADDD       Z7, Z1, Z1
-	VBROADCASTSS (CX)(DX*1), Z7
+	VBROADCASTSS (DX)(BX*1), Z7
 	VPMADDUBSW   Z7, Z5, Z5
 	VPMADDWD     Z4, Z5, Z5
 	VPADDD       Z5, Z2, Z2
 	VPMADDUBSW   Z7, Z6, Z5
 	VPMADDWD     Z4, Z5, Z5
 	VPADDD       Z5, Z3, Z3
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          narrow_rows_2x2
 	JMP          stepped_2x2
 
 after_bytes_2x2:
 pairs_2x2:
-	VMOVUPS      (BX), Z4
-	VMOVUPS      64(BX), Z5
-	VBROADCASTSS (CX), Z6
+	VMOVUPS      (SI), Z4
+	VMOVUPS      64(SI), Z5
+	VBROADCASTSS (DX), Z6
 	VPMADDWD     Z4, Z6, Z7
 	VPADDD       Z7, Z0, Z0
 	VPMADDWD     Z5, Z6, Z6
 	VPADDD       Z6, Z1, Z1
-	VBROADCASTSS (CX)(DX*1), Z6
+	VBROADCASTSS (DX)(BX*1), Z6
 	VPMADDWD     Z4, Z6, Z4
 	VPADDD       Z4, Z2, Z2
 	VPMADDWD     Z5, Z6, Z4
 	VPADDD       Z4, Z3, Z3
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          pairs_2x2
 
 stepped_2x2:
-	SUBQ         $0x10, R8
+	SUBQ         $0x10, R9
 	JG           line_2x2
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000010, CX
-	VMOVQ        CX, X4
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000010, DX
+	VMOVQ        DX, X4
 	VPBROADCASTD X4, Z4
 	VPCMPGTD     laneNumbers<>+0(SB), Z4, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_2x2
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Z4
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Z4
 	VPADDD       Z4, Z0, Z0
-	VMOVUPS.Z    64(CX), K1, Z4
+	VMOVUPS.Z    64(DX), K1, Z4
 	VPADDD       Z4, Z1, Z1
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z4
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z4
 	VPADDD       Z4, Z2, Z2
-	VMOVUPS.Z    64(CX), K1, Z4
+	VMOVUPS.Z    64(DX), K1, Z4
 	VPADDD       Z4, Z3, Z3
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_2x2:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_2x2
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_2x2
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Z4
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Z4
 	VPADDD       Z4, Z0, Z0
 	VPADDD       Z4, Z1, Z1
-	VBROADCASTSS 4(CX), Z4
+	VBROADCASTSS 4(DX), Z4
 	VPADDD       Z4, Z2, Z2
 	VPADDD       Z4, Z3, Z3
 	JMP          offsets_done_2x2
 
 after_offsets_by_row_2x2:
-	MOVQ      128(AX), CX
-	VMOVUPS   (CX), Z4
+	MOVQ      136(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z4
 	VPADDD    Z4, Z0, Z0
 	VPADDD    Z4, Z2, Z2
-	VMOVUPS.Z 64(CX), K1, Z4
+	VMOVUPS.Z 64(DX), K1, Z4
 	VPADDD    Z4, Z1, Z1
 	VPADDD    Z4, Z3, Z3
 
 offsets_done_2x2:
 after_offsets_2x2:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_2x2
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
 	VCVTDQ2PS    Z3, Z3
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_2x2
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Z4
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Z4
 	VMULPS       Z4, Z0, Z0
 	VMULPS       Z4, Z1, Z1
-	VBROADCASTSS 4(CX), Z4
+	VBROADCASTSS 4(DX), Z4
 	VMULPS       Z4, Z2, Z2
 	VMULPS       Z4, Z3, Z3
 	JMP          scales_done_2x2
 
 after_scales_by_row_2x2:
-	MOVQ      152(AX), CX
-	VMOVUPS   (CX), Z4
+	MOVQ      160(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z4
 	VMULPS    Z4, Z0, Z0
 	VMULPS    Z4, Z2, Z2
-	VMOVUPS.Z 64(CX), K1, Z4
+	VMOVUPS.Z 64(DX), K1, Z4
 	VMULPS    Z4, Z1, Z1
 	VMULPS    Z4, Z3, Z3
 
 scales_done_2x2:
 after_scales_2x2:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_2x2
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z4
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z4
 	VADDPS       Z4, Z0, Z0
 	VADDPS       Z4, Z1, Z1
-	VBROADCASTSS 4(CX), Z4
+	VBROADCASTSS 4(DX), Z4
 	VADDPS       Z4, Z2, Z2
 	VADDPS       Z4, Z3, Z3
 
 after_rowBias_2x2:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_2x2
-	MOVQ      200(AX), CX
-	VMOVUPS   (CX), Z4
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z4
 	VADDPS    Z4, Z0, Z0
 	VADDPS    Z4, Z2, Z2
-	VMOVUPS.Z 64(CX), K1, Z4
+	VMOVUPS.Z 64(DX), K1, Z4
 	VADDPS    Z4, Z1, Z1
 	VADDPS    Z4, Z3, Z3
 
 after_colBias_2x2:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_2x2
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS   (CX), Z4
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS   (DX), Z4
 	VADDPS    Z4, Z0, Z0
-	VMOVUPS.Z 64(CX), K1, Z4
+	VMOVUPS.Z 64(DX), K1, Z4
 	VADDPS    Z4, Z1, Z1
-	ADDQ      DX, CX
-	VMOVUPS   (CX), Z4
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z4
 	VADDPS    Z4, Z2, Z2
-	VMOVUPS.Z 64(CX), K1, Z4
+	VMOVUPS.Z 64(DX), K1, Z4
 	VADDPS    Z4, Z3, Z3
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_2x2:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_2x2
-	VBROADCASTSS 252(AX), Z4
-	VBROADCASTSS 256(AX), Z5
+	VBROADCASTSS 260(AX), Z4
+	VBROADCASTSS 264(AX), Z5
 	VMAXPS       Z0, Z4, Z0
 	VMINPS       Z0, Z5, Z0
 	VMAXPS       Z1, Z4, Z1
@@ -10543,343 +11353,374 @@ after_residual_2x2:
 	VMINPS       Z3, Z5, Z3
 
 after_clamp_2x2:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, K1, 64(CX)
-	ADDQ    AX, CX
-	VMOVUPS Z2, (CX)
-	VMOVUPS Z3, K1, 64(CX)
-	ADDQ    AX, CX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, K1, 64(DX)
+	ADDQ    AX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, K1, 64(DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 narrower_2x2:
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_2x1:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_2x1
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), BX
-	MOVQ       264(AX), SI
-	MOVQ       288(AX), DI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), SI
+	SHLQ       $0x02, SI
+	IMULQ      CX, SI
+	MOVQ       24(AX), DI
+	ADDQ       DI, SI
+	MOVQ       312(AX), DI
 	SHLQ       $0x02, DI
-	MOVQ       104(AX), R8
+	IMULQ      CX, DI
+	MOVQ       272(AX), R8
+	ADDQ       R8, DI
+	MOVQ       296(AX), R8
+	SHLQ       $0x02, R8
+	MOVQ       104(AX), R9
 
 line_2x1:
-	MOVQ       SI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	PREFETCHT1 (R9)
-	ADDQ       DI, R9
-	MOVQ       296(AX), R9
-	SHLQ       $0x02, R9
-	ADDQ       R9, SI
-	MOVQ       $0x00000010, R9
-	CMPQ       R8, R9
-	CMOVQLT    R8, R9
-	CMPB       120(AX), $0x01
+	MOVQ       DI, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	PREFETCHT1 (R10)
+	ADDQ       R8, R10
+	MOVQ       304(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	MOVQ       $0x00000010, R10
+	CMPQ       R9, R10
+	CMOVQLT    R9, R10
+	CMPB       128(AX), $0x01
 	JE         after_bytes_2x1
-	CMPB       121(AX), $0x00
+	CMPB       129(AX), $0x00
 	JE         after_vnni_2x1
-	CMPB       120(AX), $0x02
+	CMPB       128(AX), $0x02
 	JE         after_vnni_columns_2x1
 
 vnni_columns_2x1:
-	VMOVUPS      (BX), Z2
-	VBROADCASTSS (CX), Z3
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS (DX), Z3
 	VPDPBUSD     Z2, Z3, Z0
-	VBROADCASTSS (CX)(DX*1), Z3
+	VBROADCASTSS (DX)(BX*1), Z3
 	VPDPBUSD     Z2, Z3, Z1
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          vnni_columns_2x1
 	JMP          stepped_2x1
 
 after_vnni_columns_2x1:
 vnni_rows_2x1:
-	VMOVUPS      (BX), Z2
-	VBROADCASTSS (CX), Z3
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS (DX), Z3
 	VPDPBUSD     Z3, Z2, Z0
-	VBROADCASTSS (CX)(DX*1), Z3
+	VBROADCASTSS (DX)(BX*1), Z3
 	VPDPBUSD     Z3, Z2, Z1
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          vnni_rows_2x1
 	JMP          stepped_2x1
 
 after_vnni_2x1:
-	MOVQ         $0x00000001, R10
-	VPBROADCASTW R10, Z2
-	CMPB         120(AX), $0x02
+	MOVQ         $0x00000001, R11
+	VPBROADCASTW R11, Z2
+	CMPB         128(AX), $0x02
 	JE           after_narrow_columns_2x1
 
 narrow_columns_2x1:
-	VMOVUPS      (BX), Z3
-	VBROADCASTSS (CX), Z4
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS (DX), Z4
 	VPMADDUBSW   Z3, Z4, Z4
 	VPMADDWD     Z2, Z4, Z4
 	VPADDD       Z4, Z0, Z0
-	VBROADCASTSS (CX)(DX*1), Z4
+	VBROADCASTSS (DX)(BX*1), Z4
 	VPMADDUBSW   Z3, Z4, Z3
 	VPMADDWD     Z2, Z3, Z3
 	VPADDD       Z3, Z1, Z1
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          narrow_columns_2x1
 	JMP          stepped_2x1
 
 after_narrow_columns_2x1:
 narrow_rows_2x1:
-	VMOVUPS      (BX), Z3
-	VBROADCASTSS (CX), Z4
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS (DX), Z4
 	VPMADDUBSW   Z4, Z3, Z4
 	VPMADDWD     Z2, Z4, Z4
 	VPADDD       Z4, Z0, Z0
-	VBROADCASTSS (CX)(DX*1), Z4
+	VBROADCASTSS (DX)(BX*1), Z4
 	VPMADDUBSW   Z4, Z3, Z3
 	VPMADDWD     Z2, Z3, Z3
 	VPADDD       Z3, Z1, Z1
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          narrow_rows_2x1
 	JMP          stepped_2x1
 
 after_bytes_2x1:
 pairs_2x1:
-	VMOVUPS      (BX), Z2
-	VBROADCASTSS (CX), Z3
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS (DX), Z3
 	VPMADDWD     Z2, Z3, Z3
 	VPADDD       Z3, Z0, Z0
-	VBROADCASTSS (CX)(DX*1), Z3
+	VBROADCASTSS (DX)(BX*1), Z3
 	VPMADDWD     Z2, Z3, Z2
 	VPADDD       Z2, Z1, Z1
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, BX
-	DECQ         R9
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, SI
+	DECQ         R10
 	JNZ          pairs_2x1
 
 stepped_2x1:
-	SUBQ         $0x10, R8
+	SUBQ         $0x10, R9
 	JG           line_2x1
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X2
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X2
 	VPBROADCASTD X2, Z2
 	VPCMPGTD     laneNumbers<>+0(SB), Z2, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_2x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS.Z    (CX), K1, Z2
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS.Z    (DX), K1, Z2
 	VPADDD       Z2, Z0, Z0
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z2
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z2
 	VPADDD       Z2, Z1, Z1
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_2x1:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_2x1
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_2x1
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Z2
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Z2
 	VPADDD       Z2, Z0, Z0
-	VBROADCASTSS 4(CX), Z2
+	VBROADCASTSS 4(DX), Z2
 	VPADDD       Z2, Z1, Z1
 	JMP          offsets_done_2x1
 
 after_offsets_by_row_2x1:
-	MOVQ      128(AX), CX
-	VMOVUPS.Z (CX), K1, Z2
+	MOVQ      136(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z2
 	VPADDD    Z2, Z0, Z0
 	VPADDD    Z2, Z1, Z1
 
 offsets_done_2x1:
 after_offsets_2x1:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_2x1
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_2x1
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Z2
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Z2
 	VMULPS       Z2, Z0, Z0
-	VBROADCASTSS 4(CX), Z2
+	VBROADCASTSS 4(DX), Z2
 	VMULPS       Z2, Z1, Z1
 	JMP          scales_done_2x1
 
 after_scales_by_row_2x1:
-	MOVQ      152(AX), CX
-	VMOVUPS.Z (CX), K1, Z2
+	MOVQ      160(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z2
 	VMULPS    Z2, Z0, Z0
 	VMULPS    Z2, Z1, Z1
 
 scales_done_2x1:
 after_scales_2x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_2x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z2
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z2
 	VADDPS       Z2, Z0, Z0
-	VBROADCASTSS 4(CX), Z2
+	VBROADCASTSS 4(DX), Z2
 	VADDPS       Z2, Z1, Z1
 
 after_rowBias_2x1:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_2x1
-	MOVQ      200(AX), CX
-	VMOVUPS.Z (CX), K1, Z2
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z2
 	VADDPS    Z2, Z0, Z0
 	VADDPS    Z2, Z1, Z1
 
 after_colBias_2x1:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_2x1
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS.Z (CX), K1, Z2
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS.Z (DX), K1, Z2
 	VADDPS    Z2, Z0, Z0
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z2
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z2
 	VADDPS    Z2, Z1, Z1
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_2x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_2x1
-	VBROADCASTSS 252(AX), Z2
-	VBROADCASTSS 256(AX), Z3
+	VBROADCASTSS 260(AX), Z2
+	VBROADCASTSS 264(AX), Z3
 	VMAXPS       Z0, Z2, Z0
 	VMINPS       Z0, Z3, Z0
 	VMAXPS       Z1, Z2, Z1
 	VMINPS       Z1, Z3, Z1
 
 after_clamp_2x1:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z0, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z1, K1, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Z0, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z1, K1, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 below_2_rows:
-	CMPQ    96(AX), $0x20
+panel_1x3:
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x20
 	JLE     narrower_1x3
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_1x3:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	PREFETCHT1 128(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
 	PREFETCHT1 128(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	PREFETCHT1 128(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_1x3
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), DX
-	MOVQ       264(AX), BX
-	MOVQ       288(AX), SI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), BX
+	SHLQ       $0x02, BX
+	IMULQ      CX, BX
+	MOVQ       24(AX), SI
+	ADDQ       SI, BX
+	MOVQ       312(AX), SI
 	SHLQ       $0x02, SI
-	MOVQ       104(AX), DI
+	IMULQ      CX, SI
+	MOVQ       272(AX), DI
+	ADDQ       DI, SI
+	MOVQ       296(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
 
 line_1x3:
-	MOVQ       BX, R8
-	PREFETCHT1 (R8)
-	ADDQ       SI, R8
-	MOVQ       296(AX), R8
-	SHLQ       $0x02, R8
-	ADDQ       R8, BX
-	MOVQ       $0x00000010, R8
-	CMPQ       DI, R8
-	CMOVQLT    DI, R8
-	CMPB       120(AX), $0x01
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       304(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
+	CMPB       128(AX), $0x01
 	JE         after_bytes_1x3
-	CMPB       121(AX), $0x00
+	CMPB       129(AX), $0x00
 	JE         after_vnni_1x3
-	CMPB       120(AX), $0x02
+	CMPB       128(AX), $0x02
 	JE         after_vnni_columns_1x3
 
 vnni_columns_1x3:
-	VMOVUPS      (DX), Z3
-	VMOVUPS      64(DX), Z4
-	VMOVUPS      128(DX), Z5
-	VBROADCASTSS (CX), Z6
+	VMOVUPS      (BX), Z3
+	VMOVUPS      64(BX), Z4
+	VMOVUPS      128(BX), Z5
+	VBROADCASTSS (DX), Z6
 	VPDPBUSD     Z3, Z6, Z0
 	VPDPBUSD     Z4, Z6, Z1
 	VPDPBUSD     Z5, Z6, Z2
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          vnni_columns_1x3
 	JMP          stepped_1x3
 
 after_vnni_columns_1x3:
 vnni_rows_1x3:
-	VMOVUPS      (DX), Z3
-	VMOVUPS      64(DX), Z4
-	VMOVUPS      128(DX), Z5
-	VBROADCASTSS (CX), Z6
+	VMOVUPS      (BX), Z3
+	VMOVUPS      64(BX), Z4
+	VMOVUPS      128(BX), Z5
+	VBROADCASTSS (DX), Z6
 	VPDPBUSD     Z6, Z3, Z0
 	VPDPBUSD     Z6, Z4, Z1
 	VPDPBUSD     Z6, Z5, Z2
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          vnni_rows_1x3
 	JMP          stepped_1x3
 
 after_vnni_1x3:
-	MOVQ         $0x00000001, R9
-	VPBROADCASTW R9, Z3
-	CMPB         120(AX), $0x02
+	MOVQ         $0x00000001, R10
+	VPBROADCASTW R10, Z3
+	CMPB         128(AX), $0x02
 	JE           after_narrow_columns_1x3
 
 narrow_columns_1x3:
-	VMOVUPS      (DX), Z4
-	VMOVUPS      64(DX), Z5
-	VMOVUPS      128(DX), Z6
-	VBROADCASTSS (CX), Z7
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VMOVUPS      128(BX), Z6
+	VBROADCASTSS (DX), Z7
 	VPMADDUBSW   Z4, Z7, Z4
 	VPMADDWD     Z3, Z4, Z4
 	VPADDD       Z4, Z0, Z0
@@ -10889,18 +11730,18 @@ narrow_columns_1x3:
 	VPMADDUBSW   Z6, Z7, Z4
 	VPMADDWD     Z3, Z4, Z4
 	VPADDD       Z4, Z2, Z2
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          narrow_columns_1x3
 	JMP          stepped_1x3
 
 after_narrow_columns_1x3:
 narrow_rows_1x3:
-	VMOVUPS      (DX), Z4
-	VMOVUPS      64(DX), Z5
-	VMOVUPS      128(DX), Z6
-	VBROADCASTSS (CX), Z7
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VMOVUPS      128(BX), Z6
+	VBROADCASTSS (DX), Z7
 	VPMADDUBSW   Z7, Z4, Z4
 	VPMADDWD     Z3, Z4, Z4
 	VPADDD       Z4, Z0, Z0
@@ -10910,136 +11751,142 @@ narrow_rows_1x3:
 	VPMADDUBSW   Z7, Z6, Z4
 	VPMADDWD     Z3, Z4, Z4
 	VPADDD       Z4, Z2, Z2
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          narrow_rows_1x3
 	JMP          stepped_1x3
 
 after_bytes_1x3:
 pairs_1x3:
-	VMOVUPS      (DX), Z3
-	VMOVUPS      64(DX), Z4
-	VMOVUPS      128(DX), Z5
-	VBROADCASTSS (CX), Z6
+	VMOVUPS      (BX), Z3
+	VMOVUPS      64(BX), Z4
+	VMOVUPS      128(BX), Z5
+	VBROADCASTSS (DX), Z6
 	VPMADDWD     Z3, Z6, Z3
 	VPADDD       Z3, Z0, Z0
 	VPMADDWD     Z4, Z6, Z3
 	VPADDD       Z3, Z1, Z1
 	VPMADDWD     Z5, Z6, Z3
 	VPADDD       Z3, Z2, Z2
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          pairs_1x3
 
 stepped_1x3:
-	SUBQ         $0x10, DI
+	SUBQ         $0x10, R8
 	JG           line_1x3
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000020, CX
-	VMOVQ        CX, X3
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000020, DX
+	VMOVQ        DX, X3
 	VPBROADCASTD X3, Z3
 	VPCMPGTD     laneNumbers<>+0(SB), Z3, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_1x3
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Z3
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Z3
 	VPADDD       Z3, Z0, Z0
-	VMOVUPS      64(CX), Z3
+	VMOVUPS      64(DX), Z3
 	VPADDD       Z3, Z1, Z1
-	VMOVUPS.Z    128(CX), K1, Z3
+	VMOVUPS.Z    128(DX), K1, Z3
 	VPADDD       Z3, Z2, Z2
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_1x3:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_1x3
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_1x3
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Z3
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Z3
 	VPADDD       Z3, Z0, Z0
 	VPADDD       Z3, Z1, Z1
 	VPADDD       Z3, Z2, Z2
 	JMP          offsets_done_1x3
 
 after_offsets_by_row_1x3:
-	MOVQ      128(AX), CX
-	VMOVUPS   (CX), Z3
+	MOVQ      136(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z3
 	VPADDD    Z3, Z0, Z0
-	VMOVUPS   64(CX), Z3
+	VMOVUPS   64(DX), Z3
 	VPADDD    Z3, Z1, Z1
-	VMOVUPS.Z 128(CX), K1, Z3
+	VMOVUPS.Z 128(DX), K1, Z3
 	VPADDD    Z3, Z2, Z2
 
 offsets_done_1x3:
 after_offsets_1x3:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_1x3
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_1x3
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Z3
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Z3
 	VMULPS       Z3, Z0, Z0
 	VMULPS       Z3, Z1, Z1
 	VMULPS       Z3, Z2, Z2
 	JMP          scales_done_1x3
 
 after_scales_by_row_1x3:
-	MOVQ      152(AX), CX
-	VMOVUPS   (CX), Z3
+	MOVQ      160(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z3
 	VMULPS    Z3, Z0, Z0
-	VMOVUPS   64(CX), Z3
+	VMOVUPS   64(DX), Z3
 	VMULPS    Z3, Z1, Z1
-	VMOVUPS.Z 128(CX), K1, Z3
+	VMOVUPS.Z 128(DX), K1, Z3
 	VMULPS    Z3, Z2, Z2
 
 scales_done_1x3:
 after_scales_1x3:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_1x3
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z3
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z3
 	VADDPS       Z3, Z0, Z0
 	VADDPS       Z3, Z1, Z1
 	VADDPS       Z3, Z2, Z2
 
 after_rowBias_1x3:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_1x3
-	MOVQ      200(AX), CX
-	VMOVUPS   (CX), Z3
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z3
 	VADDPS    Z3, Z0, Z0
-	VMOVUPS   64(CX), Z3
+	VMOVUPS   64(DX), Z3
 	VADDPS    Z3, Z1, Z1
-	VMOVUPS.Z 128(CX), K1, Z3
+	VMOVUPS.Z 128(DX), K1, Z3
 	VADDPS    Z3, Z2, Z2
 
 after_colBias_1x3:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_1x3
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS   (CX), Z3
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS   (DX), Z3
 	VADDPS    Z3, Z0, Z0
-	VMOVUPS   64(CX), Z3
+	VMOVUPS   64(DX), Z3
 	VADDPS    Z3, Z1, Z1
-	VMOVUPS.Z 128(CX), K1, Z3
+	VMOVUPS.Z 128(DX), K1, Z3
 	VADDPS    Z3, Z2, Z2
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_1x3:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_1x3
-	VBROADCASTSS 252(AX), Z3
-	VBROADCASTSS 256(AX), Z4
+	VBROADCASTSS 260(AX), Z3
+	VBROADCASTSS 264(AX), Z4
 	VMAXPS       Z0, Z3, Z0
 	VMINPS       Z0, Z4, Z0
 	VMAXPS       Z1, Z3, Z1
@@ -11048,443 +11895,483 @@ after_residual_1x3:
 	VMINPS       Z2, Z4, Z2
 
 after_clamp_1x3:
-	MOVQ    48(AX), CX
-	MOVQ    80(AX), AX
-	SHLQ    $0x02, AX
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, 64(CX)
-	VMOVUPS Z2, K1, 128(CX)
-	ADDQ    AX, CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    80(AX), BX
+	SHLQ    $0x02, BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, K1, 128(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x30, CX
+	CMPQ    CX, 96(AX)
+	JL      panel_1x3
 	VZEROUPPER
 	RET
 
 narrower_1x3:
-	CMPQ    96(AX), $0x10
+	MOVQ    96(AX), DX
+	SUBQ    CX, DX
+	CMPQ    DX, $0x10
 	JLE     narrower_1x2
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_1x2:
-	PREFETCHT1 (CX)
-	PREFETCHT1 64(CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
 	PREFETCHT1 64(DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_1x2
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), DX
-	MOVQ       264(AX), BX
-	MOVQ       288(AX), SI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), BX
+	SHLQ       $0x02, BX
+	IMULQ      CX, BX
+	MOVQ       24(AX), SI
+	ADDQ       SI, BX
+	MOVQ       312(AX), SI
 	SHLQ       $0x02, SI
-	MOVQ       104(AX), DI
+	IMULQ      CX, SI
+	MOVQ       272(AX), DI
+	ADDQ       DI, SI
+	MOVQ       296(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
 
 line_1x2:
-	MOVQ       BX, R8
-	PREFETCHT1 (R8)
-	ADDQ       SI, R8
-	MOVQ       296(AX), R8
-	SHLQ       $0x02, R8
-	ADDQ       R8, BX
-	MOVQ       $0x00000010, R8
-	CMPQ       DI, R8
-	CMOVQLT    DI, R8
-	CMPB       120(AX), $0x01
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       304(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
+	CMPB       128(AX), $0x01
 	JE         after_bytes_1x2
-	CMPB       121(AX), $0x00
+	CMPB       129(AX), $0x00
 	JE         after_vnni_1x2
-	CMPB       120(AX), $0x02
+	CMPB       128(AX), $0x02
 	JE         after_vnni_columns_1x2
 
 vnni_columns_1x2:
-	VMOVUPS      (DX), Z2
-	VMOVUPS      64(DX), Z3
-	VBROADCASTSS (CX), Z4
+	VMOVUPS      (BX), Z2
+	VMOVUPS      64(BX), Z3
+	VBROADCASTSS (DX), Z4
 	VPDPBUSD     Z2, Z4, Z0
 	VPDPBUSD     Z3, Z4, Z1
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          vnni_columns_1x2
 	JMP          stepped_1x2
 
 after_vnni_columns_1x2:
 vnni_rows_1x2:
-	VMOVUPS      (DX), Z2
-	VMOVUPS      64(DX), Z3
-	VBROADCASTSS (CX), Z4
+	VMOVUPS      (BX), Z2
+	VMOVUPS      64(BX), Z3
+	VBROADCASTSS (DX), Z4
 	VPDPBUSD     Z4, Z2, Z0
 	VPDPBUSD     Z4, Z3, Z1
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          vnni_rows_1x2
 	JMP          stepped_1x2
 
 after_vnni_1x2:
-	MOVQ         $0x00000001, R9
-	VPBROADCASTW R9, Z2
-	CMPB         120(AX), $0x02
+	MOVQ         $0x00000001, R10
+	VPBROADCASTW R10, Z2
+	CMPB         128(AX), $0x02
 	JE           after_narrow_columns_1x2
 
 narrow_columns_1x2:
-	VMOVUPS      (DX), Z3
-	VMOVUPS      64(DX), Z4
-	VBROADCASTSS (CX), Z5
+	VMOVUPS      (BX), Z3
+	VMOVUPS      64(BX), Z4
+	VBROADCASTSS (DX), Z5
 	VPMADDUBSW   Z3, Z5, Z3
 	VPMADDWD     Z2, Z3, Z3
 	VPADDD       Z3, Z0, Z0
 	VPMADDUBSW   Z4, Z5, Z3
 	VPMADDWD     Z2, Z3, Z3
 	VPADDD       Z3, Z1, Z1
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          narrow_columns_1x2
 	JMP          stepped_1x2
 
 after_narrow_columns_1x2:
 narrow_rows_1x2:
-	VMOVUPS      (DX), Z3
-	VMOVUPS      64(DX), Z4
-	VBROADCASTSS (CX), Z5
+	VMOVUPS      (BX), Z3
+	VMOVUPS      64(BX), Z4
+	VBROADCASTSS (DX), Z5
 	VPMADDUBSW   Z5, Z3, Z3
 	VPMADDWD     Z2, Z3, Z3
 	VPADDD       Z3, Z0, Z0
 	VPMADDUBSW   Z5, Z4, Z3
 	VPMADDWD     Z2, Z3, Z3
 	VPADDD       Z3, Z1, Z1
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          narrow_rows_1x2
 	JMP          stepped_1x2
 
 after_bytes_1x2:
 pairs_1x2:
-	VMOVUPS      (DX), Z2
-	VMOVUPS      64(DX), Z3
-	VBROADCASTSS (CX), Z4
+	VMOVUPS      (BX), Z2
+	VMOVUPS      64(BX), Z3
+	VBROADCASTSS (DX), Z4
 	VPMADDWD     Z2, Z4, Z2
 	VPADDD       Z2, Z0, Z0
 	VPMADDWD     Z3, Z4, Z2
 	VPADDD       Z2, Z1, Z1
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          pairs_1x2
 
 stepped_1x2:
-	SUBQ         $0x10, DI
+	SUBQ         $0x10, R8
 	JG           line_1x2
-	MOVQ         96(AX), CX
-	SUBQ         $0x00000010, CX
-	VMOVQ        CX, X2
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	SUBQ         $0x00000010, DX
+	VMOVQ        DX, X2
 	VPBROADCASTD X2, Z2
 	VPCMPGTD     laneNumbers<>+0(SB), Z2, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_1x2
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS      (CX), Z2
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS      (DX), Z2
 	VPADDD       Z2, Z0, Z0
-	VMOVUPS.Z    64(CX), K1, Z2
+	VMOVUPS.Z    64(DX), K1, Z2
 	VPADDD       Z2, Z1, Z1
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_1x2:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_1x2
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_1x2
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Z2
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Z2
 	VPADDD       Z2, Z0, Z0
 	VPADDD       Z2, Z1, Z1
 	JMP          offsets_done_1x2
 
 after_offsets_by_row_1x2:
-	MOVQ      128(AX), CX
-	VMOVUPS   (CX), Z2
+	MOVQ      136(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z2
 	VPADDD    Z2, Z0, Z0
-	VMOVUPS.Z 64(CX), K1, Z2
+	VMOVUPS.Z 64(DX), K1, Z2
 	VPADDD    Z2, Z1, Z1
 
 offsets_done_1x2:
 after_offsets_1x2:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_1x2
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_1x2
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Z2
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Z2
 	VMULPS       Z2, Z0, Z0
 	VMULPS       Z2, Z1, Z1
 	JMP          scales_done_1x2
 
 after_scales_by_row_1x2:
-	MOVQ      152(AX), CX
-	VMOVUPS   (CX), Z2
+	MOVQ      160(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z2
 	VMULPS    Z2, Z0, Z0
-	VMOVUPS.Z 64(CX), K1, Z2
+	VMOVUPS.Z 64(DX), K1, Z2
 	VMULPS    Z2, Z1, Z1
 
 scales_done_1x2:
 after_scales_1x2:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_1x2
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z2
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z2
 	VADDPS       Z2, Z0, Z0
 	VADDPS       Z2, Z1, Z1
 
 after_rowBias_1x2:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_1x2
-	MOVQ      200(AX), CX
-	VMOVUPS   (CX), Z2
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS   (DX), Z2
 	VADDPS    Z2, Z0, Z0
-	VMOVUPS.Z 64(CX), K1, Z2
+	VMOVUPS.Z 64(DX), K1, Z2
 	VADDPS    Z2, Z1, Z1
 
 after_colBias_1x2:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_1x2
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS   (CX), Z2
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS   (DX), Z2
 	VADDPS    Z2, Z0, Z0
-	VMOVUPS.Z 64(CX), K1, Z2
+	VMOVUPS.Z 64(DX), K1, Z2
 	VADDPS    Z2, Z1, Z1
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_1x2:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_1x2
-	VBROADCASTSS 252(AX), Z2
-	VBROADCASTSS 256(AX), Z3
+	VBROADCASTSS 260(AX), Z2
+	VBROADCASTSS 264(AX), Z3
 	VMAXPS       Z0, Z2, Z0
 	VMINPS       Z0, Z3, Z0
 	VMAXPS       Z1, Z2, Z1
 	VMINPS       Z1, Z3, Z1
 
 after_clamp_1x2:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, K1, 64(CX)
-	ADDQ    AX, CX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, K1, 64(DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
 narrower_1x2:
-	MOVQ    48(AX), CX
-	MOVQ    224(AX), DX
-	MOVQ    80(AX), BX
-	SHLQ    $0x02, BX
-	TESTQ   DX, DX
-	CMOVQEQ CX, DX
-	MOVQ    88(AX), SI
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
+	MOVQ    232(AX), BX
+	LEAQ    (BX)(CX*4), BX
+	MOVQ    80(AX), SI
+	SHLQ    $0x02, SI
+	CMPQ    240(AX), $0x00
+	CMOVQEQ DX, BX
+	MOVQ    88(AX), DI
 
 prefetch_1x1:
-	PREFETCHT1 (CX)
-	ADDQ       BX, CX
 	PREFETCHT1 (DX)
-	ADDQ       BX, DX
-	DECQ       SI
+	ADDQ       SI, DX
+	PREFETCHT1 (BX)
+	ADDQ       SI, BX
+	DECQ       DI
 	JNZ        prefetch_1x1
 	VXORPS     Z0, Z0, Z0
-	MOVQ       (AX), CX
-	MOVQ       72(AX), DX
-	SHLQ       $0x02, DX
-	MOVQ       24(AX), DX
-	MOVQ       264(AX), BX
-	MOVQ       288(AX), SI
+	MOVQ       (AX), DX
+	MOVQ       72(AX), BX
+	SHLQ       $0x02, BX
+	MOVQ       112(AX), BX
+	SHLQ       $0x02, BX
+	IMULQ      CX, BX
+	MOVQ       24(AX), SI
+	ADDQ       SI, BX
+	MOVQ       312(AX), SI
 	SHLQ       $0x02, SI
-	MOVQ       104(AX), DI
+	IMULQ      CX, SI
+	MOVQ       272(AX), DI
+	ADDQ       DI, SI
+	MOVQ       296(AX), DI
+	SHLQ       $0x02, DI
+	MOVQ       104(AX), R8
 
 line_1x1:
-	MOVQ       BX, R8
-	PREFETCHT1 (R8)
-	ADDQ       SI, R8
-	MOVQ       296(AX), R8
-	SHLQ       $0x02, R8
-	ADDQ       R8, BX
-	MOVQ       $0x00000010, R8
-	CMPQ       DI, R8
-	CMOVQLT    DI, R8
-	CMPB       120(AX), $0x01
+	MOVQ       SI, R9
+	PREFETCHT1 (R9)
+	ADDQ       DI, R9
+	MOVQ       304(AX), R9
+	SHLQ       $0x02, R9
+	ADDQ       R9, SI
+	MOVQ       $0x00000010, R9
+	CMPQ       R8, R9
+	CMOVQLT    R8, R9
+	CMPB       128(AX), $0x01
 	JE         after_bytes_1x1
-	CMPB       121(AX), $0x00
+	CMPB       129(AX), $0x00
 	JE         after_vnni_1x1
-	CMPB       120(AX), $0x02
+	CMPB       128(AX), $0x02
 	JE         after_vnni_columns_1x1
 
 vnni_columns_1x1:
-	VMOVUPS      (DX), Z1
-	VBROADCASTSS (CX), Z2
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS (DX), Z2
 	VPDPBUSD     Z1, Z2, Z0
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          vnni_columns_1x1
 	JMP          stepped_1x1
 
 after_vnni_columns_1x1:
 vnni_rows_1x1:
-	VMOVUPS      (DX), Z1
-	VBROADCASTSS (CX), Z2
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS (DX), Z2
 	VPDPBUSD     Z2, Z1, Z0
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          vnni_rows_1x1
 	JMP          stepped_1x1
 
 after_vnni_1x1:
-	MOVQ         $0x00000001, R9
-	VPBROADCASTW R9, Z1
-	CMPB         120(AX), $0x02
+	MOVQ         $0x00000001, R10
+	VPBROADCASTW R10, Z1
+	CMPB         128(AX), $0x02
 	JE           after_narrow_columns_1x1
 
 narrow_columns_1x1:
-	VMOVUPS      (DX), Z2
-	VBROADCASTSS (CX), Z3
+	VMOVUPS      (BX), Z2
+	VBROADCASTSS (DX), Z3
 	VPMADDUBSW   Z2, Z3, Z2
 	VPMADDWD     Z1, Z2, Z2
 	VPADDD       Z2, Z0, Z0
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          narrow_columns_1x1
 	JMP          stepped_1x1
 
 after_narrow_columns_1x1:
 narrow_rows_1x1:
-	VMOVUPS      (DX), Z2
-	VBROADCASTSS (CX), Z3
+	VMOVUPS      (BX), Z2
+	VBROADCASTSS (DX), Z3
 	VPMADDUBSW   Z3, Z2, Z2
 	VPMADDWD     Z1, Z2, Z2
 	VPADDD       Z2, Z0, Z0
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          narrow_rows_1x1
 	JMP          stepped_1x1
 
 after_bytes_1x1:
 pairs_1x1:
-	VMOVUPS      (DX), Z1
-	VBROADCASTSS (CX), Z2
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS (DX), Z2
 	VPMADDWD     Z1, Z2, Z1
 	VPADDD       Z1, Z0, Z0
-	ADDQ         $0x04, CX
-	ADDQ         $0x000000c0, DX
-	DECQ         R8
+	ADDQ         $0x04, DX
+	ADDQ         $0x000000c0, BX
+	DECQ         R9
 	JNZ          pairs_1x1
 
 stepped_1x1:
-	SUBQ         $0x10, DI
+	SUBQ         $0x10, R8
 	JG           line_1x1
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X1
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X1
 	VPBROADCASTD X1, Z1
 	VPCMPGTD     laneNumbers<>+0(SB), Z1, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           after_accumulate_1x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS.Z    (CX), K1, Z1
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS.Z    (DX), K1, Z1
 	VPADDD       Z1, Z0, Z0
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 after_accumulate_1x1:
-	CMPQ         136(AX), $0x00
+	CMPQ         144(AX), $0x00
 	JE           after_offsets_1x1
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_offsets_by_row_1x1
-	MOVQ         128(AX), CX
-	VBROADCASTSS (CX), Z1
+	MOVQ         136(AX), DX
+	VBROADCASTSS (DX), Z1
 	VPADDD       Z1, Z0, Z0
 	JMP          offsets_done_1x1
 
 after_offsets_by_row_1x1:
-	MOVQ      128(AX), CX
-	VMOVUPS.Z (CX), K1, Z1
+	MOVQ      136(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z1
 	VPADDD    Z1, Z0, Z0
 
 offsets_done_1x1:
 after_offsets_1x1:
-	CMPQ         160(AX), $0x00
+	CMPQ         168(AX), $0x00
 	JE           after_scales_1x1
 	VCVTDQ2PS    Z0, Z0
-	CMPB         122(AX), $0x00
+	CMPB         130(AX), $0x00
 	JE           after_scales_by_row_1x1
-	MOVQ         152(AX), CX
-	VBROADCASTSS (CX), Z1
+	MOVQ         160(AX), DX
+	VBROADCASTSS (DX), Z1
 	VMULPS       Z1, Z0, Z0
 	JMP          scales_done_1x1
 
 after_scales_by_row_1x1:
-	MOVQ      152(AX), CX
-	VMOVUPS.Z (CX), K1, Z1
+	MOVQ      160(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z1
 	VMULPS    Z1, Z0, Z0
 
 scales_done_1x1:
 after_scales_1x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           after_rowBias_1x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z1
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z1
 	VADDPS       Z1, Z0, Z0
 
 after_rowBias_1x1:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        after_colBias_1x1
-	MOVQ      200(AX), CX
-	VMOVUPS.Z (CX), K1, Z1
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z1
 	VADDPS    Z1, Z0, Z0
 
 after_colBias_1x1:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        after_residual_1x1
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS.Z (CX), K1, Z1
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS.Z (DX), K1, Z1
 	VADDPS    Z1, Z0, Z0
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 after_residual_1x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           after_clamp_1x1
-	VBROADCASTSS 252(AX), Z1
-	VBROADCASTSS 256(AX), Z2
+	VBROADCASTSS 260(AX), Z1
+	VBROADCASTSS 264(AX), Z2
 	VMAXPS       Z0, Z1, Z0
 	VMINPS       Z0, Z2, Z0
 
 after_clamp_1x1:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z0, K1, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Z0, K1, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
@@ -11565,6 +12452,7 @@ last:
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·dotTileAVX512(SB), NOSPLIT, $0-8
 	MOVQ   args+0(FP), AX
+	MOVQ   $0x00000000, CX
 	CMPQ   96(AX), $0x01
 	JG     several
 	VXORPS Z0, Z0, Z0
@@ -11575,60 +12463,60 @@ TEXT ·dotTileAVX512(SB), NOSPLIT, $0-8
 	VXORPS Z5, Z5, Z5
 	VXORPS Z6, Z6, Z6
 	VXORPS Z7, Z7, Z7
-	MOVQ   (AX), CX
-	MOVQ   72(AX), DX
-	SHLQ   $0x02, DX
-	LEAQ   (DX)(DX*2), BX
-	LEAQ   (CX)(DX*4), SI
-	MOVQ   24(AX), DI
-	MOVQ   104(AX), R8
+	MOVQ   (AX), DX
+	MOVQ   72(AX), BX
+	SHLQ   $0x02, BX
+	LEAQ   (BX)(BX*2), SI
+	LEAQ   (DX)(BX*4), DI
+	MOVQ   24(AX), R8
+	MOVQ   104(AX), R9
 
 dots1_from0_8x1:
-	CMPQ        R8, $0x10
+	CMPQ        R9, $0x10
 	JLE         dots1_from0_8x1_last
-	VMOVUPS     (DI), Z8
-	VMOVUPS     (CX), Z9
+	VMOVUPS     (R8), Z8
+	VMOVUPS     (DX), Z9
 	VFMADD231PS Z8, Z9, Z0
-	VMOVUPS     (CX)(DX*1), Z9
+	VMOVUPS     (DX)(BX*1), Z9
 	VFMADD231PS Z8, Z9, Z1
-	VMOVUPS     (CX)(DX*2), Z9
+	VMOVUPS     (DX)(BX*2), Z9
 	VFMADD231PS Z8, Z9, Z2
-	VMOVUPS     (CX)(BX*1), Z9
+	VMOVUPS     (DX)(SI*1), Z9
 	VFMADD231PS Z8, Z9, Z3
-	VMOVUPS     (SI), Z9
+	VMOVUPS     (DI), Z9
 	VFMADD231PS Z8, Z9, Z4
-	VMOVUPS     (SI)(DX*1), Z9
+	VMOVUPS     (DI)(BX*1), Z9
 	VFMADD231PS Z8, Z9, Z5
-	VMOVUPS     (SI)(DX*2), Z9
+	VMOVUPS     (DI)(BX*2), Z9
 	VFMADD231PS Z8, Z9, Z6
-	VMOVUPS     (SI)(BX*1), Z9
+	VMOVUPS     (DI)(SI*1), Z9
 	VFMADD231PS Z8, Z9, Z7
-	ADDQ        $0x40, CX
-	ADDQ        $0x40, SI
+	ADDQ        $0x40, DX
 	ADDQ        $0x40, DI
-	SUBQ        $0x10, R8
+	ADDQ        $0x40, R8
+	SUBQ        $0x10, R9
 	JMP         dots1_from0_8x1
 
 dots1_from0_8x1_last:
-	VMOVQ        R8, X8
+	VMOVQ        R9, X8
 	VPBROADCASTD X8, Z8
 	VPCMPGTD     laneNumbers<>+0(SB), Z8, K1
-	VMOVUPS.Z    (DI), K1, Z8
-	VMOVUPS.Z    (CX), K1, Z9
+	VMOVUPS.Z    (R8), K1, Z8
+	VMOVUPS.Z    (DX), K1, Z9
 	VFMADD231PS  Z8, Z9, Z0
-	VMOVUPS.Z    (CX)(DX*1), K1, Z9
+	VMOVUPS.Z    (DX)(BX*1), K1, Z9
 	VFMADD231PS  Z8, Z9, Z1
-	VMOVUPS.Z    (CX)(DX*2), K1, Z9
+	VMOVUPS.Z    (DX)(BX*2), K1, Z9
 	VFMADD231PS  Z8, Z9, Z2
-	VMOVUPS.Z    (CX)(BX*1), K1, Z9
+	VMOVUPS.Z    (DX)(SI*1), K1, Z9
 	VFMADD231PS  Z8, Z9, Z3
-	VMOVUPS.Z    (SI), K1, Z9
+	VMOVUPS.Z    (DI), K1, Z9
 	VFMADD231PS  Z8, Z9, Z4
-	VMOVUPS.Z    (SI)(DX*1), K1, Z9
+	VMOVUPS.Z    (DI)(BX*1), K1, Z9
 	VFMADD231PS  Z8, Z9, Z5
-	VMOVUPS.Z    (SI)(DX*2), K1, Z9
+	VMOVUPS.Z    (DI)(BX*2), K1, Z9
 	VFMADD231PS  Z8, Z9, Z6
-	VMOVUPS.Z    (SI)(BX*1), K1, Z9
+	VMOVUPS.Z    (DI)(SI*1), K1, Z9
 	VFMADD231PS  Z8, Z9, Z7
 	VUNPCKLPS    Z0, Z0, Z8
 	VUNPCKHPS    Z0, Z0, Z0
@@ -11710,66 +12598,69 @@ dots1_from0_8x1_last:
 	VADDPS       Z8, Z7, Z7
 	VSHUFF32X4   $0xb1, Z7, Z7, Z8
 	VADDPS       Z8, Z7, Z7
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X8
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X8
 	VPBROADCASTD X8, Z8
 	VPCMPGTD     laneNumbers<>+0(SB), Z8, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           dots1_after_accumulate_8x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS.Z    (CX), K1, Z8
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS.Z    (DX), K1, Z8
 	VADDPS       Z8, Z0, Z0
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VADDPS       Z8, Z1, Z1
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VADDPS       Z8, Z2, Z2
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VADDPS       Z8, Z3, Z3
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VADDPS       Z8, Z4, Z4
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VADDPS       Z8, Z5, Z5
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VADDPS       Z8, Z6, Z6
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z8
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z8
 	VADDPS       Z8, Z7, Z7
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 dots1_after_accumulate_8x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           dots1_after_rowBias_8x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z8
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z8
 	VADDPS       Z8, Z0, Z0
-	VBROADCASTSS 4(CX), Z8
+	VBROADCASTSS 4(DX), Z8
 	VADDPS       Z8, Z1, Z1
-	VBROADCASTSS 8(CX), Z8
+	VBROADCASTSS 8(DX), Z8
 	VADDPS       Z8, Z2, Z2
-	VBROADCASTSS 12(CX), Z8
+	VBROADCASTSS 12(DX), Z8
 	VADDPS       Z8, Z3, Z3
-	VBROADCASTSS 16(CX), Z8
+	VBROADCASTSS 16(DX), Z8
 	VADDPS       Z8, Z4, Z4
-	VBROADCASTSS 20(CX), Z8
+	VBROADCASTSS 20(DX), Z8
 	VADDPS       Z8, Z5, Z5
-	VBROADCASTSS 24(CX), Z8
+	VBROADCASTSS 24(DX), Z8
 	VADDPS       Z8, Z6, Z6
-	VBROADCASTSS 28(CX), Z8
+	VBROADCASTSS 28(DX), Z8
 	VADDPS       Z8, Z7, Z7
 
 dots1_after_rowBias_8x1:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        dots1_after_colBias_8x1
-	MOVQ      200(AX), CX
-	VMOVUPS.Z (CX), K1, Z8
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z0, Z0
 	VADDPS    Z8, Z1, Z1
 	VADDPS    Z8, Z2, Z2
@@ -11780,41 +12671,42 @@ dots1_after_rowBias_8x1:
 	VADDPS    Z8, Z7, Z7
 
 dots1_after_colBias_8x1:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        dots1_after_residual_8x1
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS.Z (CX), K1, Z8
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z0, Z0
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z1, Z1
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z2, Z2
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z3, Z3
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z4, Z4
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z5, Z5
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z6, Z6
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z8
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z8
 	VADDPS    Z8, Z7, Z7
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 dots1_after_residual_8x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           dots1_after_clamp_8x1
-	VBROADCASTSS 252(AX), Z8
-	VBROADCASTSS 256(AX), Z9
+	VBROADCASTSS 260(AX), Z8
+	VBROADCASTSS 264(AX), Z9
 	VMAXPS       Z0, Z8, Z0
 	VMINPS       Z0, Z9, Z0
 	VMAXPS       Z1, Z8, Z1
@@ -11833,25 +12725,26 @@ dots1_after_residual_8x1:
 	VMINPS       Z7, Z9, Z7
 
 dots1_after_clamp_8x1:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z0, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z1, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z2, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z3, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z4, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z5, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z6, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z7, K1, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Z0, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z1, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z2, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z3, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z4, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z5, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z6, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z7, K1, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 
@@ -11872,72 +12765,72 @@ several:
 	VXORPS Z13, Z13, Z13
 	VXORPS Z14, Z14, Z14
 	VXORPS Z15, Z15, Z15
-	MOVQ   (AX), CX
-	MOVQ   72(AX), DX
-	SHLQ   $0x02, DX
-	LEAQ   (DX)(DX*2), BX
-	LEAQ   (CX)(DX*4), SI
-	MOVQ   24(AX), DI
-	MOVQ   104(AX), R8
+	MOVQ   (AX), DX
+	MOVQ   72(AX), BX
+	SHLQ   $0x02, BX
+	LEAQ   (BX)(BX*2), SI
+	LEAQ   (DX)(BX*4), DI
+	MOVQ   24(AX), R8
+	MOVQ   104(AX), R9
 
 dots4_from0_8x1:
-	CMPQ        R8, $0x10
+	CMPQ        R9, $0x10
 	JLE         dots4_from0_8x1_last
-	VMOVUPS     (DI), Z16
-	VMOVUPS     1024(DI), Z17
-	VMOVUPS     2048(DI), Z18
-	VMOVUPS     3072(DI), Z19
-	VMOVUPS     (CX), Z20
+	VMOVUPS     (R8), Z16
+	VMOVUPS     1024(R8), Z17
+	VMOVUPS     2048(R8), Z18
+	VMOVUPS     3072(R8), Z19
+	VMOVUPS     (DX), Z20
 	VFMADD231PS Z16, Z20, Z0
 	VFMADD231PS Z17, Z20, Z1
 	VFMADD231PS Z18, Z20, Z2
 	VFMADD231PS Z19, Z20, Z3
-	VMOVUPS     (CX)(DX*1), Z20
+	VMOVUPS     (DX)(BX*1), Z20
 	VFMADD231PS Z16, Z20, Z4
 	VFMADD231PS Z17, Z20, Z5
 	VFMADD231PS Z18, Z20, Z6
 	VFMADD231PS Z19, Z20, Z7
-	VMOVUPS     (CX)(DX*2), Z20
+	VMOVUPS     (DX)(BX*2), Z20
 	VFMADD231PS Z16, Z20, Z8
 	VFMADD231PS Z17, Z20, Z9
 	VFMADD231PS Z18, Z20, Z10
 	VFMADD231PS Z19, Z20, Z11
-	VMOVUPS     (CX)(BX*1), Z20
+	VMOVUPS     (DX)(SI*1), Z20
 	VFMADD231PS Z16, Z20, Z12
 	VFMADD231PS Z17, Z20, Z13
 	VFMADD231PS Z18, Z20, Z14
 	VFMADD231PS Z19, Z20, Z15
-	ADDQ        $0x40, CX
-	ADDQ        $0x40, SI
+	ADDQ        $0x40, DX
 	ADDQ        $0x40, DI
-	SUBQ        $0x10, R8
+	ADDQ        $0x40, R8
+	SUBQ        $0x10, R9
 	JMP         dots4_from0_8x1
 
 dots4_from0_8x1_last:
-	MOVQ         R8, SI
-	VMOVQ        SI, X16
+	MOVQ         R9, DI
+	VMOVQ        DI, X16
 	VPBROADCASTD X16, Z16
 	VPCMPGTD     laneNumbers<>+0(SB), Z16, K1
-	VMOVUPS.Z    (DI), K1, Z16
-	VMOVUPS.Z    1024(DI), K1, Z17
-	VMOVUPS.Z    2048(DI), K1, Z18
-	VMOVUPS.Z    3072(DI), K1, Z19
-	VMOVUPS.Z    (CX), K1, Z20
+	VMOVUPS.Z    (R8), K1, Z16
+	VMOVUPS.Z    1024(R8), K1, Z17
+	VMOVUPS.Z    2048(R8), K1, Z18
+	VMOVUPS.Z    3072(R8), K1, Z19
+	VMOVUPS.Z    (DX), K1, Z20
 	VFMADD231PS  Z16, Z20, Z0
 	VFMADD231PS  Z17, Z20, Z1
 	VFMADD231PS  Z18, Z20, Z2
 	VFMADD231PS  Z19, Z20, Z3
-	VMOVUPS.Z    (CX)(DX*1), K1, Z20
+	VMOVUPS.Z    (DX)(BX*1), K1, Z20
 	VFMADD231PS  Z16, Z20, Z4
 	VFMADD231PS  Z17, Z20, Z5
 	VFMADD231PS  Z18, Z20, Z6
 	VFMADD231PS  Z19, Z20, Z7
-	VMOVUPS.Z    (CX)(DX*2), K1, Z20
+	VMOVUPS.Z    (DX)(BX*2), K1, Z20
 	VFMADD231PS  Z16, Z20, Z8
 	VFMADD231PS  Z17, Z20, Z9
 	VFMADD231PS  Z18, Z20, Z10
 	VFMADD231PS  Z19, Z20, Z11
-	VMOVUPS.Z    (CX)(BX*1), K1, Z20
+	VMOVUPS.Z    (DX)(SI*1), K1, Z20
 	VFMADD231PS  Z16, Z20, Z12
 	VFMADD231PS  Z17, Z20, Z13
 	VFMADD231PS  Z18, Z20, Z14
@@ -12010,72 +12903,72 @@ dots4_from0_8x1_last:
 	VXORPS       Z17, Z17, Z17
 	VXORPS       Z18, Z18, Z18
 	VXORPS       Z19, Z19, Z19
-	MOVQ         (AX), CX
-	MOVQ         72(AX), DX
-	SHLQ         $0x02, DX
-	LEAQ         (DX)(DX*2), BX
-	LEAQ         (CX)(DX*4), SI
-	MOVQ         24(AX), DI
-	MOVQ         104(AX), R8
+	MOVQ         (AX), DX
+	MOVQ         72(AX), BX
+	SHLQ         $0x02, BX
+	LEAQ         (BX)(BX*2), SI
+	LEAQ         (DX)(BX*4), DI
+	MOVQ         24(AX), R8
+	MOVQ         104(AX), R9
 
 dots4_from4_8x1:
-	CMPQ        R8, $0x10
+	CMPQ        R9, $0x10
 	JLE         dots4_from4_8x1_last
-	VMOVUPS     (DI), Z20
-	VMOVUPS     1024(DI), Z21
-	VMOVUPS     2048(DI), Z22
-	VMOVUPS     3072(DI), Z23
-	VMOVUPS     (SI), Z24
+	VMOVUPS     (R8), Z20
+	VMOVUPS     1024(R8), Z21
+	VMOVUPS     2048(R8), Z22
+	VMOVUPS     3072(R8), Z23
+	VMOVUPS     (DI), Z24
 	VFMADD231PS Z20, Z24, Z0
 	VFMADD231PS Z21, Z24, Z2
 	VFMADD231PS Z22, Z24, Z6
 	VFMADD231PS Z23, Z24, Z7
-	VMOVUPS     (SI)(DX*1), Z24
+	VMOVUPS     (DI)(BX*1), Z24
 	VFMADD231PS Z20, Z24, Z8
 	VFMADD231PS Z21, Z24, Z9
 	VFMADD231PS Z22, Z24, Z10
 	VFMADD231PS Z23, Z24, Z11
-	VMOVUPS     (SI)(DX*2), Z24
+	VMOVUPS     (DI)(BX*2), Z24
 	VFMADD231PS Z20, Z24, Z12
 	VFMADD231PS Z21, Z24, Z13
 	VFMADD231PS Z22, Z24, Z14
 	VFMADD231PS Z23, Z24, Z15
-	VMOVUPS     (SI)(BX*1), Z24
+	VMOVUPS     (DI)(SI*1), Z24
 	VFMADD231PS Z20, Z24, Z16
 	VFMADD231PS Z21, Z24, Z17
 	VFMADD231PS Z22, Z24, Z18
 	VFMADD231PS Z23, Z24, Z19
-	ADDQ        $0x40, CX
-	ADDQ        $0x40, SI
+	ADDQ        $0x40, DX
 	ADDQ        $0x40, DI
-	SUBQ        $0x10, R8
+	ADDQ        $0x40, R8
+	SUBQ        $0x10, R9
 	JMP         dots4_from4_8x1
 
 dots4_from4_8x1_last:
-	MOVQ         R8, CX
-	VMOVQ        CX, X20
+	MOVQ         R9, DX
+	VMOVQ        DX, X20
 	VPBROADCASTD X20, Z20
 	VPCMPGTD     laneNumbers<>+0(SB), Z20, K1
-	VMOVUPS.Z    (DI), K1, Z20
-	VMOVUPS.Z    1024(DI), K1, Z21
-	VMOVUPS.Z    2048(DI), K1, Z22
-	VMOVUPS.Z    3072(DI), K1, Z23
-	VMOVUPS.Z    (SI), K1, Z24
+	VMOVUPS.Z    (R8), K1, Z20
+	VMOVUPS.Z    1024(R8), K1, Z21
+	VMOVUPS.Z    2048(R8), K1, Z22
+	VMOVUPS.Z    3072(R8), K1, Z23
+	VMOVUPS.Z    (DI), K1, Z24
 	VFMADD231PS  Z20, Z24, Z0
 	VFMADD231PS  Z21, Z24, Z2
 	VFMADD231PS  Z22, Z24, Z6
 	VFMADD231PS  Z23, Z24, Z7
-	VMOVUPS.Z    (SI)(DX*1), K1, Z24
+	VMOVUPS.Z    (DI)(BX*1), K1, Z24
 	VFMADD231PS  Z20, Z24, Z8
 	VFMADD231PS  Z21, Z24, Z9
 	VFMADD231PS  Z22, Z24, Z10
 	VFMADD231PS  Z23, Z24, Z11
-	VMOVUPS.Z    (SI)(DX*2), K1, Z24
+	VMOVUPS.Z    (DI)(BX*2), K1, Z24
 	VFMADD231PS  Z20, Z24, Z12
 	VFMADD231PS  Z21, Z24, Z13
 	VFMADD231PS  Z22, Z24, Z14
 	VFMADD231PS  Z23, Z24, Z15
-	VMOVUPS.Z    (SI)(BX*1), K1, Z24
+	VMOVUPS.Z    (DI)(SI*1), K1, Z24
 	VFMADD231PS  Z20, Z24, Z16
 	VFMADD231PS  Z21, Z24, Z17
 	VFMADD231PS  Z22, Z24, Z18
@@ -12132,66 +13025,69 @@ dots4_from4_8x1_last:
 	VADDPS       Z0, Z9, Z9
 	VSHUFF32X4   $0xb1, Z9, Z9, Z0
 	VADDPS       Z0, Z9, Z9
-	MOVQ         96(AX), CX
-	VMOVQ        CX, X0
+	MOVQ         96(AX), DX
+	SUBQ         CX, DX
+	VMOVQ        DX, X0
 	VPBROADCASTD X0, Z0
 	VPCMPGTD     laneNumbers<>+0(SB), Z0, K1
-	CMPB         112(AX), $0x00
+	CMPB         120(AX), $0x00
 	JE           dots4_after_accumulate_8x1
-	MOVQ         48(AX), CX
-	MOVQ         80(AX), DX
-	SHLQ         $0x02, DX
-	VMOVUPS.Z    (CX), K1, Z0
+	MOVQ         48(AX), DX
+	LEAQ         (DX)(CX*4), DX
+	MOVQ         80(AX), BX
+	SHLQ         $0x02, BX
+	VMOVUPS.Z    (DX), K1, Z0
 	VADDPS       Z0, Z1, Z1
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z0
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z0
 	VADDPS       Z0, Z3, Z3
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z0
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z0
 	VADDPS       Z0, Z4, Z4
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z0
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z0
 	VADDPS       Z0, Z5, Z5
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z0
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z0
 	VADDPS       Z0, Z2, Z2
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z0
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z0
 	VADDPS       Z0, Z7, Z7
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z0
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z0
 	VADDPS       Z0, Z8, Z8
-	ADDQ         DX, CX
-	VMOVUPS.Z    (CX), K1, Z0
+	ADDQ         BX, DX
+	VMOVUPS.Z    (DX), K1, Z0
 	VADDPS       Z0, Z9, Z9
-	ADDQ         DX, CX
+	ADDQ         BX, DX
 
 dots4_after_accumulate_8x1:
-	CMPQ         184(AX), $0x00
+	CMPQ         192(AX), $0x00
 	JE           dots4_after_rowBias_8x1
-	MOVQ         176(AX), CX
-	VBROADCASTSS (CX), Z0
+	MOVQ         184(AX), DX
+	VBROADCASTSS (DX), Z0
 	VADDPS       Z0, Z1, Z1
-	VBROADCASTSS 4(CX), Z0
+	VBROADCASTSS 4(DX), Z0
 	VADDPS       Z0, Z3, Z3
-	VBROADCASTSS 8(CX), Z0
+	VBROADCASTSS 8(DX), Z0
 	VADDPS       Z0, Z4, Z4
-	VBROADCASTSS 12(CX), Z0
+	VBROADCASTSS 12(DX), Z0
 	VADDPS       Z0, Z5, Z5
-	VBROADCASTSS 16(CX), Z0
+	VBROADCASTSS 16(DX), Z0
 	VADDPS       Z0, Z2, Z2
-	VBROADCASTSS 20(CX), Z0
+	VBROADCASTSS 20(DX), Z0
 	VADDPS       Z0, Z7, Z7
-	VBROADCASTSS 24(CX), Z0
+	VBROADCASTSS 24(DX), Z0
 	VADDPS       Z0, Z8, Z8
-	VBROADCASTSS 28(CX), Z0
+	VBROADCASTSS 28(DX), Z0
 	VADDPS       Z0, Z9, Z9
 
 dots4_after_rowBias_8x1:
-	CMPQ      208(AX), $0x00
+	CMPQ      216(AX), $0x00
 	JE        dots4_after_colBias_8x1
-	MOVQ      200(AX), CX
-	VMOVUPS.Z (CX), K1, Z0
+	MOVQ      208(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	VMOVUPS.Z (DX), K1, Z0
 	VADDPS    Z0, Z1, Z1
 	VADDPS    Z0, Z3, Z3
 	VADDPS    Z0, Z4, Z4
@@ -12202,41 +13098,42 @@ dots4_after_rowBias_8x1:
 	VADDPS    Z0, Z9, Z9
 
 dots4_after_colBias_8x1:
-	CMPQ      232(AX), $0x00
+	CMPQ      240(AX), $0x00
 	JE        dots4_after_residual_8x1
-	MOVQ      224(AX), CX
-	MOVQ      80(AX), DX
-	SHLQ      $0x02, DX
-	VMOVUPS.Z (CX), K1, Z0
+	MOVQ      232(AX), DX
+	LEAQ      (DX)(CX*4), DX
+	MOVQ      80(AX), BX
+	SHLQ      $0x02, BX
+	VMOVUPS.Z (DX), K1, Z0
 	VADDPS    Z0, Z1, Z1
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z0
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z0
 	VADDPS    Z0, Z3, Z3
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z0
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z0
 	VADDPS    Z0, Z4, Z4
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z0
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z0
 	VADDPS    Z0, Z5, Z5
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z0
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z0
 	VADDPS    Z0, Z2, Z2
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z0
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z0
 	VADDPS    Z0, Z7, Z7
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z0
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z0
 	VADDPS    Z0, Z8, Z8
-	ADDQ      DX, CX
-	VMOVUPS.Z (CX), K1, Z0
+	ADDQ      BX, DX
+	VMOVUPS.Z (DX), K1, Z0
 	VADDPS    Z0, Z9, Z9
-	ADDQ      DX, CX
+	ADDQ      BX, DX
 
 dots4_after_residual_8x1:
-	CMPB         248(AX), $0x00
+	CMPB         256(AX), $0x00
 	JE           dots4_after_clamp_8x1
-	VBROADCASTSS 252(AX), Z0
-	VBROADCASTSS 256(AX), Z6
+	VBROADCASTSS 260(AX), Z0
+	VBROADCASTSS 264(AX), Z6
 	VMAXPS       Z1, Z0, Z1
 	VMINPS       Z1, Z6, Z1
 	VMAXPS       Z3, Z0, Z3
@@ -12255,25 +13152,26 @@ dots4_after_residual_8x1:
 	VMINPS       Z9, Z6, Z9
 
 dots4_after_clamp_8x1:
-	MOVQ    48(AX), CX
+	MOVQ    48(AX), DX
+	LEAQ    (DX)(CX*4), DX
 	MOVQ    80(AX), AX
 	SHLQ    $0x02, AX
-	VMOVUPS Z1, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z3, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z4, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z5, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z2, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z7, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z8, K1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z9, K1, (CX)
-	ADDQ    AX, CX
+	VMOVUPS Z1, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z3, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z4, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z5, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z2, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z7, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z8, K1, (DX)
+	ADDQ    AX, DX
+	VMOVUPS Z9, K1, (DX)
+	ADDQ    AX, DX
 	VZEROUPPER
 	RET
 

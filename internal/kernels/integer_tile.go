@@ -18,8 +18,9 @@ func integerTileGo(t *tile, width int) {
 	for r := range t.rows {
 		for col := range t.cols {
 			var sum int32
+			first := t.columnStart(col, width)
 			for k, a := range t.a[r*t.aStride:][:t.depth] {
-				sum += dotWords(t.encoding, math.Float32bits(a), math.Float32bits(t.b[k*width+col]))
+				sum += dotWords(t.encoding, math.Float32bits(a), math.Float32bits(t.b[first+k*width]))
 			}
 			t.finishInteger(r, col, sum)
 		}

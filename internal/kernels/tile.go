@@ -1,11 +1,12 @@
 package kernels
 
-// tile is a product of a few rows of A with one panel of B, whose rows are a panel's width apart.
+// tile is a product of a few rows of A with panels of B, which follow each other and have panelRows rows each.
 // The rest is its epilogue, applied in the order of the fields; an empty slice is left out.
 type tile struct {
 	a, b, c           []float32
 	aStride, cStride  int
 	rows, cols, depth int
+	panelRows         int
 
 	accumulate bool
 	integerSums
@@ -14,9 +15,9 @@ type tile struct {
 	lo, hi                     float32
 
 	// For every lineWords of depth, the tile prefetches one line for each of its rows, aheadStride apart,
-	// and then moves on by aheadStep. These may lie outside ahead.
-	ahead                  []float32
-	aheadStride, aheadStep int
+	// and then moves on by aheadStep. Each panel starts aheadRows of its rows further on. These may lie outside ahead.
+	ahead                             []float32
+	aheadStride, aheadStep, aheadRows int
 }
 
 // An encoding says what the 32-bit words of a product's operands hold. The generator cannot read a named type.
@@ -43,12 +44,15 @@ type integerSums struct {
 	scales  []float32
 }
 
+// columnStart returns the index in b of a column's first element.
+func (t *tile) columnStart(col, width int) int { return (col-col%width)*t.panelRows + col%width }
+
 func floatTileGo(t *tile, width int) {
 	for r := range t.rows {
 		a := t.a[r*t.aStride:][:t.depth]
 		for col := 0; col < t.cols; col += 4 {
 			var s0, s1, s2, s3 float32
-			at := col
+			at := t.columnStart(col, width)
 			for _, factor := range a {
 				b := t.b[at : at+4 : at+4]
 				s0, s1, s2, s3 = s0+factor*b[0], s1+factor*b[1], s2+factor*b[2], s3+factor*b[3]

@@ -14,8 +14,9 @@ import (
 // dotTiles emits the tile of full height for one to four columns, whose vectors run along the depth.
 func dotTiles(isa simd.ISA) {
 	args := simd.Routine("dotTile"+isa.Name, "tile")
+	column := simd.Copy(U32(0))
 	for _, cols := range []int{1, dotColumns} {
-		t := &tile{isa: isa, args: args, rows: tileRows[isa], vectors: 1, prefix: fmt.Sprintf("dots%d_", cols)}
+		t := &tile{isa: isa, args: args, rows: tileRows[isa], vectors: 1, column: column, prefix: fmt.Sprintf("dots%d_", cols)}
 		if cols == 1 {
 			CMPQ(args.Field("cols"), Imm(1))
 			JG(LabelRef("several"))

@@ -10,7 +10,7 @@ import (
 
 // finish applies the epilogue and stores the sums.
 func (t *tile) finish() {
-	t.lastVector = t.isa.First(t.args.Field("cols"), (t.vectors-1)*t.isa.Lanes())
+	t.lastVector = t.isa.First(t.columnsLeft(), (t.vectors-1)*t.isa.Lanes())
 	if t.integer {
 		t.finishIntegers()
 	} else {
@@ -21,19 +21,24 @@ func (t *tile) finish() {
 	t.ifGiven("residual", func() { t.withMatrix("residual", VADDPS) })
 	t.ifSet("clamp", t.clamp)
 	if t.isa.SlowMaskedStores() {
-		CMPQ(t.args.Field("cols"), Imm(uint64(t.vectors*t.isa.Lanes())))
-		JNE(LabelRef(t.label("ragged")))
+		CMPQ(t.columnsLeft(), Imm(uint64(t.vectors*t.isa.Lanes())))
+		JL(LabelRef(t.label("ragged")))
 		t.store(t.isa.Whole())
 		Label(t.label("ragged"))
 	}
 	t.store(t.lastVector)
 }
 
-// store writes the sums and returns.
+// store writes the sums, and goes on to the next panel or returns.
 func (t *tile) store(last simd.Lanes) {
 	stored := *t
 	stored.lastVector = last
 	stored.eachElement("c", func(l simd.Lanes, sum reg.VecVirtual, at Mem) { l.Store(sum, at) })
+	if t.vectors == panelVectors {
+		ADDQ(Imm(uint64(panelVectors*t.isa.Lanes())), t.column)
+		CMPQ(t.column, t.args.Field("cols"))
+		JL(LabelRef(t.label("panel")))
+	}
 	VZEROUPPER()
 	RET()
 }
@@ -47,7 +52,7 @@ func (t *tile) lanes(vector int) simd.Lanes {
 
 // eachElement pairs each sum with its place in a field that is laid out like C.
 func (t *tile) eachElement(field string, do func(l simd.Lanes, sum reg.VecVirtual, at Mem)) {
-	row, stride := t.args.Base(field), t.args.Bytes("cStride")
+	row, stride := t.atColumn(field), t.args.Bytes("cStride")
 	for _, sums := range t.sums {
 		for v, sum := range sums {
 			do(t.lanes(v), sum, Mem{Base: row, Disp: v * t.isa.Bytes})
@@ -72,7 +77,7 @@ func (t *tile) withRows(field string, combine func(...Op)) {
 }
 
 func (t *tile) withColumns(field string, combine func(...Op)) {
-	base := t.args.Base(field)
+	base := t.atColumn(field)
 	for v := range t.vectors {
 		values := t.lanes(v).Load(Mem{Base: base, Disp: v * t.isa.Bytes})
 		for _, sums := range t.sums {

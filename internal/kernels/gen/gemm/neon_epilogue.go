@@ -17,7 +17,6 @@ func (t *neonTile) finish() {
 		t.eachSum(func(sum neon.Vector) { neon.FMIN.Into(sum, neon.FMAX.Of(sum, lo), hi) })
 	})
 	t.eachElement("c", neon.Part.Store)
-	neon.Return()
 }
 
 func (t *neonTile) finishIntegers() {
@@ -51,7 +50,7 @@ func (t *neonTile) eachSum(do func(sum neon.Vector)) {
 
 // eachElement pairs each sum with its place in a field that is laid out like C.
 func (t *neonTile) eachElement(field string, do func(p neon.Part, sum neon.Vector, at neon.Memory)) {
-	for r, row := range t.args.Base(field).Spaced(t.args.Bytes("cStride"), len(t.sums)) {
+	for r, row := range t.args.Base(field).Element(t.column).Spaced(t.args.Bytes("cStride"), len(t.sums)) {
 		for v, sum := range t.sums[r] {
 			do(t.part(v), sum, row.At(v*neon.Bytes))
 		}
@@ -73,8 +72,9 @@ func (t *neonTile) withRows(values neon.Int, combine neon.Op) {
 }
 
 func (t *neonTile) withColumns(values neon.Int, combine neon.Op) {
+	first := values.Element(t.column)
 	for v := range t.sums[0] {
-		columns := t.part(v).Load(values.At(v * neon.Bytes))
+		columns := t.part(v).Load(first.At(v * neon.Bytes))
 		for _, sums := range t.sums {
 			combine.Into(sums[v], sums[v], columns)
 		}

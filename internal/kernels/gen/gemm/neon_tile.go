@@ -14,20 +14,26 @@ type neonTile struct {
 	last neon.Part
 	a    []neon.Int
 	b    neon.Int
+	// column is the number of the tile's first column.
+	column neon.Int
 }
 
-// tilesNEON emits one routine that branches to the code for the tile's size.
+// tilesNEON emits one routine that branches to the code for the size of each panel.
 func tilesNEON(name string, integer bool) {
 	args := neon.Routine(name, "tile")
+	column := neon.Copy(0)
+	left := func() neon.Int { return args.Int("cols").Minus(column) }
 	for rows := neonRows; rows > 0; rows /= 2 {
 		neon.If(args.Int("rows").AtLeast(rows), func() {
 			for vectors := panelVectors; vectors > 0; vectors-- {
 				whole := (vectors - 1) * neon.Lanes
-				neon.If(args.Int("cols").Above(whole), func() {
-					t := newNEONTile(args, integer, rows, vectors)
+				wideEnough := func(wanted bool, label string) { left().Above(whole)(wanted, label) }
+				neon.While(wideEnough, func() {
+					t := newNEONTile(args, column, integer, rows, vectors)
 					t.multiply()
-					t.last = neon.First(args.Int("cols").Minus(whole))
+					t.last = neon.First(left().Minus(whole))
 					t.finish()
+					column.Add(vectors * neon.Lanes)
 				})
 			}
 		})
@@ -35,9 +41,10 @@ func tilesNEON(name string, integer bool) {
 	neon.Return()
 }
 
-func newNEONTile(args neon.Args, integer bool, rows, vectors int) *neonTile {
-	t := &neonTile{args: args, integer: integer, sums: make([][]neon.Vector, rows),
-		a: args.Base("a").Spaced(args.Bytes("aStride"), rows), b: args.Base("b")}
+func newNEONTile(args neon.Args, column neon.Int, integer bool, rows, vectors int) *neonTile {
+	t := &neonTile{args: args, column: column, integer: integer, sums: make([][]neon.Vector, rows),
+		a: args.Base("a").Spaced(args.Bytes("aStride"), rows)}
+	t.b = t.atPanel("b", "panelRows")
 	for r := range t.sums {
 		for range vectors {
 			t.sums[r] = append(t.sums[r], neon.Zero())
@@ -46,9 +53,14 @@ func newNEONTile(args neon.Args, integer bool, rows, vectors int) *neonTile {
 	return t
 }
 
+// atPanel returns the address of the tile's panel in a field, whose panels have the number of rows in another.
+func (t *neonTile) atPanel(field, rows string) neon.Int {
+	return t.args.Base(field).Element(t.args.Int(rows).Product(t.column))
+}
+
 // multiply runs through the depth, one cache line of A's rows at a time, with a round of prefetches for each.
 func (t *neonTile) multiply() {
-	ahead, aheadStride, left := t.args.Base("ahead"), t.args.Bytes("aheadStride"), t.args.Int("depth")
+	ahead, aheadStride, left := t.atPanel("ahead", "aheadRows"), t.args.Bytes("aheadStride"), t.args.Int("depth")
 	neon.DoWhile(left.Above(0), func() {
 		line := neon.Copy(ahead)
 		for range t.sums {
@@ -113,7 +125,7 @@ func (t *neonTile) nextColumns() (columns []neon.Vector) {
 
 // dotTileNEON emits the tile of full height for one column, whose vectors run along the depth.
 func dotTileNEON() {
-	t := newNEONTile(neon.Routine("dotTile", "tile"), false, neonRows, 1)
+	t := newNEONTile(neon.Routine("dotTile", "tile"), neon.Copy(0), false, neonRows, 1)
 	left := t.args.Int("depth")
 	for _, lanes := range []int{neon.Lanes, 1} {
 		neon.Steps(left, lanes, func() {
@@ -126,4 +138,5 @@ func dotTileNEON() {
 	t.eachSum(func(sum neon.Vector) { neon.AcrossLanes(sum, neon.FADD.Into) })
 	t.last = neon.Single
 	t.finish()
+	neon.Return()
 }

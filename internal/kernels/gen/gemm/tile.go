@@ -20,15 +20,18 @@ type tile struct {
 	rows, vectors int
 	sums          [][]reg.VecVirtual
 	lastVector    simd.Lanes
+	// column is the number of the tile's first column.
+	column reg.Register
 }
 
-// tiles emits one routine that branches to the code for the tile's size.
+// tiles emits one routine that branches to the code for the size of each panel.
 func tiles(isa simd.ISA, integer bool) {
 	name := "floatTile"
 	if integer {
 		name = "integerTile"
 	}
 	args := simd.Routine(name+isa.Name, "tile")
+	column := simd.Copy(U32(0))
 	for rows := tileRows[isa]; rows > 0; rows /= 2 {
 		fewer := fmt.Sprintf("below_%d_rows", rows)
 		if rows > 1 {
@@ -36,9 +39,10 @@ func tiles(isa simd.ISA, integer bool) {
 			JL(LabelRef(fewer))
 		}
 		for vectors := panelVectors; vectors > 0; vectors-- {
-			t := &tile{isa: isa, args: args, integer: integer, rows: rows, vectors: vectors}
+			t := &tile{isa: isa, args: args, integer: integer, rows: rows, vectors: vectors, column: column}
+			Label(t.label("panel"))
 			if vectors > 1 {
-				CMPQ(args.Field("cols"), Imm(uint64((vectors-1)*isa.Lanes())))
+				CMPQ(t.columnsLeft(), Imm(uint64((vectors-1)*isa.Lanes())))
 				JLE(LabelRef(t.label("narrower")))
 			}
 			t.prefetchOutput()
@@ -58,10 +62,31 @@ func (t *tile) label(name string) string {
 	return fmt.Sprintf("%s%s_%dx%d", t.prefix, name, t.rows, t.vectors)
 }
 
+func (t *tile) columnsLeft() reg.Register {
+	left := t.args.Int("cols")
+	SUBQ(t.column, left)
+	return left
+}
+
+// atColumn returns the address of the tile's first column in a field.
+func (t *tile) atColumn(field string) reg.Register {
+	base := t.args.Base(field)
+	LEAQ(Mem{Base: base, Index: t.column, Scale: 4}, base)
+	return base
+}
+
+// atPanel returns the address of the tile's panel in a field, whose panels have the number of rows in another.
+func (t *tile) atPanel(field, rows string) reg.Register {
+	offset := t.args.Bytes(rows)
+	IMULQ(t.column, offset)
+	ADDQ(t.args.Base(field), offset)
+	return offset
+}
+
 // prefetchOutput asks for the lines of C now, so that they arrive while the sums are made.
 func (t *tile) prefetchOutput() {
-	c, residual, stride := t.args.Base("c"), t.args.Base("residual"), t.args.Bytes("cStride")
-	TESTQ(residual, residual)
+	c, residual, stride := t.atColumn("c"), t.atColumn("residual"), t.args.Bytes("cStride")
+	CMPQ(t.args.Len("residual"), Imm(0))
 	CMOVQEQ(c, residual)
 	simd.Repeat(t.label("prefetch"), t.args.Int("rows"), func() {
 		for _, row := range []reg.Register{c, residual} {
@@ -81,8 +106,8 @@ func (t *tile) multiply() {
 			t.sums[r] = append(t.sums[r], t.zero())
 		}
 	}
-	a, b := newRows(t.args.Base("a"), t.args.Bytes("aStride"), t.rows), t.args.Base("b")
-	ahead, aheadStride, left := t.args.Base("ahead"), t.args.Bytes("aheadStride"), t.args.Int("depth")
+	a, b := newRows(t.args.Base("a"), t.args.Bytes("aStride"), t.rows), t.atPanel("b", "panelRows")
+	ahead, aheadStride, left := t.atPanel("ahead", "aheadRows"), t.args.Bytes("aheadStride"), t.args.Int("depth")
 
 	Label(t.label("line"))
 	line := simd.Copy(ahead)

@@ -70,6 +70,9 @@ func (x Int) Spaced(stride Int, count int) []Int {
 // Times returns x times a power of two.
 func (x Int) Times(power uint) Int { return compute("LSL $%d, %v, %v", bits.TrailingZeros(power), x) }
 
+// Product returns x times y.
+func (x Int) Product(y Int) Int { return compute("MUL %v, %v, %v", y, x) }
+
 // AtMost returns the smaller of x and limit.
 func (x Int) AtMost(limit int) Int {
 	bound := Copy(limit)
