@@ -60,6 +60,8 @@ type Space struct {
 	samples  int
 	tails    []*tails
 	sourceOf map[*emit.Quantizer]*source
+	// buffer holds one constant's error while the sources are listed.
+	buffer []float32
 }
 
 // node is the quantized layers that are lifted together: those that stand for one of the user's nodes, since a rule

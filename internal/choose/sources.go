@@ -77,6 +77,7 @@ const neverClips = 0.25
 
 // listSources gives each option the errors that it has besides those of the quantizers around it.
 func (s *Space) listSources() error {
+	defer func() { s.buffer = nil }()
 	for _, n := range s.nodes {
 		for i, l := range n.layers {
 			weights, err := s.weightSource(l)
@@ -117,7 +118,7 @@ func weightNoiseFactor(measured, lifted *plan.Layer) float64 {
 func (s *Space) staticErrors(l *emit.Layer) (errors []weighted) {
 	for _, o := range l.Inputs {
 		if o.Role == plan.ConstantRole {
-			errors = append(errors, weighted{s.newSource(codesTerm(o)), 1})
+			errors = append(errors, weighted{s.newSource(s.codesTerm(o)), 1})
 		}
 	}
 	if output := s.sourceOf[l.Result]; l.Output == plan.Shared && output != nil {
@@ -126,11 +127,15 @@ func (s *Space) staticErrors(l *emit.Layer) (errors []weighted) {
 	return errors
 }
 
-func codesTerm(o *emit.Operand) sensitivity.Term {
-	return sensitivity.Term{Value: o.Use.Value(), Reader: o.Use.Node, Error: func(dst []float32, x *tensor.Tensor) {
+// codesTerm keeps the error of an operand's codes in their place, since it takes no more memory than they do.
+func (s *Space) codesTerm(o *emit.Operand) sensitivity.Term {
+	term := sensitivity.Term{Value: o.Use.Value(), Reader: o.Use.Node, Error: func(dst []float32, x *tensor.Tensor) {
 		o.Encoding.Dequantize(dst, o.Codes)
 		kernels.Sub(dst, dst, x.Floats())
 	}}
+	term.Keep(&s.buffer)
+	o.Codes = nil
+	return term
 }
 
 // weightSource returns the error of a layer's rounded weights with its corrected bias, or nil if it has none.
@@ -147,7 +152,7 @@ func (s *Space) weightSource(l *emit.Layer) (*source, error) {
 				kernels.Sub(dst, blocks.Dequantize(plan.MatrixOf(o.Use)).Floats(), x.Floats())
 			}})
 		case o.Codes != nil:
-			terms = append(terms, codesTerm(o))
+			terms = append(terms, s.codesTerm(o))
 		}
 		if o.Drift != nil {
 			terms = append(terms, correctionTerm(o))
@@ -165,7 +170,7 @@ func correctionTerm(o *emit.Operand) sensitivity.Term {
 	for i, drift := range o.Drift {
 		correction[i] = float32(-drift)
 	}
-	return sensitivity.Term{Value: o.Use.Node.Output(0), Error: func(dst []float32, x *tensor.Tensor) {
+	return sensitivity.Term{Value: o.Use.Node.Output(0), ByShape: true, Error: func(dst []float32, x *tensor.Tensor) {
 		if !opinfo.Is(o.Use.Node, opinfo.Convolution) {
 			for row := range slices.Chunk(dst, len(correction)) {
 				copy(row, correction)

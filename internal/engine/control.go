@@ -192,7 +192,7 @@ func (w *Worker) appendRow(slot, index int, row *tensor.Tensor) error {
 	}
 	size := len(stack.Bytes) + len(row.Bytes)
 	if size > len(stack.buffer.bytes) {
-		larger := w.pool.get(1 << sizeClass(ops.CheckedBytes(1, size)))
+		larger := w.pool.get(1 << octaveOf(ops.CheckedBytes(1, size)))
 		copy(larger.bytes, stack.Bytes)
 		w.pool.put(stack.buffer)
 		stack.buffer = larger

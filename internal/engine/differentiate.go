@@ -13,6 +13,7 @@ import (
 type differentiation struct {
 	*program
 	straightThrough bool
+	shapeSuffices   func(point int) bool
 	forward         []*ir.Node
 	// reaching are the values on which the outputs depend smoothly, and blocked those of them that have a path
 	// without a rule.
@@ -22,14 +23,14 @@ type differentiation struct {
 	gradients, outlines map[*ir.Value]*ir.Value
 }
 
-// differentiate adds an input for the gradient of each of the first few outputs, notes which points are blocked,
+// differentiate adds an input for the gradient of each of the chosen outputs, notes which points are blocked,
 // and returns the number of nodes in the forward pass.
-func differentiate(p *program, outputs int, straightThrough bool, blockedPoints []bool) int {
-	d := &differentiation{program: p, straightThrough: straightThrough, forward: slices.Collect(p.graph.Nodes()),
+func differentiate(p *program, opts GradientOptions, blockedPoints []bool) int {
+	d := &differentiation{program: p, straightThrough: opts.StraightThrough, shapeSuffices: opts.ShapeSuffices, forward: slices.Collect(p.graph.Nodes()),
 		reaching: map[*ir.Value]bool{}, blocked: map[*ir.Value]bool{}, wanted: map[*ir.Value]bool{},
 		gradients: map[*ir.Value]*ir.Value{}, outlines: map[*ir.Value]*ir.Value{}}
 	p.kernels = map[*ir.Node]ops.Kernel{}
-	roots := p.graph.Outputs()[:outputs]
+	roots := p.graph.Outputs()[:len(opts.Outputs)]
 	d.findPaths(roots)
 	d.findWanted()
 	for n, index := range p.marks {
@@ -108,7 +109,8 @@ func (d *differentiation) reverse(n *ir.Node) {
 		return
 	}
 	if index, isMark := d.marks[n]; isMark {
-		visit := ir.NewNode(n.Name, "the reader of the gradient of", []*ir.Value{n.Output(0), gradients[0]}, nil)
+		value := d.operands(n.Outputs(), func(int) bool { return d.shapeSuffices == nil || !d.shapeSuffices(index) })
+		visit := ir.NewNode(n.Name, "the reader of the gradient of", append(value, gradients[0]), nil)
 		d.actions[d.graph.Append(visit)] = pointAction(index)
 		d.accumulate(n.Input(0), gradients[0])
 		return

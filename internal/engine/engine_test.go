@@ -230,3 +230,15 @@ func TestCompileIsLinearInNodes(t *testing.T) {
 		t.Errorf("ten times the nodes take %v allocations against %v", large, small)
 	}
 }
+
+func TestSizeClassesRiseAndWasteLittle(t *testing.T) {
+	lastClass, lastRounded := sizeClass(0)
+	for size := 1; size <= memory.LargeBuffer; size += 1 + size/64 {
+		class, rounded := sizeClass(size)
+		own, _ := sizeClass(rounded)
+		if rounded < size || size > largestSmall && 4*rounded > 5*size || own != class || class < lastClass || (class == lastClass) != (rounded == lastRounded) {
+			t.Fatalf("%d bytes get class %d of %d bytes, after class %d of %d", size, class, rounded, lastClass, lastRounded)
+		}
+		lastClass, lastRounded = class, rounded
+	}
+}

@@ -20,15 +20,17 @@ type GradientOptions struct {
 	Taps []*ir.Value
 	// Points are where a gradient is wanted: activations, feeds or constants. Nothing else is computed.
 	Points []Point
+	// ShapeSuffices, if set, picks the points whose value Backward may hand over without its elements, and need not keep.
+	ShapeSuffices func(point int) bool
 	// StraightThrough lets the gradient pass a quantizer inside its range. Otherwise a quantizer stops it.
 	StraightThrough bool
 	// Threads is how many cores one operator may use; 0 means 1.
 	Threads int
 	// Stream is as in Options.
 	Stream bool
-	// Recompute keeps few of the forward values, for the price of one more forward pass. The gradients are the same,
-	// but the results of Forward last only until Backward.
-	Recompute bool
+	// Recompute is the share of the forward pass, from its start, of whose values few are kept, for the price of running
+	// it once more. The gradients are the same, but with any share the results of Forward last only until Backward.
+	Recompute float64
 }
 
 // GradientPlan is a model compiled with its backward pass. Any number of workers may share it.
@@ -50,14 +52,14 @@ func CompileGradient(m *ir.Model, opts GradientOptions) (*GradientPlan, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.stream = opts.Stream
+	p.stream, p.plainFilters = opts.Stream, true
 	if err := p.optimize(gradientPasses); err != nil {
 		return nil, err
 	}
 	feeds, blocked := len(p.graph.Inputs()), make([]bool, len(opts.Points))
-	turn := differentiate(p, len(opts.Outputs), opts.StraightThrough, blocked)
-	if opts.Recompute {
-		recompute(p, turn)
+	turn := differentiate(p, opts, blocked)
+	if opts.Recompute > 0 {
+		recompute(p, turn, opts.Recompute)
 	}
 	plan, err := p.schedule(opts.Threads)
 	if err != nil {
@@ -66,7 +68,7 @@ func CompileGradient(m *ir.Model, opts GradientOptions) (*GradientPlan, error) {
 	main := plan.main
 	backward := &block{inputs: main.inputs[feeds:], steps: main.steps[turn:]}
 	main.inputs, main.steps = main.inputs[:feeds], main.steps[:turn]
-	if opts.Recompute {
+	if opts.Recompute > 0 {
 		releaseAfterLastRead(backward, main.outputs)
 	}
 	return &GradientPlan{plan, backward, blocked}, nil

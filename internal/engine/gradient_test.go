@@ -15,12 +15,13 @@ import (
 func gradientsOf(t *testing.T, m *ir.Model, opts GradientOptions, feed, seeds []*tensor.Tensor) []*tensor.Tensor {
 	t.Helper()
 	kept := runBackward(t, m, opts, feed, seeds)
-	opts.Recompute = true
 	same := func(a, b *tensor.Tensor) bool {
 		return a == b || a != nil && b != nil && slices.Equal(a.Bytes, b.Bytes)
 	}
-	if !slices.EqualFunc(kept, runBackward(t, m, opts, feed, seeds), same) {
-		t.Error("recomputing changes the gradients")
+	for _, opts.Recompute = range []float64{0.5, 1} {
+		if !slices.EqualFunc(kept, runBackward(t, m, opts, feed, seeds), same) {
+			t.Errorf("recomputing a share of %v changes the gradients", opts.Recompute)
+		}
 	}
 	return kept
 }
@@ -65,7 +66,7 @@ func TestRecomputingKeepsFewValues(t *testing.T) {
 		y = b.Op("Tanh", y)
 	}
 	m, feed := b.Model(y), tensors(b.Random(1, side, side))
-	held := func(recompute bool) int {
+	held := func(recompute float64) int {
 		plan, err := CompileGradient(m, GradientOptions{Points: []Point{{Value: x}}, Recompute: recompute})
 		if err != nil {
 			t.Fatal(err)
@@ -79,8 +80,32 @@ func TestRecomputingKeepsFewValues(t *testing.T) {
 		}
 		return w.worker.pool.total / len(feed[0].Bytes)
 	}
-	if all, few := held(false), held(true); all < layers || few > layers/3 {
-		t.Errorf("the worker holds %d values, and %d if it recomputes", all, few)
+	if all, half, few := held(0), held(0.5), held(1); all < layers || half < layers/2 || half > 2*layers/3 || few > layers/3 {
+		t.Errorf("the worker holds %d values, %d if it recomputes half, and %d if it recomputes all", all, half, few)
+	}
+}
+
+func TestPointsWhoseShapeSufficesKeepNoValue(t *testing.T) {
+	const side, layers = 16, 20
+	b := irtest.New(17)
+	points := []Point{{Value: b.Input("x", tensor.Float32, side, side)}}
+	for i := range layers {
+		points = append(points, Point{Value: b.Op("Neg", points[i].Value)})
+	}
+	plan, err := CompileGradient(b.Model(points[layers].Value), GradientOptions{Points: points, ShapeSuffices: func(i int) bool { return i != 2 }})
+	if err != nil {
+		t.Fatal(err)
+	}
+	w, feed, visited := plan.NewWorker(), tensors(b.Random(1, side, side)), 0
+	if _, err = w.Forward(t.Context(), feed, nil); err == nil {
+		err = w.Backward(t.Context(), feed, func(i int, x, _ *tensor.Tensor) {
+			if visited++; !slices.Equal(x.Shape, feed[0].Shape) || i == 2 && !slices.Equal(x.Bytes, feed[0].Bytes) {
+				t.Errorf("point %d has the value %s", i, x)
+			}
+		})
+	}
+	if held := w.worker.pool.total / len(feed[0].Bytes); err != nil || visited != len(points) || held > 5 {
+		t.Errorf("%d points were visited, with %d values held; error: %v", visited, held, err)
 	}
 }
 

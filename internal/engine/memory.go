@@ -12,7 +12,7 @@ import (
 	"qtool/internal/tensor"
 )
 
-// alignment is a cache line. Go aligns an allocation whose size is a power of two at least this well.
+// alignment is a cache line. Go aligns an allocation of any size class at least this well.
 const alignment = 64
 
 // buffer is storage that one or more slots refer to.
@@ -153,26 +153,43 @@ func (m *store) describeUnasked(i int, t tensor.DType, shape []int, bytes []byte
 	return out
 }
 
-// pool keeps free buffers by size, in powers of two. It hands out the one freed last, which is likeliest
+// pool keeps free buffers by size class. It hands out the one freed last, which is likeliest
 // to be in cache. Large buffers are only borrowed, from the whole process.
 type pool struct {
-	free  [bits.UintSize][]*buffer
+	free  [classesPerOctave * bits.UintSize][]*buffer
 	total int
 }
 
-// oversize is how many times a free buffer's size may double that of the smallest that would do.
-const oversize = 2
+const (
+	// classesPerOctave bounds what rounding up wastes of the values that a backward pass holds.
+	classesPerOctave = 4
+	// oversize is how many classes larger a free buffer may be than the smallest that would do.
+	oversize = 2 * classesPerOctave
+	// largestSmall is the size up to which Go aligns only powers of two.
+	largestSmall = 32 << 10
+)
 
-func sizeClass(size int) int { return bits.Len(uint(max(size, alignment) - 1)) }
+func octaveOf(size int) int { return bits.Len(uint(max(size, alignment) - 1)) }
+
+// sizeClass returns the smallest class that holds size bytes, and the size of its buffers.
+func sizeClass(size int) (class, rounded int) {
+	octave := octaveOf(size)
+	if size <= largestSmall {
+		return classesPerOctave * octave, 1 << octave
+	}
+	step := 1 << octave / (2 * classesPerOctave)
+	below := (1<<octave - size) / step
+	return classesPerOctave*octave - below, 1<<octave - below*step
+}
 
 func (p *pool) get(size int) *buffer {
-	class := sizeClass(size)
 	if size > memory.LargeBuffer {
 		checkTotal(p.total + size)
 		b := &buffer{bytes: memory.Take(size), refs: 1}
 		p.total += len(b.bytes)
 		return b
 	}
+	class, rounded := sizeClass(size)
 	for k := class; k <= class+oversize; k++ {
 		if last := len(p.free[k]) - 1; last >= 0 {
 			b := p.free[k][last]
@@ -180,9 +197,9 @@ func (p *pool) get(size int) *buffer {
 			return b
 		}
 	}
-	checkTotal(p.total + 1<<class)
-	p.total += 1 << class
-	return &buffer{bytes: make([]byte, 1<<class), refs: 1}
+	checkTotal(p.total + rounded)
+	p.total += rounded
+	return &buffer{bytes: make([]byte, rounded), refs: 1}
 }
 
 func (p *pool) put(b *buffer) {
@@ -192,7 +209,7 @@ func (p *pool) put(b *buffer) {
 		p.total -= len(b.bytes)
 		memory.Give(b.bytes)
 	default:
-		class := sizeClass(len(b.bytes))
+		class, _ := sizeClass(len(b.bytes))
 		p.free[class] = append(p.free[class], b)
 	}
 }
@@ -218,7 +235,7 @@ func (a *arena) get(size int) []byte {
 	if a.used > len(a.bytes) {
 		// What was handed out stays in the old storage; next time, all of it fits in the new.
 		checkTotal(a.used)
-		a.bytes = make([]byte, 1<<sizeClass(a.used))
+		a.bytes = make([]byte, 1<<octaveOf(a.used))
 	}
 	return a.bytes[start : start+size : start+size]
 }

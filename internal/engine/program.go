@@ -34,6 +34,9 @@ type program struct {
 	// folded counts the bytes that folding has made.
 	folded int
 	stream bool
+	// plainFilters keeps no transformed copy of a convolution's filters. That costs a backward pass a tenth of its time,
+	// and the copies would come on top of all the values that it holds.
+	plainFilters bool
 	// err is the first fault found in making or rewriting the program.
 	err error
 }

@@ -16,8 +16,9 @@ type recomputation struct {
 	again map[*ir.Value]*ir.Value
 }
 
-// recompute rewrites a differentiated program, whose first nodes up to turn are the forward pass.
-func recompute(p *program, turn int) {
+// recompute rewrites a differentiated program, whose first nodes up to turn are the forward pass. It leaves
+// alone what those after a share of them compute.
+func recompute(p *program, turn int, share float64) {
 	nodes := slices.Collect(p.graph.Nodes())
 	r := &recomputation{program: p, again: map[*ir.Value]*ir.Value{}}
 	p.repeats = map[*ir.Node]*ir.Node{}
@@ -25,7 +26,7 @@ func recompute(p *program, turn int) {
 	for i, n := range nodes[:turn] {
 		stretch[n] = i / length
 	}
-	for _, n := range nodes[:turn] {
+	for _, n := range nodes[:int(share*float64(turn))] {
 		leaves := func(u ir.Use) bool { s, forward := stretch[u.Node]; return forward && s != stretch[n] }
 		for _, v := range n.Outputs() {
 			if v != nil && r.repeatable(n) && !v.IsConst() && !v.IsOutput() && !slices.ContainsFunc(v.Uses(), leaves) {

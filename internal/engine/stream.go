@@ -15,11 +15,11 @@ func isWeight(v *ir.Value) bool { return v.IsConst() && len(v.Const.Bytes) >= le
 
 func (p *program) streams(v *ir.Value) bool { return p.stream && isWeight(v) }
 
-// hidingWeights calls build with those of n's weights that stream hidden, so that the kernel that it builds takes them
-// as it would any other input and prepares no copy.
+// hidingWeights calls build with n's weights hidden if no copy of them is wanted, so that the kernel that it builds takes
+// them as it would any other input.
 func (p *program) hidingWeights(n *ir.Node, build func()) {
 	for _, v := range n.Inputs() {
-		if p.streams(v) {
+		if p.streams(v) || p.plainFilters && n.Is("Conv") && isWeight(v) {
 			defer func(t *tensor.Tensor) { v.Const = t }(v.Const)
 			v.Const = nil
 		}

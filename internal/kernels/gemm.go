@@ -144,7 +144,7 @@ func (p *Product) multiplyBlock(w *workspace, at block, b panelSet, rowLo, rowHi
 		for t.rows > rowHi-row {
 			t.rows, stray = t.rows/2, 0
 		}
-		t.a, t.aStride = p.rowsOfA(w, row, t.rows, at)
+		t.a, t.aStride = p.rowsOfA(w, row, rowLo, rowHi, at)
 		if ahead := b.next + (row-rowLo)*at.depth; b.next > 0 && row-rowLo < shape.width && ahead < len(b.data) {
 			t.ahead, t.aheadStride, t.aheadStep, t.aheadRows = b.data[ahead:], lineWords, t.rows*lineWords, b.rows
 		} else if t.rows*t.aStride < len(t.a) {
@@ -184,15 +184,18 @@ func (p *Product) setEpilogue(t *tile, row, col int) {
 	t.offsets, t.scales = rest(p.offsets, col), rest(p.scales, col)
 }
 
-// rowsOfA returns contiguous rows and their stride. A is read where it lies unless it is transposed.
-func (p *Product) rowsOfA(w *workspace, row, rows int, at block) ([]float32, int) {
+// rowsOfA returns contiguous rows from one on, and their stride. A is read where it lies unless it is transposed. Then it
+// is copied a cache line's worth of rows at a time, which must be asked for in order from first.
+func (p *Product) rowsOfA(w *workspace, row, first, end int, at block) ([]float32, int) {
 	data := p.A.Data[row*p.A.RowStride+at.k*p.A.ColStride:]
 	if p.A.ColStride == 1 {
 		return data, p.A.RowStride
 	}
-	copied := sized(&w.rows, rows*at.depth)
-	gather(copied, at.depth, Matrix{data, rows, at.depth, p.A.RowStride, p.A.ColStride})
-	return copied, at.depth
+	copied, done := sized(&w.rows, lineWords*at.depth), (row-first)%lineWords
+	if done == 0 {
+		gather(copied, at.depth, Matrix{data, min(lineWords, end-row), at.depth, p.A.RowStride, p.A.ColStride})
+	}
+	return copied[done*at.depth:], at.depth
 }
 
 // rest skips n elements of an optional slice.

@@ -83,7 +83,7 @@ func PackIntegers(b Bytes) *IntegerWeights {
 func PackIntegerFilters(b Bytes) *IntegerWeights {
 	w := b.newWeights()
 	depth := b.wordDepth(w.form)
-	storage := Reserve(w, b.Lines*depth)
+	storage := reserve(w, b.Lines*depth)
 	if storage == nil {
 		return nil
 	}

@@ -51,8 +51,8 @@ var packedBytes atomic.Int64
 // CanPack reports whether there is room, at present, to pack so many elements.
 func CanPack(elements int) bool { return packedBytes.Load()+4*int64(elements) <= packBudget() }
 
-// Reserve returns n aligned elements for a copy of weights, which count against the budget until owner is collected, or nil.
-func Reserve[T any](owner *T, n int) []float32 {
+// reserve returns n aligned elements for a copy of weights, which count against the budget until owner is collected, or nil.
+func reserve[T any](owner *T, n int) []float32 {
 	bytes := int64(4 * n)
 	if packedBytes.Add(bytes) > packBudget() {
 		packedBytes.Add(-bytes)
@@ -69,7 +69,7 @@ func Pack(b Matrix) *Packed {
 	b.check()
 	width := tilings[active].width
 	p := &Packed{rows: b.Rows, cols: b.Cols}
-	if p.panels = Reserve(p, packedSize(b.Rows, b.Cols)); len(p.panels) == 0 {
+	if p.panels = reserve(p, packedSize(b.Rows, b.Cols)); len(p.panels) == 0 {
 		return nil
 	}
 	w := acquireWorkspace()

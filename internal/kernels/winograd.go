@@ -36,7 +36,7 @@ func (c *Conv) TakesWinograd() bool {
 // PackWinograd transforms 3x3 filters. Like Pack, it may return nil.
 func PackWinograd(weights []float32, filters, channels int) *WinogradFilters {
 	f := new(WinogradFilters)
-	if f.panels = Reserve(f, points*packedSize(channels, filters)); f.panels == nil {
+	if f.panels = reserve(f, points*packedSize(channels, filters)); f.panels == nil {
 		return nil
 	}
 	transformFilters(f.panels, weights, filters, channels)

@@ -136,6 +136,17 @@ func ActivationsAreLarge() bool {
 	return b.Total > min(leastPerCore/2, b.limit/8)
 }
 
+// keptForBackward is the size of one sample's activations up to which computing them again would save too little.
+const keptForBackward = 64 << 20
+
+// RecomputedShare returns the share of a sample's activations that a backward pass should compute again.
+func RecomputedShare() float64 {
+	if ActivationsAreLarge() {
+		return 1
+	}
+	return 1 - keptForBackward/float64(max(current.Load().Total, keptForBackward))
+}
+
 // WeightsAreLarge reports whether a mapped weight should be given back to the system after each use.
 func WeightsAreLarge() bool {
 	b := current.Load()

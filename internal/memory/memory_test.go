@@ -106,6 +106,15 @@ func TestTensorsDoNotDoubleTheGarbage(t *testing.T) {
 	}
 }
 
+func TestTheRecomputedShareGrowsWithTheActivations(t *testing.T) {
+	for total, want := range map[int64]float64{0: 0, 64 * mebibyte: 0, 128 * mebibyte: 0.5, 256 * mebibyte: 1} {
+		withBudget(t, budget{limit: 1 << 40, Footprint: Footprint{Total: total}})
+		if got := RecomputedShare(); got != want {
+			t.Errorf("%d bytes: the share is %v, want %v", total, got, want)
+		}
+	}
+}
+
 func TestMeminfo(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "meminfo")
 	for text, want := range map[string]uint64{"MemFree: 7 kB\nMemAvailable:    2048 kB\nBuffers: 1 kB\n": 2 * mebibyte, "MemFree: 7 kB\n": 0} {

@@ -75,6 +75,7 @@ func (st *study) outputNoise(ctx context.Context, data *dataset.Set, jobs int) (
 	for i, sh := range b.layers {
 		points[i].Value = sh.Out.Ref
 	}
+	b.options.ShapeSuffices = func(int) bool { return true }
 	if b.probe, err = sensitivity.NewProbe(ctx, st.reference.Model, data, points, st.reference.Logged(), b.options); err != nil {
 		return nil, err
 	}

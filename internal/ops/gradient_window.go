@@ -2,7 +2,6 @@ package ops
 
 import (
 	"slices"
-	"sync"
 
 	"qtool/internal/kernels"
 	"qtool/internal/tensor"
@@ -29,7 +28,6 @@ func convRule(s ruleSpec) *Rule {
 		return channelBiasRule(s)
 	}
 	attrs, _ := readConv(s.Spec)
-	turned := newTurnedFilters(s.Const(1), attrs.groups)
 	return s.rule(1<<(1-s.input), func(r reverse) error {
 		x, weights := r.In[0], r.In[1]
 		w, err := attrs.placeOn(x, weights, nil)
@@ -41,11 +39,13 @@ func convRule(s ruleSpec) *Rule {
 		case s.input == 1:
 			conv.X, conv.Y, conv.Weights = r.floats(x), r.g.Floats(), r.result()
 			conv.WeightGradient(r.Threads, r.floatScratch)
-		case isStrided(&w.Window) && !conv.Depthwise():
+		// On a small map, turning the filters would cost more than scattering the products.
+		case !conv.Depthwise() && (isStrided(&w.Window) || conv.Batch*w.Outputs() < conv.Filters/conv.Groups):
 			convolveTransposed(r.Call, &w.Window, attrs.groups, r.g, r.widened(weights), r.result(), nil)
 		default:
 			back := r.mirrored(conv, r.g.Floats())
-			turned.supply(r, &back)
+			back.Weights = r.floatScratch(weights.Len())
+			turnFilters(back.Weights, r.floats(weights), weights.Shape, attrs.groups)
 			back.Run(r.Threads, r.floatScratch)
 		}
 		return nil
@@ -78,44 +78,9 @@ func (r reverse) mirrored(conv kernels.Conv, g []float32) kernels.Conv {
 	return back
 }
 
-// turnedFilters are a convolution's filters with their taps reversed, and channels and filters swapped.
-// Those of a constant are kept while there is room.
-type turnedFilters struct {
-	groups   int
-	kept     func() []float32
-	winograd func() *kernels.WinogradFilters
-}
-
-func newTurnedFilters(constant *tensor.Tensor, groups int) *turnedFilters {
-	t := &turnedFilters{groups: groups}
-	t.kept = sync.OnceValue(func() []float32 {
-		if constant == nil {
-			return nil
-		}
-		room := kernels.Reserve(t, constant.Len())
-		if room != nil {
-			t.turn(room, constant.Floats(), constant.Shape)
-		}
-		return room
-	})
-	t.winograd = sync.OnceValue(func() *kernels.WinogradFilters {
-		return kernels.PackWinograd(t.kept(), constant.Shape[1], constant.Shape[0])
-	})
-	return t
-}
-
-func (t *turnedFilters) supply(r reverse, conv *kernels.Conv) {
-	conv.Weights = t.kept()
-	if weights := r.In[1]; conv.Weights == nil {
-		conv.Weights = r.floatScratch(weights.Len())
-		t.turn(conv.Weights, r.floats(weights), weights.Shape)
-	} else if conv.TakesWinograd() {
-		conv.Winograd = t.winograd()
-	}
-}
-
-func (t *turnedFilters) turn(dst, weights []float32, shape []int) {
-	filters, channels, taps := shape[0]/t.groups, shape[1], tensor.Count(shape[2:])
+// turnFilters writes a convolution's filters with their taps reversed, and channels and filters swapped.
+func turnFilters(dst, weights []float32, shape []int, groups int) {
+	filters, channels, taps := shape[0]/groups, shape[1], tensor.Count(shape[2:])
 	for at := 0; at < len(weights); at += filters * channels * taps {
 		if taps == 1 {
 			kernels.Transpose(dst[at:], filters, weights[at:], channels, filters, channels)

@@ -31,6 +31,13 @@ func compactOf(errors []float32) *compact {
 	return c
 }
 
+func (c *compact) expand(dst []float32) {
+	for i, scale := range c.scales {
+		block := dst[i*compactBlock : min((i+1)*compactBlock, len(dst))]
+		kernels.Dequantize(block, c.codes[i*compactBlock:][:len(block)], true, scale, 0)
+	}
+}
+
 // dot is Dot of g with the errors from first on. It uses a buffer of compactBlock elements.
 func (c *compact) dot(g []float32, first int, buffer []float32) (total float64) {
 	for len(g) > 0 {

@@ -114,7 +114,7 @@ func TestPaddedPositionsDoNotCount(t *testing.T) {
 	must(t, err)
 	defer func() { must(t, data.Close()) }()
 	fixed := func(dst []float32, _ *tensor.Tensor) { copy(dst, []float32{7, 1, 9}) }
-	expectNear(t, measure(t, m, data, Options{}, Source{{x, nil, fixed}}), 1e-6, 0.25)
+	expectNear(t, measure(t, m, data, Options{}, Source{{Value: x, Error: fixed}}), 1e-6, 0.25)
 }
 
 func must(t testing.TB, err error) {

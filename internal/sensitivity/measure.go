@@ -22,6 +22,11 @@ type Term struct {
 	// Error writes to dst the error that x, the value on this sample, would get. It is called from many goroutines.
 	// For a constant, one call may serve all samples.
 	Error func(dst []float32, x *tensor.Tensor)
+	// ByShape says that Error reads only the shape of x.
+	ByShape bool
+
+	// kept, if set, is a constant's error.
+	kept *compact
 }
 
 // Source is one cause of error, such as a quantizer, or a rounded weight together with its corrected bias.
@@ -37,6 +42,8 @@ type Options struct {
 	Jobs    int
 	// Stream is as in engine.Options.
 	Stream bool
+	// ShapeSuffices is as in engine.GradientOptions. Measure finds it from the terms.
+	ShapeSuffices func(point int) bool
 	// Vocabulary, unless 0, is the length of the rows of logits that count by the divergence of their softmax, and not
 	// by their squared error. The noise is then twice the divergence, and no ratio.
 	Vocabulary int
@@ -52,6 +59,7 @@ type Options struct {
 func Measure(ctx context.Context, m *ir.Model, data *dataset.Set, sources []Source, opts Options) ([]float64, error) {
 	terms := indexTerms(sources, true)
 	terms.keepConstantErrors()
+	opts.ShapeSuffices = terms.shapeSuffices
 	probe, err := NewProbe(ctx, m, data, terms.points, terms.indices, opts)
 	if err != nil {
 		return nil, err

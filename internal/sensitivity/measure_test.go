@@ -86,7 +86,7 @@ func TestPredictionAgreesWithTheYardstick(t *testing.T) {
 	data := randomSamples(8, 3, 8)
 	var sources []Source
 	var want []float64
-	for _, term := range []Term{{first, nil, rounding(0.01)}, {first, nil, rounding(0.003)}, {second, nil, rounding(0.01)}, {table, nil, rounding(0.01)}} {
+	for _, term := range []Term{{Value: first, Error: rounding(0.01)}, {Value: first, Error: rounding(0.003)}, {Value: second, Error: rounding(0.01)}, {Value: table, Error: rounding(0.01)}} {
 		sources, want = append(sources, Source{term}), append(want, noiseOf(t, m, withError(m, term), data).Total)
 	}
 	got := measure(t, m, data, Options{Draws: 200, Jobs: 1}, sources...)
@@ -100,10 +100,10 @@ func TestAWaveformsNoiseIsThatOfItsSpectrum(t *testing.T) {
 	b := irtest.New(17)
 	filter := b.Weight(1, 1, 9)
 	m, data := b.Model(b.Op("Conv", b.Input("x", tensor.Float32, 1, 1, 2000), filter)), randomSamples(2, 1, 1, 2000)
-	if inverted := noiseOf(t, m, withError(m, Term{filter, nil, scaling(-2)}), data); inverted.Total > 1e-12 {
+	if inverted := noiseOf(t, m, withError(m, Term{Value: filter, Error: scaling(-2)}), data); inverted.Total > 1e-12 {
 		t.Errorf("a change of sign, which is not heard, has a noise of %g", inverted.Total)
 	}
-	term := Term{filter, nil, rounding(0.01)}
+	term := Term{Value: filter, Error: rounding(0.01)}
 	expectNear(t, measure(t, m, data, Options{Draws: 200}, Source{term}), 0.2, noiseOf(t, m, withError(m, term), data).Total)
 }
 
@@ -113,7 +113,7 @@ func TestTermsOfOneSourceCanCancel(t *testing.T) {
 	left, right := b.Op("Neg", x), b.Op("Neg", x)
 	m := b.Model(b.Op("Add", left, right))
 	got := measure(t, m, randomSamples(3, 1), Options{},
-		Source{{x, nil, scaling(0.1)}}, Source{{x, left.Producer(), scaling(0.1)}}, Source{{left, nil, scaling(0.1)}, {right, nil, scaling(-0.1)}}, nil)
+		Source{{Value: x, Error: scaling(0.1)}}, Source{{Value: x, Reader: left.Producer(), Error: scaling(0.1)}}, Source{{Value: left, Error: scaling(0.1)}, {Value: right, Error: scaling(-0.1)}}, nil)
 	expectNear(t, got, 1e-5, 0.01, 0.0025, 0, 0)
 }
 
@@ -122,7 +122,7 @@ func TestMasksAndOffsetsAreNoNoise(t *testing.T) {
 	x := b.Input("x", tensor.Float32, 3)
 	masked := b.Op("Add", x, tensor.Vector(0, float32(math.Inf(-1)), 0))
 	offset := func(dst []float32, _ *tensor.Tensor) { copy(dst, []float32{1, 1, 1}) }
-	got := measure(t, b.Model(b.Op("Softmax", masked)), randomSamples(4, 3), Options{Draws: 200}, Source{{masked, nil, scaling(0.1)}}, Source{{x, nil, offset}})
+	got := measure(t, b.Model(b.Op("Softmax", masked)), randomSamples(4, 3), Options{Draws: 200}, Source{{Value: masked, Error: scaling(0.1)}}, Source{{Value: x, Error: offset}})
 	expectNear(t, got, 0.15, 0.01, 0)
 }
 
@@ -138,13 +138,13 @@ func TestPerturbationWhereThereIsNoGradient(t *testing.T) {
 	})
 	chosen := b.Op("Loop", tensor.Scalar[int64](1), tensor.Scalar(true), body)
 	m, data := b.Model(b.Op("Neg", chosen)), randomSamples(6, 1)
-	got := measure(t, m, data, Options{}, Source{{x, nil, scaling(1)}}, Source{{inner, nil, scaling(0.1)}}, Source{{chosen, nil, scaling(0.2)}})
+	got := measure(t, m, data, Options{}, Source{{Value: x, Error: scaling(1)}}, Source{{Value: inner, Error: scaling(0.1)}}, Source{{Value: chosen, Error: scaling(0.2)}})
 	expectNear(t, got, 1e-4, 9, 0.01, 0.04)
 
 	// Too many sources for a rerun each share them, and a large error is still told from a small one.
 	var many []Source
 	for i := range 2 * maxReruns {
-		many = append(many, Source{{inner, nil, scaling([]float32{0.1, 0.001}[i%2])}})
+		many = append(many, Source{{Value: inner, Error: scaling([]float32{0.1, 0.001}[i%2])}})
 	}
 	expectNear(t, measure(t, m, data, Options{}, many...)[:2], 0.03, 1e-2, 1e-6)
 }
@@ -173,7 +173,7 @@ func TestSourcesInBranchesHaveGradients(t *testing.T) {
 		t.Fatalf("no gradient in a branch: %v", err)
 	}
 	got := measure(t, m, data, Options{Draws: 1000},
-		Source{{logits[0], nil, scaling(0.1)}}, Source{{table, rows[0].Producer(), scaling(0.2)}}, Source{{logits[1], nil, scaling(0.1)}})
+		Source{{Value: logits[0], Error: scaling(0.1)}}, Source{{Value: table, Reader: rows[0].Producer(), Error: scaling(0.2)}}, Source{{Value: logits[1], Error: scaling(0.1)}})
 	expectNear(t, got, 0.15, 0.01, 0.04, 0)
 }
 
@@ -184,5 +184,5 @@ func TestIntegerOutputsCountWrongElements(t *testing.T) {
 	labels.Type.Elem = tensor.Int64
 	raiseLast := func(dst []float32, _ *tensor.Tensor) { copy(dst, []float32{0, 0, 5, 0, 0, 0}) }
 	data := dataset.FromTensors([][]*tensor.Tensor{{tensor.Of([]float32{3, 2, 1, 3, 2, 1}, 2, 3)}})
-	expectNear(t, measure(t, b.Model(labels), data, Options{}, Source{{x, nil, raiseLast}}, Source{{x, nil, scaling(0.1)}}), 1e-6, 0.5, 0)
+	expectNear(t, measure(t, b.Model(labels), data, Options{}, Source{{Value: x, Error: raiseLast}}, Source{{Value: x, Error: scaling(0.1)}}), 1e-6, 0.5, 0)
 }

@@ -27,7 +27,8 @@ type Probe struct {
 }
 
 // NewProbe plans the gradients at distinct points. Forward will hand the values of taps to its
-// callback. Of opts it reads Outputs, Jobs, Stream and Vocabulary. With several outputs it runs m on data, to learn their powers.
+// callback. Of opts it reads Outputs, Jobs, Stream, ShapeSuffices and Vocabulary. With several outputs it runs m on data,
+// to learn their powers.
 func NewProbe(ctx context.Context, m *ir.Model, data *dataset.Set, points []Point, taps []*ir.Value, opts Options) (*Probe, error) {
 	p := &Probe{data: data, outputs: opts.Outputs, weights: []float64{1}, vocabulary: opts.Vocabulary}
 	if p.outputs == nil {
@@ -36,7 +37,8 @@ func NewProbe(ctx context.Context, m *ir.Model, data *dataset.Set, points []Poin
 	p.smooth = slices.ContainsFunc(p.outputs, func(o Output) bool { return mayBeFloat(o.Value) })
 	var err error
 	p.plan, err = engine.CompileGradient(m, engine.GradientOptions{Outputs: valuesOf(p.outputs), Taps: taps, Points: points,
-		StraightThrough: true, Threads: data.Threads(opts.Jobs), Stream: opts.Stream, Recompute: memory.ActivationsAreLarge()})
+		ShapeSuffices: opts.ShapeSuffices, StraightThrough: true, Threads: data.Threads(opts.Jobs), Stream: opts.Stream,
+		Recompute: memory.RecomputedShare()})
 	if err != nil || len(p.outputs) == 1 {
 		return p, err
 	}

@@ -21,8 +21,6 @@ type termIndex struct {
 type sourceTerm struct {
 	Term
 	source int
-	// kept, if set, is a constant's error.
-	kept *compact
 	// lookedUp says that the term's point is the rows picked from its table, by one of termIndex.indices.
 	lookedUp bool
 	indices  int
@@ -55,6 +53,10 @@ func indexTerms(sources []Source, byRows bool) *termIndex {
 	return index
 }
 
+func (index *termIndex) shapeSuffices(point int) bool {
+	return !slices.ContainsFunc(index.termsAt[point], func(t sourceTerm) bool { return !t.ByShape && !t.Value.IsConst() })
+}
+
 // keepConstantErrors computes the errors of constants once for all samples, as far as there is room. It does so before
 // any worker has buffers, since the float errors of a large weight are as large as it is.
 func (index *termIndex) keepConstantErrors() {
@@ -62,13 +64,20 @@ func (index *termIndex) keepConstantErrors() {
 	var buffer []float32
 	for _, terms := range index.termsAt {
 		for i := range terms {
-			if t := &terms[i]; t.Value.IsConst() && t.Value.Const.Len() <= room {
+			if t := &terms[i]; t.Value.IsConst() && t.kept == nil && t.Value.Const.Len() <= room {
 				room -= t.Value.Const.Len()
-				t.kept = compactOf(t.errorOn(t.Value.Const, &buffer))
-				onnxio.Release(t.Value.Const)
+				t.Keep(&buffer)
 			}
 		}
 	}
+}
+
+// Keep computes the error of a term on a constant once and for all, in a byte for each element, and lets go of whatever
+// Error needed for that. It may use buffer.
+func (t *Term) Keep(buffer *[]float32) {
+	kept := compactOf(t.errorOn(t.Value.Const, buffer))
+	t.kept, t.Error = kept, func(dst []float32, _ *tensor.Tensor) { kept.expand(dst) }
+	onnxio.Release(t.Value.Const)
 }
 
 // effect returns the product of the term's error on x with the gradient g at its point. It may use buffer.
@@ -88,7 +97,7 @@ func (t *sourceTerm) effect(x, g *tensor.Tensor, indices [][]int, buffer *[]floa
 }
 
 // errorOn returns the term's error on x, in buffer.
-func (t *sourceTerm) errorOn(x *tensor.Tensor, buffer *[]float32) []float32 {
+func (t *Term) errorOn(x *tensor.Tensor, buffer *[]float32) []float32 {
 	*buffer = resized(*buffer, x.Len())
 	t.Error(*buffer, x)
 	return *buffer

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"qtool/internal/collect"
 	"qtool/internal/dataset"
 	"qtool/internal/engine"
 	"qtool/internal/ir"
@@ -83,8 +84,9 @@ func NewYardstick(ctx context.Context, m *ir.Model, data *dataset.Set, jobs int)
 	if bytes.Load() > room {
 		clear(y.remembered)
 	} else {
-		// Its packed weights are not needed again.
+		// Its weights are not needed again.
 		y.plan = nil
+		collect.ReleaseWeights(slices.Collect(m.Nodes()))
 	}
 	return y, nil
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"qtool/internal/kernels"
 	"qtool/internal/rewrite"
 )
 
@@ -41,14 +42,16 @@ type Balancer struct {
 	magnitude []float64
 	parts     [][]float64
 	rows      []weightRow
+	// energy is the sum of the squares of the weights that read each channel, with each row counted by its share.
+	energy []float64
 }
 
 // weightRow describes the weights of one output channel, scaled so that its output has unit power.
 type weightRow struct {
-	first        int // the channel that its first column reads
-	peak, energy []float64
-	taps         int
-	share        float64 // of its node's rows
+	first int // the channel that its first column reads
+	peak  []float32
+	taps  int
+	share float64 // of its node's rows
 }
 
 // New takes the largest magnitude of each channel, on all the samples or on each of two halves of them. It returns nil
@@ -61,7 +64,7 @@ func New(parts ...[]float32) *Balancer {
 	if !(loudest > 0) {
 		return nil
 	}
-	b := &Balancer{magnitude: make([]float64, len(parts[0]))}
+	b := &Balancer{magnitude: make([]float64, len(parts[0])), energy: make([]float64, len(parts[0]))}
 	for _, part := range parts {
 		shares := make([]float64, len(part))
 		for i, a := range part {
@@ -77,24 +80,27 @@ func New(parts ...[]float32) *Balancer {
 func (b *Balancer) AddReader(l *rewrite.Linear, first int) {
 	weights, columns := l.Weights(), l.Inputs()/l.Groups()
 	count := min(l.Outputs(), max(sampledWeights/columns, l.Groups(), leastRows))
+	energy := make([]float64, columns)
 	for i := range count {
 		out := i * l.Outputs() / count
 		in := out / (l.Outputs() / l.Groups()) * columns
-		row := weightRow{first + in, make([]float64, columns), make([]float64, columns), l.Taps(), 1 / float64(count)}
+		row := weightRow{first + in, make([]float32, columns), l.Taps(), 1 / float64(count)}
 		power := 0.0
+		clear(energy)
 		for j := range columns {
-			for _, w := range weights[l.Offset(out, in+j):][:l.Taps()] {
-				row.peak[j] = max(row.peak[j], math.Abs(float64(w)))
-				row.energy[j] += float64(w) * float64(w)
+			for _, w := range weights[l.Offset(out, in+j):][:row.taps] {
+				row.peak[j] = max(row.peak[j], w, -w)
+				energy[j] += float64(w) * float64(w)
 			}
-			power += row.energy[j] * square(b.magnitude[row.first+j]/crest)
+			power += energy[j] * square(b.magnitude[row.first+j]/crest)
 		}
 		if !(power > 0) || math.IsInf(power, 0) {
 			continue
 		}
 		root := math.Sqrt(power)
 		for j := range columns {
-			row.peak[j], row.energy[j] = row.peak[j]/root, row.energy[j]/power
+			row.peak[j] = float32(float64(row.peak[j]) / root)
+			b.energy[row.first+j] += row.share * energy[j] / power
 		}
 		b.rows = append(b.rows, row)
 	}
@@ -118,21 +124,18 @@ func (b *Balancer) noise(divisors, magnitude []float64) float64 {
 	for i, a := range magnitude {
 		extreme = max(extreme, a/divisors[i])
 	}
-	total, powers := 0.0, make([]float64, len(divisors))
+	// powerBefore sums the powers of the channels before each.
+	total, powerBefore := 0.0, make([]float64, len(divisors)+1)
+	factors, scaled := make([]float32, len(divisors)), make([]float32, len(divisors))
 	for i, s := range divisors {
-		powers[i] = square(b.magnitude[i] / s / crest)
+		total += square(extreme/activationSteps*s) * b.energy[i]
+		powerBefore[i+1], factors[i] = powerBefore[i]+square(b.magnitude[i]/s/crest), float32(s)
 	}
 	for _, row := range b.rows {
-		var peak, energy, power float64
-		for j, s := range divisors[row.first:][:len(row.peak)] {
-			// The built-in max is several times slower, for the sake of NaN.
-			if scaled := row.peak[j] * s; scaled > peak {
-				peak = scaled
-			}
-			energy += row.energy[j] * s * s
-			power += powers[row.first+j]
-		}
-		total += row.share * (square(extreme/activationSteps)*energy + square(peak/weightSteps)*power*float64(row.taps))
+		n := len(row.peak)
+		kernels.Mul(scaled[:n], row.peak, factors[row.first:][:n])
+		peak, power := float64(kernels.Greatest(scaled[:n])), powerBefore[row.first+n]-powerBefore[row.first]
+		total += row.share * square(peak/weightSteps) * power * float64(row.taps)
 	}
 	return total
 }
@@ -142,7 +145,7 @@ func (b *Balancer) columnPeaks() []float64 {
 	columns := make([]float64, len(b.magnitude))
 	for _, row := range b.rows {
 		for j, peak := range row.peak {
-			columns[row.first+j] = max(columns[row.first+j], peak)
+			columns[row.first+j] = max(columns[row.first+j], float64(peak))
 		}
 	}
 	return columns

@@ -91,7 +91,8 @@ func (p *measurement) newProbe(ctx context.Context, vocabulary int) (*sensitivit
 			points, p.points = append(points, sensitivity.Point{Value: r.input(), Reader: r.node}), append(p.points, point{i, true})
 		}
 	}
-	opts := sensitivity.Options{Jobs: p.jobs, Stream: engine.WeightBytes(p.model) > memory.LargeModel, Vocabulary: vocabulary}
+	opts := sensitivity.Options{Jobs: p.jobs, Stream: engine.WeightBytes(p.model) > memory.LargeModel, Vocabulary: vocabulary,
+		ShapeSuffices: func(i int) bool { return !p.points[i].isInput }}
 	probe, err := sensitivity.NewProbe(ctx, p.model, p.data, points, taps, opts)
 	if err != nil {
 		return nil, err
