@@ -74,6 +74,10 @@ func (w *Window) Patch(dst, x []float32, out int) {
 // Scatter is the transpose of taking patches. It adds to one channel of the input the matrix that has a row
 // for each tap and a column for each output.
 func (w *Window) Scatter(channel, matrix []float32) {
+	if n := w.Inputs(); w.pointwise() {
+		Add(channel[:n], channel[:n], matrix[:n])
+		return
+	}
 	for tap := range w.Taps() {
 		t0, t1, t2 := tap/(w[1].Kernel*w[2].Kernel), tap/w[2].Kernel%w[1].Kernel, tap%w[2].Kernel
 		lo0, hi0 := w[0].inside(w[0].Position(0, t0), w[0].Out)

@@ -71,7 +71,7 @@ func dropIdle() {
 	buffers.idle = nil
 }
 
-// returnGarbage keeps one pass from laying its buffers out beside the dead ones of the last.
+// returnGarbage keeps what comes next from being laid out beside the dead buffers of a pass, or the garbage before one.
 func returnGarbage() {
 	buffers.Lock()
 	defer buffers.Unlock()

@@ -50,6 +50,7 @@ func NewGate(workers, cores int) *Gate {
 // Close ends the pass.
 func (g *Gate) Close() {
 	dropIdle()
+	returnGarbage()
 	if g.need > 0 {
 		threads.Store(0)
 	}

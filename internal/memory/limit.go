@@ -137,7 +137,7 @@ func ActivationsAreLarge() bool {
 }
 
 // keptForBackward is the size of one sample's activations up to which computing them again would save too little.
-const keptForBackward = 64 << 20
+const keptForBackward = 48 << 20
 
 // RecomputedShare returns the share of a sample's activations that a backward pass should compute again.
 func RecomputedShare() float64 {

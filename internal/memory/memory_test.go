@@ -107,7 +107,7 @@ func TestTensorsDoNotDoubleTheGarbage(t *testing.T) {
 }
 
 func TestTheRecomputedShareGrowsWithTheActivations(t *testing.T) {
-	for total, want := range map[int64]float64{0: 0, 64 * mebibyte: 0, 128 * mebibyte: 0.5, 256 * mebibyte: 1} {
+	for total, want := range map[int64]float64{0: 0, 48 * mebibyte: 0, 96 * mebibyte: 0.5, 256 * mebibyte: 1} {
 		withBudget(t, budget{limit: 1 << 40, Footprint: Footprint{Total: total}})
 		if got := RecomputedShare(); got != want {
 			t.Errorf("%d bytes: the share is %v, want %v", total, got, want)
