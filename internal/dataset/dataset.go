@@ -222,6 +222,9 @@ func (b *buffers) tensor(elem tensor.DType, shape ...int) *tensor.Tensor {
 
 // Without returns the samples that are not in other, which must be a part of the same data.
 func (s *Set) Without(other *Set) *Set {
+	if other == s {
+		return s.Select(nil)
+	}
 	taken := map[int]bool{}
 	for i := range other.Len() {
 		taken[other.pick(i)] = true
@@ -233,4 +236,16 @@ func (s *Set) Without(other *Set) *Set {
 		}
 	}
 	return s.Select(rest)
+}
+
+// Places returns a function from the index of a sample in a subset of s to its index in s.
+func (s *Set) Places(subset *Set) func(i int) int {
+	if subset == s {
+		return func(i int) int { return i }
+	}
+	places := make(map[int]int, s.Len())
+	for i := range s.Len() {
+		places[s.pick(i)] = i
+	}
+	return func(i int) int { return places[subset.pick(i)] }
 }

@@ -49,7 +49,7 @@ func (j Job) Options(ctx context.Context, samples int) (*Options, error) {
 	}
 	measured := j.Data.Spread(samples)
 	c := newChooser(j, r, j.Data.Without(measured.Spread(max(measured.Len()/2, 1))))
-	if err := c.findSpace(ctx); err != nil {
+	if _, err := c.findSpace(ctx, c.Data); err != nil {
 		return nil, err
 	}
 	if err := c.space.Measure(ctx, measured); err != nil {
@@ -64,8 +64,8 @@ func (j Job) Lifts(ctx context.Context) ([]choose.Lift, error) {
 	if err != nil {
 		return nil, err
 	}
-	lifts, _, err := j.choose(ctx, r)
-	return lifts, err
+	chosen, err := j.choose(ctx, r)
+	return chosen.lifts, err
 }
 
 // chooser picks the lifts of one rewritten model.
@@ -85,46 +85,52 @@ func newChooser(j Job, r *rewriting, ranges *dataset.Set) *chooser {
 	return &chooser{Job: j, rewriting: &rewriting{model: r.model, observed: &calibration{}}}
 }
 
-// choose returns the lifts that the job's aim calls for, with an account of them if the recipe chooses at all. It leaves
-// the weights of clipping in r.
-func (j Job) choose(ctx context.Context, r *rewriting) (_ []choose.Lift, _ *plan.Choice, err error) {
+// choice is the lifts that a job's aim calls for. Its account is nil unless the recipe chooses at all.
+type choice struct {
+	lifts     []choose.Lift
+	account   *plan.Choice
+	headStart *headStart
+}
+
+// choose leaves the weights of clipping in r.
+func (j Job) choose(ctx context.Context, r *rewriting) (chosen choice, err error) {
 	spill := j.Spill.Another()
 	defer func() { err = errors.Join(err, spill.Close()) }()
 	ranges, measured, held := splitForChoosing(j.Data)
 	c := newChooser(j, r, ranges)
 	c.fixed = !j.Recipe.Chooses()
 	c.Spill = spill
-	if err := c.findSpace(ctx); err != nil {
-		return nil, nil, err
+	if chosen.headStart, err = c.findSpace(ctx, j.Data); err != nil {
+		return chosen, err
 	}
 	aim := choose.AimOf(j.Recipe, j.Task, len(j.Data.States()) > 0)
 	points, settled, err := c.measure(ctx, measured, aim)
 	if err != nil {
-		return nil, nil, err
+		return chosen, err
 	}
 	r.clipping = c.space.ClippingWeights()
 	if c.fixed {
-		return nil, nil, nil
+		return chosen, nil
 	}
 	c.rewriting.clipping = r.clipping
 	if settled {
 		held = held.Spread(screenedSamples)
 	}
-	account := &plan.Choice{Aim: aim.SQNR}
+	chosen.account = &plan.Choice{Aim: aim.SQNR}
 	best, sqnr, err := c.check(ctx, aim, points, held)
 	switch {
 	case errors.Is(err, errUncheckable):
 		best = c.space.Best(aim, points, 0)
 	case err != nil:
-		return nil, nil, err
+		return chosen, err
 	default:
-		account.SQNR, account.Samples = sqnr, held.Len()
+		chosen.account.SQNR, chosen.account.Samples = sqnr, held.Len()
 	}
-	lifts := c.space.Lifts(points[best].Choice)
-	for _, l := range lifts {
-		account.Lifts = append(account.Lifts, l.Lift)
+	chosen.lifts = c.space.Lifts(points[best].Choice)
+	for _, l := range chosen.lifts {
+		chosen.account.Lifts = append(chosen.account.Lifts, l.Lift)
 	}
-	return lifts, account, nil
+	return chosen, nil
 }
 
 // splitForChoosing holds out up to a third of the samples, and none that prepare has traced if it can. Where there
@@ -144,20 +150,25 @@ func splitForChoosing(data *dataset.Set) (ranges, measured, held *dataset.Set) {
 	return ranges.Spread(rangeSamples), measured, held
 }
 
-func (c *chooser) findSpace(ctx context.Context) error {
+// findSpace also returns the head start, if there is one, that its ranges give to a calibration on all the data.
+func (c *chooser) findSpace(ctx context.Context, all *dataset.Set) (*headStart, error) {
 	prepared, err := c.plan(ctx, c.rewriting)
 	if err != nil {
-		return err
+		return nil, err
+	}
+	begun, err := c.startCalibrating(ctx, prepared, all)
+	if err != nil {
+		return nil, err
 	}
 	stats, err := c.calibrateIfObserved(ctx, prepared)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	c.space, err = choose.NewSpace(ctx, choose.Subject{
 		Float: c.rewriting.model, Model: prepared.Model, Plan: prepared.Plan, Stats: stats,
 		Backend: c.Backend, Recipe: c.Recipe, Task: c.Task, Fixed: c.fixed, Data: c.Data, Jobs: c.Jobs, Progress: c.Progress,
 	})
-	return err
+	return begun, err
 }
 
 // measure stops after a few samples if they settle the choice.

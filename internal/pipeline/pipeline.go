@@ -64,6 +64,8 @@ type Prepared struct {
 
 	// shared is the cached rewriting that the model is a copy of, or nil.
 	shared *rewriting
+	// headStart, if set, has the plan's observers and serves one calibration.
+	headStart *headStart
 }
 
 // Result is a quantized model.
@@ -131,13 +133,12 @@ func (j Job) Prepare(ctx context.Context) (*Prepared, error) {
 	}
 	j.warnOfFrozenInputs()
 	j.warn(ambiguities(j.Model)...)
-	var account *plan.Choice
+	var chosen choice
 	if j.Data != nil && (j.Recipe.Chooses() || j.Recipe.WeighsClipping() && r.clipping == nil) && j.canChoose(r.model) {
-		var lifts []choose.Lift
-		if lifts, account, err = j.choose(ctx, r); err != nil {
+		if chosen, err = j.choose(ctx, r); err != nil {
 			return nil, err
 		}
-		j.Recipe = choose.Apply(j.Recipe, lifts)
+		j.Recipe = choose.Apply(j.Recipe, chosen.lifts)
 	}
 	prepared, err := j.plan(ctx, r)
 	if err != nil {
@@ -146,7 +147,8 @@ func (j Job) Prepare(ctx context.Context) (*Prepared, error) {
 	if j.Cache == nil {
 		prepared.shared = nil
 	}
-	prepared.Plan.Choice = account
+	prepared.Plan.Choice = chosen.account
+	chosen.headStart.offerTo(prepared)
 	for _, step := range []func(context.Context, *Prepared) error{j.learn, j.findInputPeaks, j.planCaches, j.chooseRemainder} {
 		if err := step(ctx, prepared); err != nil {
 			return nil, err
@@ -223,9 +225,13 @@ func (j Job) Calibrate(ctx context.Context, p *Prepared) (*observe.Stats, error)
 	}
 	var observed *calibration
 	var err error
-	if p.shared != nil {
+	switch h := p.headStart; {
+	case p.shared != nil:
 		observed, err = p.shared.calibrated(ctx, j, p)
-	} else {
+	case h != nil && h.Data == j.Data && p.Model.SameAs(h.model):
+		p.headStart = nil
+		observed, err = j.gather(ctx, p.Model, h.Gathering, h.Rest())
+	default:
 		observed, err = j.observe(ctx, p.Model, p.Plan.Observed)
 	}
 	if err != nil {
@@ -246,17 +252,20 @@ type calibration struct {
 	warnings []string
 }
 
-func (j Job) observe(ctx context.Context, m *ir.Model, targets []observe.Target) (c *calibration, err error) {
-	c = &calibration{targets: targets}
-	opts := j.collectOptions()
-	opts.Warn = func(warning string) { c.warnings = append(c.warnings, warning) }
+func (j Job) observe(ctx context.Context, m *ir.Model, targets []observe.Target) (*calibration, error) {
 	// Rewrites change a state's last bits, and calibrate has only the rewritten model.
 	data, err := j.Data.CarriedBy(ctx, m, j.Runner)
 	if err != nil {
 		return nil, err
 	}
-	c.stats, err = collect.Statistics(ctx, m, targets, data, opts)
-	return c, err
+	return j.gather(ctx, m, collect.NewGathering(targets, data), data)
+}
+
+func (j Job) gather(ctx context.Context, m *ir.Model, g *collect.Gathering, samples *dataset.Set) (*calibration, error) {
+	c := &calibration{targets: g.Targets, stats: g.Stats()}
+	opts := j.collectOptions()
+	opts.Warn = func(warning string) { c.warnings = append(c.warnings, warning) }
+	return c, g.Add(ctx, m, samples, opts)
 }
 
 // Convert turns the prepared model itself into the quantized one. stats may be nil when the plan observes nothing.
