@@ -56,6 +56,13 @@ func (s *Space) Measure(ctx context.Context, data *dataset.Set) error {
 	return nil
 }
 
+// EndMeasuring lets go of the errors, which are as large as the quantized weights.
+func (s *Space) EndMeasuring() {
+	for _, source := range s.sources {
+		source.terms = nil
+	}
+}
+
 const ruinousNoise = 100
 
 func (s *Space) quantizerSource(q *emit.Quantizer) *source {

@@ -113,28 +113,56 @@ row:
 	RET
 
 // func nextOutsideAVX2(x *float32, n int, lo float32, hi float32) int
-// Requires: AVX, AVX2, SSE
+// Requires: AVX
 TEXT ·nextOutsideAVX2(SB), NOSPLIT, $0-32
 	MOVQ         x+0(FP), AX
 	MOVQ         n+8(FP), CX
-	MOVSS        lo+16(FP), X0
-	VBROADCASTSS X0, Y0
-	MOVSS        hi+20(FP), X1
-	VBROADCASTSS X1, Y1
-	XORQ         DX, DX
+	MOVQ         $0x00000000, DX
+	VBROADCASTSS lo+16(FP), Y0
+	VBROADCASTSS hi+20(FP), Y1
 
-vector:
+several:
+	LEAQ      32(DX), SI
+	CMPQ      SI, CX
+	JGT       single
 	VMOVUPS   (AX)(DX*4), Y2
-	VMAXPS    Y0, Y2, Y3
-	VMINPS    Y1, Y3, Y3
-	VCMPPS    $0x04, Y2, Y3, Y3
+	VCMPPS    $0x19, Y0, Y2, Y3
+	VCMPPS    $0x16, Y1, Y2, Y2
+	VORPS     Y2, Y3, Y3
+	VMOVUPS   32(AX)(DX*4), Y2
+	VCMPPS    $0x19, Y0, Y2, Y4
+	VCMPPS    $0x16, Y1, Y2, Y2
+	VORPS     Y2, Y4, Y4
+	VORPS     Y3, Y4, Y4
+	VMOVUPS   64(AX)(DX*4), Y2
+	VCMPPS    $0x19, Y0, Y2, Y3
+	VCMPPS    $0x16, Y1, Y2, Y2
+	VORPS     Y2, Y3, Y3
+	VORPS     Y4, Y3, Y3
+	VMOVUPS   96(AX)(DX*4), Y2
+	VCMPPS    $0x19, Y0, Y2, Y4
+	VCMPPS    $0x16, Y1, Y2, Y2
+	VORPS     Y2, Y4, Y4
+	VORPS     Y3, Y4, Y4
+	VMOVMSKPS Y4, BX
+	TESTL     BX, BX
+	JNZ       single
+	MOVQ      SI, DX
+	JMP       several
+
+single:
+	LEAQ      8(DX), SI
+	CMPQ      SI, CX
+	JGT       done
+	VMOVUPS   (AX)(DX*4), Y2
+	VCMPPS    $0x19, Y0, Y2, Y3
+	VCMPPS    $0x16, Y1, Y2, Y2
+	VORPS     Y2, Y3, Y3
 	VMOVMSKPS Y3, BX
 	TESTL     BX, BX
 	JNZ       found
-	ADDQ      $0x08, DX
-	CMPQ      DX, CX
-	JLT       vector
-	JMP       done
+	MOVQ      SI, DX
+	JMP       single
 
 found:
 	BSFL BX, BX
@@ -262,28 +290,56 @@ row:
 	RET
 
 // func nextOutsideAVX512(x *float32, n int, lo float32, hi float32) int
-// Requires: AVX, AVX512F, SSE
+// Requires: AVX, AVX512F
 TEXT ·nextOutsideAVX512(SB), NOSPLIT, $0-32
 	MOVQ         x+0(FP), AX
 	MOVQ         n+8(FP), CX
-	MOVSS        lo+16(FP), X0
-	VBROADCASTSS X0, Z0
-	MOVSS        hi+20(FP), X1
-	VBROADCASTSS X1, Z1
-	XORQ         DX, DX
+	MOVQ         $0x00000000, DX
+	VBROADCASTSS lo+16(FP), Z0
+	VBROADCASTSS hi+20(FP), Z1
 
-vector:
+several:
+	LEAQ    64(DX), SI
+	CMPQ    SI, CX
+	JGT     single
 	VMOVUPS (AX)(DX*4), Z2
-	VMAXPS  Z0, Z2, Z3
-	VMINPS  Z1, Z3, Z3
-	VCMPPS  $0x04, Z2, Z3, K1
+	VCMPPS  $0x19, Z0, Z2, K1
+	VCMPPS  $0x16, Z1, Z2, K2
+	KORW    K2, K1, K1
+	VMOVUPS 64(AX)(DX*4), Z2
+	VCMPPS  $0x19, Z0, Z2, K2
+	VCMPPS  $0x16, Z1, Z2, K3
+	KORW    K3, K2, K2
+	KORW    K1, K2, K2
+	VMOVUPS 128(AX)(DX*4), Z2
+	VCMPPS  $0x19, Z0, Z2, K1
+	VCMPPS  $0x16, Z1, Z2, K3
+	KORW    K3, K1, K1
+	KORW    K2, K1, K1
+	VMOVUPS 192(AX)(DX*4), Z2
+	VCMPPS  $0x19, Z0, Z2, K2
+	VCMPPS  $0x16, Z1, Z2, K3
+	KORW    K3, K2, K2
+	KORW    K1, K2, K2
+	KMOVW   K2, BX
+	TESTL   BX, BX
+	JNZ     single
+	MOVQ    SI, DX
+	JMP     several
+
+single:
+	LEAQ    16(DX), SI
+	CMPQ    SI, CX
+	JGT     done
+	VMOVUPS (AX)(DX*4), Z2
+	VCMPPS  $0x19, Z0, Z2, K1
+	VCMPPS  $0x16, Z1, Z2, K2
+	KORW    K2, K1, K1
 	KMOVW   K1, BX
 	TESTL   BX, BX
 	JNZ     found
-	ADDQ    $0x10, DX
-	CMPQ    DX, CX
-	JLT     vector
-	JMP     done
+	MOVQ    SI, DX
+	JMP     single
 
 found:
 	BSFL BX, BX

@@ -57,7 +57,7 @@ func TestRowAndColumnStats(t *testing.T) {
 
 func TestNextOutside(t *testing.T) {
 	kerneltest.EachTier(t, func(t *testing.T) {
-		for n := range 50 {
+		for n := range 150 {
 			x := smallIntegers(t, n)
 			if got := kernels.NextOutside(x, -1000, 1000); got != n {
 				t.Fatalf("found %d among %d values that are inside", got, n)

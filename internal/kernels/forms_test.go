@@ -38,3 +38,12 @@ func TestEveryX86RoutineHasANEONForm(t *testing.T) {
 		}
 	}
 }
+
+// An SSE instruction that meets the upper halves of vector registers in use costs a hundred cycles or more.
+func TestSSEInstructionsFollowAVZEROUPPER(t *testing.T) {
+	for pair := range named(t, "*_amd64.s", `(.*\n\t[A-UW-Z]\w* .*\bX\d+\b.*)`) {
+		if !strings.HasPrefix(pair, "\tVZEROUPPER") {
+			t.Errorf("an SSE instruction stands among AVX ones:\n%s", pair)
+		}
+	}
+}

@@ -362,30 +362,124 @@ channel:
 
 many:
 	MOVQ 88(AX), R10
+	MOVQ 88(AX), R11
+	SHLQ $0x02, R11
+	LEAQ (BX)(R11*4), R11
 	DECQ R10
 	ANDQ $-8, R10
+	JZ   single_4
 
-vector_4:
+pair_4:
 	VMOVAPS Y2, Y3
 	VMOVAPS Y2, Y4
 	VMOVAPS Y2, Y5
 	VMOVAPS Y2, Y6
-	MOVQ    48(AX), R11
-	MOVQ    $0x00000000, R12
+	VMOVAPS Y2, Y7
+	VMOVAPS Y2, Y8
+	VMOVAPS Y2, Y9
+	VMOVAPS Y2, Y10
+	MOVQ    48(AX), R12
+	MOVQ    $0x00000000, R13
 
-tap_4:
-	MOVQ         (R11)(R12*8), R13
-	ADDQ         R10, R13
-	LEAQ         (R8)(R13*4), R13
-	VBROADCASTSS (DX)(R12*4), Y7
-	VFMADD231PS  (R13), Y7, Y3
-	VFMADD231PS  (R13)(CX*1), Y7, Y4
-	VFMADD231PS  (R13)(CX*2), Y7, Y5
-	ADDQ         CX, R13
-	VFMADD231PS  (R13)(CX*2), Y7, Y6
-	INCQ         R12
-	CMPQ         R12, 56(AX)
-	JL           tap_4
+tap_4x2:
+	MOVQ         (R12)(R13*8), R14
+	ADDQ         R10, R14
+	LEAQ         (R8)(R14*4), R14
+	VBROADCASTSS (DX)(R13*4), Y11
+	VFMADD231PS  (R14), Y11, Y3
+	VFMADD231PS  -32(R14), Y11, Y7
+	VFMADD231PS  (R14)(CX*1), Y11, Y4
+	VFMADD231PS  -32(R14)(CX*1), Y11, Y8
+	VFMADD231PS  (R14)(CX*2), Y11, Y5
+	VFMADD231PS  -32(R14)(CX*2), Y11, Y9
+	ADDQ         CX, R14
+	VFMADD231PS  (R14)(CX*2), Y11, Y6
+	VFMADD231PS  -32(R14)(CX*2), Y11, Y10
+	INCQ         R13
+	CMPQ         R13, 56(AX)
+	JL           tap_4x2
+	VMAXPS       Y3, Y0, Y3
+	VMINPS       Y3, Y1, Y3
+	VMAXPS       Y4, Y0, Y4
+	VMINPS       Y4, Y1, Y4
+	VMAXPS       Y5, Y0, Y5
+	VMINPS       Y5, Y1, Y5
+	VMAXPS       Y6, Y0, Y6
+	VMINPS       Y6, Y1, Y6
+	VMAXPS       Y7, Y0, Y7
+	VMINPS       Y7, Y1, Y7
+	VMAXPS       Y8, Y0, Y8
+	VMINPS       Y8, Y1, Y8
+	VMAXPS       Y9, Y0, Y9
+	VMINPS       Y9, Y1, Y9
+	VMAXPS       Y10, Y0, Y10
+	VMINPS       Y10, Y1, Y10
+	MOVQ         88(AX), R12
+	SHLQ         $0x02, R12
+	CMPQ         R11, SI
+	JA           masked_4x2
+	LEAQ         (BX)(R10*4), R13
+	VMOVUPS      Y3, (R13)
+	ADDQ         R12, R13
+	VMOVUPS      Y4, (R13)
+	ADDQ         R12, R13
+	VMOVUPS      Y5, (R13)
+	ADDQ         R12, R13
+	VMOVUPS      Y6, (R13)
+	ADDQ         R12, R13
+	JMP          stored_4x2
+
+masked_4x2:
+	MOVQ         88(AX), R13
+	SUBQ         R10, R13
+	VMOVQ        R13, X11
+	VPBROADCASTD X11, Y11
+	VPCMPGTD     laneNumbers<>+0(SB), Y11, Y11
+	LEAQ         (BX)(R10*4), R13
+	VMASKMOVPS   Y3, Y11, (R13)
+	ADDQ         R12, R13
+	VMASKMOVPS   Y4, Y11, (R13)
+	ADDQ         R12, R13
+	VMASKMOVPS   Y5, Y11, (R13)
+	ADDQ         R12, R13
+	VMASKMOVPS   Y6, Y11, (R13)
+	ADDQ         R12, R13
+
+stored_4x2:
+	LEAQ    -32(BX)(R10*4), R13
+	VMOVUPS Y7, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Y8, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Y9, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Y10, (R13)
+	ADDQ    R12, R13
+	SUBQ    $0x10, R10
+	JG      pair_4
+	JL      done_4
+
+single_4:
+	VMOVAPS Y2, Y3
+	VMOVAPS Y2, Y4
+	VMOVAPS Y2, Y5
+	VMOVAPS Y2, Y6
+	MOVQ    48(AX), R12
+	MOVQ    $0x00000000, R13
+
+tap_4x1:
+	MOVQ         (R12)(R13*8), R14
+	ADDQ         R10, R14
+	LEAQ         (R8)(R14*4), R14
+	VBROADCASTSS (DX)(R13*4), Y7
+	VFMADD231PS  (R14), Y7, Y3
+	VFMADD231PS  (R14)(CX*1), Y7, Y4
+	VFMADD231PS  (R14)(CX*2), Y7, Y5
+	ADDQ         CX, R14
+	VFMADD231PS  (R14)(CX*2), Y7, Y6
+	INCQ         R13
+	CMPQ         R13, 56(AX)
+	JL           tap_4x1
 	VMAXPS       Y3, Y0, Y3
 	VMINPS       Y3, Y1, Y3
 	VMAXPS       Y4, Y0, Y4
@@ -396,39 +490,38 @@ tap_4:
 	VMINPS       Y6, Y1, Y6
 	MOVQ         88(AX), R12
 	SHLQ         $0x02, R12
-	LEAQ         (BX)(R10*4), R11
-	LEAQ         (BX)(R12*4), R13
-	CMPQ         R13, SI
-	JA           masked_4
-	VMOVUPS      Y3, (R11)
-	ADDQ         R12, R11
-	VMOVUPS      Y4, (R11)
-	ADDQ         R12, R11
-	VMOVUPS      Y5, (R11)
-	ADDQ         R12, R11
-	VMOVUPS      Y6, (R11)
-	ADDQ         R12, R11
-	JMP          stored_4
+	CMPQ         R11, SI
+	JA           masked_4x1
+	LEAQ         (BX)(R10*4), BX
+	VMOVUPS      Y3, (BX)
+	ADDQ         R12, BX
+	VMOVUPS      Y4, (BX)
+	ADDQ         R12, BX
+	VMOVUPS      Y5, (BX)
+	ADDQ         R12, BX
+	VMOVUPS      Y6, (BX)
+	ADDQ         R12, BX
+	JMP          stored_4x1
 
-masked_4:
-	MOVQ         88(AX), R14
-	SUBQ         R10, R14
-	VMOVQ        R14, X7
+masked_4x1:
+	MOVQ         88(AX), R13
+	SUBQ         R10, R13
+	VMOVQ        R13, X7
 	VPBROADCASTD X7, Y7
 	VPCMPGTD     laneNumbers<>+0(SB), Y7, Y7
-	VMASKMOVPS   Y3, Y7, (R11)
-	ADDQ         R12, R11
-	VMASKMOVPS   Y4, Y7, (R11)
-	ADDQ         R12, R11
-	VMASKMOVPS   Y5, Y7, (R11)
-	ADDQ         R12, R11
-	VMASKMOVPS   Y6, Y7, (R11)
-	ADDQ         R12, R11
+	LEAQ         (BX)(R10*4), BX
+	VMASKMOVPS   Y3, Y7, (BX)
+	ADDQ         R12, BX
+	VMASKMOVPS   Y4, Y7, (BX)
+	ADDQ         R12, BX
+	VMASKMOVPS   Y5, Y7, (BX)
+	ADDQ         R12, BX
+	VMASKMOVPS   Y6, Y7, (BX)
+	ADDQ         R12, BX
 
-stored_4:
-	SUBQ $0x08, R10
-	JGE  vector_4
-	MOVQ R13, BX
+stored_4x1:
+done_4:
+	MOVQ R11, BX
 	LEAQ (R8)(CX*4), R8
 	SUBQ $0x04, R9
 	JZ   next
@@ -448,48 +541,98 @@ back:
 
 few:
 	MOVQ 88(AX), R10
+	MOVQ 88(AX), R11
+	SHLQ $0x02, R11
+	LEAQ (BX)(R11*1), R11
 	DECQ R10
 	ANDQ $-8, R10
+	JZ   single_1
 
-vector_1:
+pair_1:
 	VMOVAPS Y2, Y3
-	MOVQ    48(AX), R11
-	MOVQ    $0x00000000, R12
+	VMOVAPS Y2, Y4
+	MOVQ    48(AX), R12
+	MOVQ    $0x00000000, R13
 
-tap_1:
-	MOVQ         (R11)(R12*8), R13
-	ADDQ         R10, R13
-	LEAQ         (R8)(R13*4), R13
-	VBROADCASTSS (DX)(R12*4), Y4
-	VFMADD231PS  (R13), Y4, Y3
-	INCQ         R12
-	CMPQ         R12, 56(AX)
-	JL           tap_1
+tap_1x2:
+	MOVQ         (R12)(R13*8), R14
+	ADDQ         R10, R14
+	LEAQ         (R8)(R14*4), R14
+	VBROADCASTSS (DX)(R13*4), Y5
+	VFMADD231PS  (R14), Y5, Y3
+	VFMADD231PS  -32(R14), Y5, Y4
+	INCQ         R13
+	CMPQ         R13, 56(AX)
+	JL           tap_1x2
+	VMAXPS       Y3, Y0, Y3
+	VMINPS       Y3, Y1, Y3
+	VMAXPS       Y4, Y0, Y4
+	VMINPS       Y4, Y1, Y4
+	MOVQ         88(AX), R12
+	SHLQ         $0x02, R12
+	CMPQ         R11, SI
+	JA           masked_1x2
+	LEAQ         (BX)(R10*4), R13
+	VMOVUPS      Y3, (R13)
+	ADDQ         R12, R13
+	JMP          stored_1x2
+
+masked_1x2:
+	MOVQ         88(AX), R13
+	SUBQ         R10, R13
+	VMOVQ        R13, X5
+	VPBROADCASTD X5, Y5
+	VPCMPGTD     laneNumbers<>+0(SB), Y5, Y5
+	LEAQ         (BX)(R10*4), R13
+	VMASKMOVPS   Y3, Y5, (R13)
+	ADDQ         R12, R13
+
+stored_1x2:
+	LEAQ    -32(BX)(R10*4), R13
+	VMOVUPS Y4, (R13)
+	ADDQ    R12, R13
+	SUBQ    $0x10, R10
+	JG      pair_1
+	JL      done_1
+
+single_1:
+	VMOVAPS Y2, Y3
+	MOVQ    48(AX), R12
+	MOVQ    $0x00000000, R13
+
+tap_1x1:
+	MOVQ         (R12)(R13*8), R14
+	ADDQ         R10, R14
+	LEAQ         (R8)(R14*4), R14
+	VBROADCASTSS (DX)(R13*4), Y4
+	VFMADD231PS  (R14), Y4, Y3
+	INCQ         R13
+	CMPQ         R13, 56(AX)
+	JL           tap_1x1
 	VMAXPS       Y3, Y0, Y3
 	VMINPS       Y3, Y1, Y3
 	MOVQ         88(AX), R12
 	SHLQ         $0x02, R12
-	LEAQ         (BX)(R10*4), R11
-	LEAQ         (BX)(R12*1), R13
-	CMPQ         R13, SI
-	JA           masked_1
-	VMOVUPS      Y3, (R11)
-	ADDQ         R12, R11
-	JMP          stored_1
+	CMPQ         R11, SI
+	JA           masked_1x1
+	LEAQ         (BX)(R10*4), BX
+	VMOVUPS      Y3, (BX)
+	ADDQ         R12, BX
+	JMP          stored_1x1
 
-masked_1:
-	MOVQ         88(AX), R14
-	SUBQ         R10, R14
-	VMOVQ        R14, X4
+masked_1x1:
+	MOVQ         88(AX), R13
+	SUBQ         R10, R13
+	VMOVQ        R13, X4
 	VPBROADCASTD X4, Y4
 	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
-	VMASKMOVPS   Y3, Y4, (R11)
-	ADDQ         R12, R11
+	LEAQ         (BX)(R10*4), BX
+	VMASKMOVPS   Y3, Y4, (BX)
+	ADDQ         R12, BX
 
-stored_1:
-	SUBQ $0x08, R10
-	JGE  vector_1
-	MOVQ R13, BX
+stored_1x1:
+done_1:
+	MOVQ R11, BX
 	LEAQ (R8)(CX*1), R8
 	DECQ R9
 	JNZ  few
@@ -530,68 +673,152 @@ channel:
 
 many:
 	MOVQ 88(AX), R10
+	MOVQ 88(AX), R11
+	SHLQ $0x02, R11
+	LEAQ (BX)(R11*4), R11
 	DECQ R10
 	ANDQ $-8, R10
+	JZ   single_4
 
-vector_4:
+pair_4:
 	VMOVAPS Y0, Y1
 	VMOVAPS Y0, Y2
 	VMOVAPS Y0, Y3
 	VMOVAPS Y0, Y4
-	MOVQ    48(AX), R11
-	MOVQ    $0x00000000, R12
+	VMOVAPS Y0, Y5
+	VMOVAPS Y0, Y6
+	VMOVAPS Y0, Y7
+	VMOVAPS Y0, Y8
+	MOVQ    48(AX), R12
+	MOVQ    $0x00000000, R13
 
-tap_4:
-	MOVQ    (R11)(R12*8), R13
-	ADDQ    R10, R13
-	LEAQ    (R8)(R13*4), R13
-	VMOVUPS (R13), Y5
-	VMAXPS  Y1, Y5, Y1
-	VMOVUPS (R13)(CX*1), Y5
-	VMAXPS  Y2, Y5, Y2
-	VMOVUPS (R13)(CX*2), Y5
-	VMAXPS  Y3, Y5, Y3
-	ADDQ    CX, R13
-	VMOVUPS (R13)(CX*2), Y5
-	VMAXPS  Y4, Y5, Y4
-	INCQ    R12
-	CMPQ    R12, 56(AX)
-	JL      tap_4
+tap_4x2:
+	MOVQ    (R12)(R13*8), R14
+	ADDQ    R10, R14
+	LEAQ    (R8)(R14*4), R14
+	VMOVUPS (R14), Y9
+	VMAXPS  Y1, Y9, Y1
+	VMOVUPS -32(R14), Y9
+	VMAXPS  Y5, Y9, Y5
+	VMOVUPS (R14)(CX*1), Y9
+	VMAXPS  Y2, Y9, Y2
+	VMOVUPS -32(R14)(CX*1), Y9
+	VMAXPS  Y6, Y9, Y6
+	VMOVUPS (R14)(CX*2), Y9
+	VMAXPS  Y3, Y9, Y3
+	VMOVUPS -32(R14)(CX*2), Y9
+	VMAXPS  Y7, Y9, Y7
+	ADDQ    CX, R14
+	VMOVUPS (R14)(CX*2), Y9
+	VMAXPS  Y4, Y9, Y4
+	VMOVUPS -32(R14)(CX*2), Y9
+	VMAXPS  Y8, Y9, Y8
+	INCQ    R13
+	CMPQ    R13, 56(AX)
+	JL      tap_4x2
 	MOVQ    88(AX), R12
 	SHLQ    $0x02, R12
-	LEAQ    (BX)(R10*4), R11
-	LEAQ    (BX)(R12*4), R13
-	CMPQ    R13, SI
-	JA      masked_4
-	VMOVUPS Y1, (R11)
-	ADDQ    R12, R11
-	VMOVUPS Y2, (R11)
-	ADDQ    R12, R11
-	VMOVUPS Y3, (R11)
-	ADDQ    R12, R11
-	VMOVUPS Y4, (R11)
-	ADDQ    R12, R11
-	JMP     stored_4
+	CMPQ    R11, SI
+	JA      masked_4x2
+	LEAQ    (BX)(R10*4), R13
+	VMOVUPS Y1, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Y2, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Y3, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Y4, (R13)
+	ADDQ    R12, R13
+	JMP     stored_4x2
 
-masked_4:
-	MOVQ         88(AX), R14
-	SUBQ         R10, R14
-	VMOVQ        R14, X5
+masked_4x2:
+	MOVQ         88(AX), R13
+	SUBQ         R10, R13
+	VMOVQ        R13, X9
+	VPBROADCASTD X9, Y9
+	VPCMPGTD     laneNumbers<>+0(SB), Y9, Y9
+	LEAQ         (BX)(R10*4), R13
+	VMASKMOVPS   Y1, Y9, (R13)
+	ADDQ         R12, R13
+	VMASKMOVPS   Y2, Y9, (R13)
+	ADDQ         R12, R13
+	VMASKMOVPS   Y3, Y9, (R13)
+	ADDQ         R12, R13
+	VMASKMOVPS   Y4, Y9, (R13)
+	ADDQ         R12, R13
+
+stored_4x2:
+	LEAQ    -32(BX)(R10*4), R13
+	VMOVUPS Y5, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Y6, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Y7, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Y8, (R13)
+	ADDQ    R12, R13
+	SUBQ    $0x10, R10
+	JG      pair_4
+	JL      done_4
+
+single_4:
+	VMOVAPS Y0, Y1
+	VMOVAPS Y0, Y2
+	VMOVAPS Y0, Y3
+	VMOVAPS Y0, Y4
+	MOVQ    48(AX), R12
+	MOVQ    $0x00000000, R13
+
+tap_4x1:
+	MOVQ    (R12)(R13*8), R14
+	ADDQ    R10, R14
+	LEAQ    (R8)(R14*4), R14
+	VMOVUPS (R14), Y5
+	VMAXPS  Y1, Y5, Y1
+	VMOVUPS (R14)(CX*1), Y5
+	VMAXPS  Y2, Y5, Y2
+	VMOVUPS (R14)(CX*2), Y5
+	VMAXPS  Y3, Y5, Y3
+	ADDQ    CX, R14
+	VMOVUPS (R14)(CX*2), Y5
+	VMAXPS  Y4, Y5, Y4
+	INCQ    R13
+	CMPQ    R13, 56(AX)
+	JL      tap_4x1
+	MOVQ    88(AX), R12
+	SHLQ    $0x02, R12
+	CMPQ    R11, SI
+	JA      masked_4x1
+	LEAQ    (BX)(R10*4), BX
+	VMOVUPS Y1, (BX)
+	ADDQ    R12, BX
+	VMOVUPS Y2, (BX)
+	ADDQ    R12, BX
+	VMOVUPS Y3, (BX)
+	ADDQ    R12, BX
+	VMOVUPS Y4, (BX)
+	ADDQ    R12, BX
+	JMP     stored_4x1
+
+masked_4x1:
+	MOVQ         88(AX), R13
+	SUBQ         R10, R13
+	VMOVQ        R13, X5
 	VPBROADCASTD X5, Y5
 	VPCMPGTD     laneNumbers<>+0(SB), Y5, Y5
-	VMASKMOVPS   Y1, Y5, (R11)
-	ADDQ         R12, R11
-	VMASKMOVPS   Y2, Y5, (R11)
-	ADDQ         R12, R11
-	VMASKMOVPS   Y3, Y5, (R11)
-	ADDQ         R12, R11
-	VMASKMOVPS   Y4, Y5, (R11)
-	ADDQ         R12, R11
+	LEAQ         (BX)(R10*4), BX
+	VMASKMOVPS   Y1, Y5, (BX)
+	ADDQ         R12, BX
+	VMASKMOVPS   Y2, Y5, (BX)
+	ADDQ         R12, BX
+	VMASKMOVPS   Y3, Y5, (BX)
+	ADDQ         R12, BX
+	VMASKMOVPS   Y4, Y5, (BX)
+	ADDQ         R12, BX
 
-stored_4:
-	SUBQ $0x08, R10
-	JGE  vector_4
-	MOVQ R13, BX
+stored_4x1:
+done_4:
+	MOVQ R11, BX
 	LEAQ (R8)(CX*4), R8
 	SUBQ $0x04, R9
 	JZ   next
@@ -611,46 +838,93 @@ back:
 
 few:
 	MOVQ 88(AX), R10
+	MOVQ 88(AX), R11
+	SHLQ $0x02, R11
+	LEAQ (BX)(R11*1), R11
 	DECQ R10
 	ANDQ $-8, R10
+	JZ   single_1
 
-vector_1:
+pair_1:
 	VMOVAPS Y0, Y1
-	MOVQ    48(AX), R11
-	MOVQ    $0x00000000, R12
+	VMOVAPS Y0, Y2
+	MOVQ    48(AX), R12
+	MOVQ    $0x00000000, R13
 
-tap_1:
-	MOVQ    (R11)(R12*8), R13
-	ADDQ    R10, R13
-	LEAQ    (R8)(R13*4), R13
-	VMOVUPS (R13), Y2
-	VMAXPS  Y1, Y2, Y1
-	INCQ    R12
-	CMPQ    R12, 56(AX)
-	JL      tap_1
+tap_1x2:
+	MOVQ    (R12)(R13*8), R14
+	ADDQ    R10, R14
+	LEAQ    (R8)(R14*4), R14
+	VMOVUPS (R14), Y3
+	VMAXPS  Y1, Y3, Y1
+	VMOVUPS -32(R14), Y3
+	VMAXPS  Y2, Y3, Y2
+	INCQ    R13
+	CMPQ    R13, 56(AX)
+	JL      tap_1x2
 	MOVQ    88(AX), R12
 	SHLQ    $0x02, R12
-	LEAQ    (BX)(R10*4), R11
-	LEAQ    (BX)(R12*1), R13
-	CMPQ    R13, SI
-	JA      masked_1
-	VMOVUPS Y1, (R11)
-	ADDQ    R12, R11
-	JMP     stored_1
+	CMPQ    R11, SI
+	JA      masked_1x2
+	LEAQ    (BX)(R10*4), R13
+	VMOVUPS Y1, (R13)
+	ADDQ    R12, R13
+	JMP     stored_1x2
 
-masked_1:
-	MOVQ         88(AX), R14
-	SUBQ         R10, R14
-	VMOVQ        R14, X2
+masked_1x2:
+	MOVQ         88(AX), R13
+	SUBQ         R10, R13
+	VMOVQ        R13, X3
+	VPBROADCASTD X3, Y3
+	VPCMPGTD     laneNumbers<>+0(SB), Y3, Y3
+	LEAQ         (BX)(R10*4), R13
+	VMASKMOVPS   Y1, Y3, (R13)
+	ADDQ         R12, R13
+
+stored_1x2:
+	LEAQ    -32(BX)(R10*4), R13
+	VMOVUPS Y2, (R13)
+	ADDQ    R12, R13
+	SUBQ    $0x10, R10
+	JG      pair_1
+	JL      done_1
+
+single_1:
+	VMOVAPS Y0, Y1
+	MOVQ    48(AX), R12
+	MOVQ    $0x00000000, R13
+
+tap_1x1:
+	MOVQ    (R12)(R13*8), R14
+	ADDQ    R10, R14
+	LEAQ    (R8)(R14*4), R14
+	VMOVUPS (R14), Y2
+	VMAXPS  Y1, Y2, Y1
+	INCQ    R13
+	CMPQ    R13, 56(AX)
+	JL      tap_1x1
+	MOVQ    88(AX), R12
+	SHLQ    $0x02, R12
+	CMPQ    R11, SI
+	JA      masked_1x1
+	LEAQ    (BX)(R10*4), BX
+	VMOVUPS Y1, (BX)
+	ADDQ    R12, BX
+	JMP     stored_1x1
+
+masked_1x1:
+	MOVQ         88(AX), R13
+	SUBQ         R10, R13
+	VMOVQ        R13, X2
 	VPBROADCASTD X2, Y2
 	VPCMPGTD     laneNumbers<>+0(SB), Y2, Y2
-	VMASKMOVPS   Y1, Y2, (R11)
-	ADDQ         R12, R11
+	LEAQ         (BX)(R10*4), BX
+	VMASKMOVPS   Y1, Y2, (BX)
+	ADDQ         R12, BX
 
-stored_1:
-	SUBQ $0x08, R10
-	JGE  vector_1
-	MOVQ R13, BX
+stored_1x1:
+done_1:
+	MOVQ R11, BX
 	LEAQ (R8)(CX*1), R8
 	DECQ R9
 	JNZ  few
@@ -907,30 +1181,124 @@ channel:
 
 many:
 	MOVQ 88(AX), R10
+	MOVQ 88(AX), R11
+	SHLQ $0x02, R11
+	LEAQ (BX)(R11*4), R11
 	DECQ R10
 	ANDQ $-16, R10
+	JZ   single_4
 
-vector_4:
+pair_4:
 	VMOVAPS Z2, Z3
 	VMOVAPS Z2, Z4
 	VMOVAPS Z2, Z5
 	VMOVAPS Z2, Z6
-	MOVQ    48(AX), R11
-	MOVQ    $0x00000000, R12
+	VMOVAPS Z2, Z7
+	VMOVAPS Z2, Z8
+	VMOVAPS Z2, Z9
+	VMOVAPS Z2, Z10
+	MOVQ    48(AX), R12
+	MOVQ    $0x00000000, R13
 
-tap_4:
-	MOVQ         (R11)(R12*8), R13
-	ADDQ         R10, R13
-	LEAQ         (R8)(R13*4), R13
-	VBROADCASTSS (DX)(R12*4), Z7
-	VFMADD231PS  (R13), Z7, Z3
-	VFMADD231PS  (R13)(CX*1), Z7, Z4
-	VFMADD231PS  (R13)(CX*2), Z7, Z5
-	ADDQ         CX, R13
-	VFMADD231PS  (R13)(CX*2), Z7, Z6
-	INCQ         R12
-	CMPQ         R12, 56(AX)
-	JL           tap_4
+tap_4x2:
+	MOVQ         (R12)(R13*8), R14
+	ADDQ         R10, R14
+	LEAQ         (R8)(R14*4), R14
+	VBROADCASTSS (DX)(R13*4), Z11
+	VFMADD231PS  (R14), Z11, Z3
+	VFMADD231PS  -64(R14), Z11, Z7
+	VFMADD231PS  (R14)(CX*1), Z11, Z4
+	VFMADD231PS  -64(R14)(CX*1), Z11, Z8
+	VFMADD231PS  (R14)(CX*2), Z11, Z5
+	VFMADD231PS  -64(R14)(CX*2), Z11, Z9
+	ADDQ         CX, R14
+	VFMADD231PS  (R14)(CX*2), Z11, Z6
+	VFMADD231PS  -64(R14)(CX*2), Z11, Z10
+	INCQ         R13
+	CMPQ         R13, 56(AX)
+	JL           tap_4x2
+	VMAXPS       Z3, Z0, Z3
+	VMINPS       Z3, Z1, Z3
+	VMAXPS       Z4, Z0, Z4
+	VMINPS       Z4, Z1, Z4
+	VMAXPS       Z5, Z0, Z5
+	VMINPS       Z5, Z1, Z5
+	VMAXPS       Z6, Z0, Z6
+	VMINPS       Z6, Z1, Z6
+	VMAXPS       Z7, Z0, Z7
+	VMINPS       Z7, Z1, Z7
+	VMAXPS       Z8, Z0, Z8
+	VMINPS       Z8, Z1, Z8
+	VMAXPS       Z9, Z0, Z9
+	VMINPS       Z9, Z1, Z9
+	VMAXPS       Z10, Z0, Z10
+	VMINPS       Z10, Z1, Z10
+	MOVQ         88(AX), R12
+	SHLQ         $0x02, R12
+	CMPQ         R11, SI
+	JA           masked_4x2
+	LEAQ         (BX)(R10*4), R13
+	VMOVUPS      Z3, (R13)
+	ADDQ         R12, R13
+	VMOVUPS      Z4, (R13)
+	ADDQ         R12, R13
+	VMOVUPS      Z5, (R13)
+	ADDQ         R12, R13
+	VMOVUPS      Z6, (R13)
+	ADDQ         R12, R13
+	JMP          stored_4x2
+
+masked_4x2:
+	MOVQ         88(AX), R13
+	SUBQ         R10, R13
+	VMOVQ        R13, X11
+	VPBROADCASTD X11, Z11
+	VPCMPGTD     laneNumbers<>+0(SB), Z11, K1
+	LEAQ         (BX)(R10*4), R13
+	VMOVUPS      Z3, K1, (R13)
+	ADDQ         R12, R13
+	VMOVUPS      Z4, K1, (R13)
+	ADDQ         R12, R13
+	VMOVUPS      Z5, K1, (R13)
+	ADDQ         R12, R13
+	VMOVUPS      Z6, K1, (R13)
+	ADDQ         R12, R13
+
+stored_4x2:
+	LEAQ    -64(BX)(R10*4), R13
+	VMOVUPS Z7, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Z8, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Z9, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Z10, (R13)
+	ADDQ    R12, R13
+	SUBQ    $0x20, R10
+	JG      pair_4
+	JL      done_4
+
+single_4:
+	VMOVAPS Z2, Z3
+	VMOVAPS Z2, Z4
+	VMOVAPS Z2, Z5
+	VMOVAPS Z2, Z6
+	MOVQ    48(AX), R12
+	MOVQ    $0x00000000, R13
+
+tap_4x1:
+	MOVQ         (R12)(R13*8), R14
+	ADDQ         R10, R14
+	LEAQ         (R8)(R14*4), R14
+	VBROADCASTSS (DX)(R13*4), Z7
+	VFMADD231PS  (R14), Z7, Z3
+	VFMADD231PS  (R14)(CX*1), Z7, Z4
+	VFMADD231PS  (R14)(CX*2), Z7, Z5
+	ADDQ         CX, R14
+	VFMADD231PS  (R14)(CX*2), Z7, Z6
+	INCQ         R13
+	CMPQ         R13, 56(AX)
+	JL           tap_4x1
 	VMAXPS       Z3, Z0, Z3
 	VMINPS       Z3, Z1, Z3
 	VMAXPS       Z4, Z0, Z4
@@ -941,39 +1309,38 @@ tap_4:
 	VMINPS       Z6, Z1, Z6
 	MOVQ         88(AX), R12
 	SHLQ         $0x02, R12
-	LEAQ         (BX)(R10*4), R11
-	LEAQ         (BX)(R12*4), R13
-	CMPQ         R13, SI
-	JA           masked_4
-	VMOVUPS      Z3, (R11)
-	ADDQ         R12, R11
-	VMOVUPS      Z4, (R11)
-	ADDQ         R12, R11
-	VMOVUPS      Z5, (R11)
-	ADDQ         R12, R11
-	VMOVUPS      Z6, (R11)
-	ADDQ         R12, R11
-	JMP          stored_4
+	CMPQ         R11, SI
+	JA           masked_4x1
+	LEAQ         (BX)(R10*4), BX
+	VMOVUPS      Z3, (BX)
+	ADDQ         R12, BX
+	VMOVUPS      Z4, (BX)
+	ADDQ         R12, BX
+	VMOVUPS      Z5, (BX)
+	ADDQ         R12, BX
+	VMOVUPS      Z6, (BX)
+	ADDQ         R12, BX
+	JMP          stored_4x1
 
-masked_4:
-	MOVQ         88(AX), R14
-	SUBQ         R10, R14
-	VMOVQ        R14, X7
+masked_4x1:
+	MOVQ         88(AX), R13
+	SUBQ         R10, R13
+	VMOVQ        R13, X7
 	VPBROADCASTD X7, Z7
 	VPCMPGTD     laneNumbers<>+0(SB), Z7, K1
-	VMOVUPS      Z3, K1, (R11)
-	ADDQ         R12, R11
-	VMOVUPS      Z4, K1, (R11)
-	ADDQ         R12, R11
-	VMOVUPS      Z5, K1, (R11)
-	ADDQ         R12, R11
-	VMOVUPS      Z6, K1, (R11)
-	ADDQ         R12, R11
+	LEAQ         (BX)(R10*4), BX
+	VMOVUPS      Z3, K1, (BX)
+	ADDQ         R12, BX
+	VMOVUPS      Z4, K1, (BX)
+	ADDQ         R12, BX
+	VMOVUPS      Z5, K1, (BX)
+	ADDQ         R12, BX
+	VMOVUPS      Z6, K1, (BX)
+	ADDQ         R12, BX
 
-stored_4:
-	SUBQ $0x10, R10
-	JGE  vector_4
-	MOVQ R13, BX
+stored_4x1:
+done_4:
+	MOVQ R11, BX
 	LEAQ (R8)(CX*4), R8
 	SUBQ $0x04, R9
 	JZ   next
@@ -993,48 +1360,98 @@ back:
 
 few:
 	MOVQ 88(AX), R10
+	MOVQ 88(AX), R11
+	SHLQ $0x02, R11
+	LEAQ (BX)(R11*1), R11
 	DECQ R10
 	ANDQ $-16, R10
+	JZ   single_1
 
-vector_1:
+pair_1:
 	VMOVAPS Z2, Z3
-	MOVQ    48(AX), R11
-	MOVQ    $0x00000000, R12
+	VMOVAPS Z2, Z4
+	MOVQ    48(AX), R12
+	MOVQ    $0x00000000, R13
 
-tap_1:
-	MOVQ         (R11)(R12*8), R13
-	ADDQ         R10, R13
-	LEAQ         (R8)(R13*4), R13
-	VBROADCASTSS (DX)(R12*4), Z4
-	VFMADD231PS  (R13), Z4, Z3
-	INCQ         R12
-	CMPQ         R12, 56(AX)
-	JL           tap_1
+tap_1x2:
+	MOVQ         (R12)(R13*8), R14
+	ADDQ         R10, R14
+	LEAQ         (R8)(R14*4), R14
+	VBROADCASTSS (DX)(R13*4), Z5
+	VFMADD231PS  (R14), Z5, Z3
+	VFMADD231PS  -64(R14), Z5, Z4
+	INCQ         R13
+	CMPQ         R13, 56(AX)
+	JL           tap_1x2
+	VMAXPS       Z3, Z0, Z3
+	VMINPS       Z3, Z1, Z3
+	VMAXPS       Z4, Z0, Z4
+	VMINPS       Z4, Z1, Z4
+	MOVQ         88(AX), R12
+	SHLQ         $0x02, R12
+	CMPQ         R11, SI
+	JA           masked_1x2
+	LEAQ         (BX)(R10*4), R13
+	VMOVUPS      Z3, (R13)
+	ADDQ         R12, R13
+	JMP          stored_1x2
+
+masked_1x2:
+	MOVQ         88(AX), R13
+	SUBQ         R10, R13
+	VMOVQ        R13, X5
+	VPBROADCASTD X5, Z5
+	VPCMPGTD     laneNumbers<>+0(SB), Z5, K1
+	LEAQ         (BX)(R10*4), R13
+	VMOVUPS      Z3, K1, (R13)
+	ADDQ         R12, R13
+
+stored_1x2:
+	LEAQ    -64(BX)(R10*4), R13
+	VMOVUPS Z4, (R13)
+	ADDQ    R12, R13
+	SUBQ    $0x20, R10
+	JG      pair_1
+	JL      done_1
+
+single_1:
+	VMOVAPS Z2, Z3
+	MOVQ    48(AX), R12
+	MOVQ    $0x00000000, R13
+
+tap_1x1:
+	MOVQ         (R12)(R13*8), R14
+	ADDQ         R10, R14
+	LEAQ         (R8)(R14*4), R14
+	VBROADCASTSS (DX)(R13*4), Z4
+	VFMADD231PS  (R14), Z4, Z3
+	INCQ         R13
+	CMPQ         R13, 56(AX)
+	JL           tap_1x1
 	VMAXPS       Z3, Z0, Z3
 	VMINPS       Z3, Z1, Z3
 	MOVQ         88(AX), R12
 	SHLQ         $0x02, R12
-	LEAQ         (BX)(R10*4), R11
-	LEAQ         (BX)(R12*1), R13
-	CMPQ         R13, SI
-	JA           masked_1
-	VMOVUPS      Z3, (R11)
-	ADDQ         R12, R11
-	JMP          stored_1
+	CMPQ         R11, SI
+	JA           masked_1x1
+	LEAQ         (BX)(R10*4), BX
+	VMOVUPS      Z3, (BX)
+	ADDQ         R12, BX
+	JMP          stored_1x1
 
-masked_1:
-	MOVQ         88(AX), R14
-	SUBQ         R10, R14
-	VMOVQ        R14, X4
+masked_1x1:
+	MOVQ         88(AX), R13
+	SUBQ         R10, R13
+	VMOVQ        R13, X4
 	VPBROADCASTD X4, Z4
 	VPCMPGTD     laneNumbers<>+0(SB), Z4, K1
-	VMOVUPS      Z3, K1, (R11)
-	ADDQ         R12, R11
+	LEAQ         (BX)(R10*4), BX
+	VMOVUPS      Z3, K1, (BX)
+	ADDQ         R12, BX
 
-stored_1:
-	SUBQ $0x10, R10
-	JGE  vector_1
-	MOVQ R13, BX
+stored_1x1:
+done_1:
+	MOVQ R11, BX
 	LEAQ (R8)(CX*1), R8
 	DECQ R9
 	JNZ  few
@@ -1075,68 +1492,152 @@ channel:
 
 many:
 	MOVQ 88(AX), R10
+	MOVQ 88(AX), R11
+	SHLQ $0x02, R11
+	LEAQ (BX)(R11*4), R11
 	DECQ R10
 	ANDQ $-16, R10
+	JZ   single_4
 
-vector_4:
+pair_4:
 	VMOVAPS Z0, Z1
 	VMOVAPS Z0, Z2
 	VMOVAPS Z0, Z3
 	VMOVAPS Z0, Z4
-	MOVQ    48(AX), R11
-	MOVQ    $0x00000000, R12
+	VMOVAPS Z0, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z0, Z7
+	VMOVAPS Z0, Z8
+	MOVQ    48(AX), R12
+	MOVQ    $0x00000000, R13
 
-tap_4:
-	MOVQ    (R11)(R12*8), R13
-	ADDQ    R10, R13
-	LEAQ    (R8)(R13*4), R13
-	VMOVUPS (R13), Z5
-	VMAXPS  Z1, Z5, Z1
-	VMOVUPS (R13)(CX*1), Z5
-	VMAXPS  Z2, Z5, Z2
-	VMOVUPS (R13)(CX*2), Z5
-	VMAXPS  Z3, Z5, Z3
-	ADDQ    CX, R13
-	VMOVUPS (R13)(CX*2), Z5
-	VMAXPS  Z4, Z5, Z4
-	INCQ    R12
-	CMPQ    R12, 56(AX)
-	JL      tap_4
+tap_4x2:
+	MOVQ    (R12)(R13*8), R14
+	ADDQ    R10, R14
+	LEAQ    (R8)(R14*4), R14
+	VMOVUPS (R14), Z9
+	VMAXPS  Z1, Z9, Z1
+	VMOVUPS -64(R14), Z9
+	VMAXPS  Z5, Z9, Z5
+	VMOVUPS (R14)(CX*1), Z9
+	VMAXPS  Z2, Z9, Z2
+	VMOVUPS -64(R14)(CX*1), Z9
+	VMAXPS  Z6, Z9, Z6
+	VMOVUPS (R14)(CX*2), Z9
+	VMAXPS  Z3, Z9, Z3
+	VMOVUPS -64(R14)(CX*2), Z9
+	VMAXPS  Z7, Z9, Z7
+	ADDQ    CX, R14
+	VMOVUPS (R14)(CX*2), Z9
+	VMAXPS  Z4, Z9, Z4
+	VMOVUPS -64(R14)(CX*2), Z9
+	VMAXPS  Z8, Z9, Z8
+	INCQ    R13
+	CMPQ    R13, 56(AX)
+	JL      tap_4x2
 	MOVQ    88(AX), R12
 	SHLQ    $0x02, R12
-	LEAQ    (BX)(R10*4), R11
-	LEAQ    (BX)(R12*4), R13
-	CMPQ    R13, SI
-	JA      masked_4
-	VMOVUPS Z1, (R11)
-	ADDQ    R12, R11
-	VMOVUPS Z2, (R11)
-	ADDQ    R12, R11
-	VMOVUPS Z3, (R11)
-	ADDQ    R12, R11
-	VMOVUPS Z4, (R11)
-	ADDQ    R12, R11
-	JMP     stored_4
+	CMPQ    R11, SI
+	JA      masked_4x2
+	LEAQ    (BX)(R10*4), R13
+	VMOVUPS Z1, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Z2, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Z3, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Z4, (R13)
+	ADDQ    R12, R13
+	JMP     stored_4x2
 
-masked_4:
-	MOVQ         88(AX), R14
-	SUBQ         R10, R14
-	VMOVQ        R14, X5
+masked_4x2:
+	MOVQ         88(AX), R13
+	SUBQ         R10, R13
+	VMOVQ        R13, X9
+	VPBROADCASTD X9, Z9
+	VPCMPGTD     laneNumbers<>+0(SB), Z9, K1
+	LEAQ         (BX)(R10*4), R13
+	VMOVUPS      Z1, K1, (R13)
+	ADDQ         R12, R13
+	VMOVUPS      Z2, K1, (R13)
+	ADDQ         R12, R13
+	VMOVUPS      Z3, K1, (R13)
+	ADDQ         R12, R13
+	VMOVUPS      Z4, K1, (R13)
+	ADDQ         R12, R13
+
+stored_4x2:
+	LEAQ    -64(BX)(R10*4), R13
+	VMOVUPS Z5, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Z6, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Z7, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Z8, (R13)
+	ADDQ    R12, R13
+	SUBQ    $0x20, R10
+	JG      pair_4
+	JL      done_4
+
+single_4:
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z0, Z4
+	MOVQ    48(AX), R12
+	MOVQ    $0x00000000, R13
+
+tap_4x1:
+	MOVQ    (R12)(R13*8), R14
+	ADDQ    R10, R14
+	LEAQ    (R8)(R14*4), R14
+	VMOVUPS (R14), Z5
+	VMAXPS  Z1, Z5, Z1
+	VMOVUPS (R14)(CX*1), Z5
+	VMAXPS  Z2, Z5, Z2
+	VMOVUPS (R14)(CX*2), Z5
+	VMAXPS  Z3, Z5, Z3
+	ADDQ    CX, R14
+	VMOVUPS (R14)(CX*2), Z5
+	VMAXPS  Z4, Z5, Z4
+	INCQ    R13
+	CMPQ    R13, 56(AX)
+	JL      tap_4x1
+	MOVQ    88(AX), R12
+	SHLQ    $0x02, R12
+	CMPQ    R11, SI
+	JA      masked_4x1
+	LEAQ    (BX)(R10*4), BX
+	VMOVUPS Z1, (BX)
+	ADDQ    R12, BX
+	VMOVUPS Z2, (BX)
+	ADDQ    R12, BX
+	VMOVUPS Z3, (BX)
+	ADDQ    R12, BX
+	VMOVUPS Z4, (BX)
+	ADDQ    R12, BX
+	JMP     stored_4x1
+
+masked_4x1:
+	MOVQ         88(AX), R13
+	SUBQ         R10, R13
+	VMOVQ        R13, X5
 	VPBROADCASTD X5, Z5
 	VPCMPGTD     laneNumbers<>+0(SB), Z5, K1
-	VMOVUPS      Z1, K1, (R11)
-	ADDQ         R12, R11
-	VMOVUPS      Z2, K1, (R11)
-	ADDQ         R12, R11
-	VMOVUPS      Z3, K1, (R11)
-	ADDQ         R12, R11
-	VMOVUPS      Z4, K1, (R11)
-	ADDQ         R12, R11
+	LEAQ         (BX)(R10*4), BX
+	VMOVUPS      Z1, K1, (BX)
+	ADDQ         R12, BX
+	VMOVUPS      Z2, K1, (BX)
+	ADDQ         R12, BX
+	VMOVUPS      Z3, K1, (BX)
+	ADDQ         R12, BX
+	VMOVUPS      Z4, K1, (BX)
+	ADDQ         R12, BX
 
-stored_4:
-	SUBQ $0x10, R10
-	JGE  vector_4
-	MOVQ R13, BX
+stored_4x1:
+done_4:
+	MOVQ R11, BX
 	LEAQ (R8)(CX*4), R8
 	SUBQ $0x04, R9
 	JZ   next
@@ -1156,46 +1657,93 @@ back:
 
 few:
 	MOVQ 88(AX), R10
+	MOVQ 88(AX), R11
+	SHLQ $0x02, R11
+	LEAQ (BX)(R11*1), R11
 	DECQ R10
 	ANDQ $-16, R10
+	JZ   single_1
 
-vector_1:
+pair_1:
 	VMOVAPS Z0, Z1
-	MOVQ    48(AX), R11
-	MOVQ    $0x00000000, R12
+	VMOVAPS Z0, Z2
+	MOVQ    48(AX), R12
+	MOVQ    $0x00000000, R13
 
-tap_1:
-	MOVQ    (R11)(R12*8), R13
-	ADDQ    R10, R13
-	LEAQ    (R8)(R13*4), R13
-	VMOVUPS (R13), Z2
-	VMAXPS  Z1, Z2, Z1
-	INCQ    R12
-	CMPQ    R12, 56(AX)
-	JL      tap_1
+tap_1x2:
+	MOVQ    (R12)(R13*8), R14
+	ADDQ    R10, R14
+	LEAQ    (R8)(R14*4), R14
+	VMOVUPS (R14), Z3
+	VMAXPS  Z1, Z3, Z1
+	VMOVUPS -64(R14), Z3
+	VMAXPS  Z2, Z3, Z2
+	INCQ    R13
+	CMPQ    R13, 56(AX)
+	JL      tap_1x2
 	MOVQ    88(AX), R12
 	SHLQ    $0x02, R12
-	LEAQ    (BX)(R10*4), R11
-	LEAQ    (BX)(R12*1), R13
-	CMPQ    R13, SI
-	JA      masked_1
-	VMOVUPS Z1, (R11)
-	ADDQ    R12, R11
-	JMP     stored_1
+	CMPQ    R11, SI
+	JA      masked_1x2
+	LEAQ    (BX)(R10*4), R13
+	VMOVUPS Z1, (R13)
+	ADDQ    R12, R13
+	JMP     stored_1x2
 
-masked_1:
-	MOVQ         88(AX), R14
-	SUBQ         R10, R14
-	VMOVQ        R14, X2
+masked_1x2:
+	MOVQ         88(AX), R13
+	SUBQ         R10, R13
+	VMOVQ        R13, X3
+	VPBROADCASTD X3, Z3
+	VPCMPGTD     laneNumbers<>+0(SB), Z3, K1
+	LEAQ         (BX)(R10*4), R13
+	VMOVUPS      Z1, K1, (R13)
+	ADDQ         R12, R13
+
+stored_1x2:
+	LEAQ    -64(BX)(R10*4), R13
+	VMOVUPS Z2, (R13)
+	ADDQ    R12, R13
+	SUBQ    $0x20, R10
+	JG      pair_1
+	JL      done_1
+
+single_1:
+	VMOVAPS Z0, Z1
+	MOVQ    48(AX), R12
+	MOVQ    $0x00000000, R13
+
+tap_1x1:
+	MOVQ    (R12)(R13*8), R14
+	ADDQ    R10, R14
+	LEAQ    (R8)(R14*4), R14
+	VMOVUPS (R14), Z2
+	VMAXPS  Z1, Z2, Z1
+	INCQ    R13
+	CMPQ    R13, 56(AX)
+	JL      tap_1x1
+	MOVQ    88(AX), R12
+	SHLQ    $0x02, R12
+	CMPQ    R11, SI
+	JA      masked_1x1
+	LEAQ    (BX)(R10*4), BX
+	VMOVUPS Z1, (BX)
+	ADDQ    R12, BX
+	JMP     stored_1x1
+
+masked_1x1:
+	MOVQ         88(AX), R13
+	SUBQ         R10, R13
+	VMOVQ        R13, X2
 	VPBROADCASTD X2, Z2
 	VPCMPGTD     laneNumbers<>+0(SB), Z2, K1
-	VMOVUPS      Z1, K1, (R11)
-	ADDQ         R12, R11
+	LEAQ         (BX)(R10*4), BX
+	VMOVUPS      Z1, K1, (BX)
+	ADDQ         R12, BX
 
-stored_1:
-	SUBQ $0x10, R10
-	JGE  vector_1
-	MOVQ R13, BX
+stored_1x1:
+done_1:
+	MOVQ R11, BX
 	LEAQ (R8)(CX*1), R8
 	DECQ R9
 	JNZ  few

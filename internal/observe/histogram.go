@@ -26,7 +26,7 @@ func (h *histogram) add(v float32, weight uint64) {
 
 // addAll counts every element. It first sets the zeros aside, without a branch: after a Relu they would all wait
 // on one counter.
-func (h *histogram) addAll(x []float32) {
+func (h *histogram) addAll(x []float32, weight uint64) {
 	var others [256]float32
 	for block := range slices.Chunk(x, len(others)-1) {
 		var n uint8
@@ -35,10 +35,10 @@ func (h *histogram) addAll(x []float32) {
 			n += uint8((uint64(math.Float32bits(v)) + math.MaxUint32) >> 32)
 		}
 		if zeros := len(block) - int(n); zeros > 0 {
-			h.add(0, uint64(zeros))
+			h.add(0, uint64(zeros)*weight)
 		}
 		for _, v := range others[:n] {
-			h.add(v, 1)
+			h.add(v, weight)
 		}
 	}
 }

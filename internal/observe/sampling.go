@@ -1,10 +1,6 @@
 package observe
 
-import (
-	"math"
-
-	"qtool/internal/kernels"
-)
+import "qtool/internal/kernels"
 
 // minDraws is the least number of elements drawn from a tensor that is too large to count whole.
 // It is a variable for tests.
@@ -31,7 +27,7 @@ func (o *Observer) countBulk(h *histogram, x []float32) extent {
 		bulk = bulkOf(o.draw(x, weight))
 	}
 	if bulk.empty() {
-		h.addAll(x)
+		h.addAll(x, 1)
 		return everything
 	}
 	// The two draws that bound the bulk stand for themselves alone: what lies beyond them is counted anyway.
@@ -45,36 +41,37 @@ func (o *Observer) countBulk(h *histogram, x []float32) extent {
 	return bulk
 }
 
+// draw puts the draws from the even runs before those from the odd ones.
 func (o *Observer) draw(x []float32, run int) []float32 {
-	o.draws = resized(o.draws, len(x)/run)
-	r := o.random
-	for i := range o.draws {
-		o.draws[i] = x[i*run+r.below(run)]
+	draws := resized(o.draws, len(x)/run)
+	r, evens := o.random, (len(draws)+1)/2
+	for i := range draws {
+		draws[i%2*evens+i/2] = x[i*run+r.below(run)]
 	}
-	o.random = r
-	return o.draws
+	o.random, o.draws = r, draws
+	return draws
 }
 
 // bulkOf returns the values that both the even and the odd draws span, so that no lone outlier widens it.
 func bulkOf(draws []float32) extent {
-	halves := [2]extent{nothing, nothing}
-	for i, v := range draws {
-		half := &halves[i%2]
-		if v < half.lo && v >= -math.MaxFloat32 {
-			half.lo = v
-		}
-		if v > half.hi && v <= math.MaxFloat32 {
-			half.hi = v
-		}
+	evens := (len(draws) + 1) / 2
+	a, b := finiteExtent(draws[:evens]), finiteExtent(draws[evens:])
+	return extent{max(a.lo, b.lo), min(a.hi, b.hi)}
+}
+
+func finiteExtent(x []float32) extent {
+	e := extent{kernels.Least(x), kernels.Greatest(x)}
+	if !finite(e.lo) || !finite(e.hi) {
+		e, _, _ = line{x, len(x), 1}.finiteFigures()
 	}
-	return extent{max(halves[0].lo, halves[1].lo), min(halves[0].hi, halves[1].hi)}
+	return e
 }
 
 func addInside(h *histogram, x []float32, e extent, weight uint64) {
-	for _, v := range x {
-		if v >= e.lo && v <= e.hi {
-			h.add(v, weight)
-		}
+	for len(x) > 0 {
+		n := kernels.NextOutside(x, e.lo, e.hi)
+		h.addAll(x[:n], weight)
+		x = x[min(n+1, len(x)):]
 	}
 }
 

@@ -55,6 +55,7 @@ func (j Job) Options(ctx context.Context, samples int) (*Options, error) {
 	if err := c.space.Measure(ctx, measured); err != nil {
 		return nil, err
 	}
+	c.space.EndMeasuring()
 	return &Options{c.space, c.space.Frontier()}, nil
 }
 
@@ -108,6 +109,7 @@ func (j Job) choose(ctx context.Context, r *rewriting) (chosen choice, err error
 	if err != nil {
 		return chosen, err
 	}
+	c.space.EndMeasuring()
 	r.clipping = c.space.ClippingWeights()
 	if c.fixed {
 		return chosen, nil

@@ -123,34 +123,42 @@ func columnStats(isa simd.ISA) {
 	b.RET()
 }
 
+// nextOutside tests several vectors at once, and then the few that hold the find, or are left, one by one.
 func nextOutside(isa simd.ISA) {
-	const notEqualOrUnordered = op.U8(4)
+	const notAtLeast, notAtMost, together = op.U8(0x19), op.U8(0x16), 4
 	b.TEXT("nextOutside"+isa.Name, b.NOSPLIT, nextOutsideSignature)
 	b.Pragma("noescape")
-	x, n, i, lanes := pointer("x"), pointer("n"), b.GP64(), b.GP64()
-	lo, hi, v, clamped := isa.Vector(), isa.Vector(), isa.Vector(), isa.Vector()
-	b.VBROADCASTSS(b.Load(b.Param("lo"), b.XMM()), lo)
-	b.VBROADCASTSS(b.Load(b.Param("hi"), b.XMM()), hi)
-	b.XORQ(i, i)
-
-	b.Label("vector")
-	b.VMOVUPS(op.Mem{Base: x, Index: i, Scale: 4}, v)
-	b.VMAXPS(lo, v, clamped)
-	b.VMINPS(hi, clamped, clamped)
+	x, n, i, lanes := pointer("x"), pointer("n"), simd.Copy(op.U32(0)), b.GP64()
+	lo, hi := isa.Splat(simd.Param("lo")), isa.Splat(simd.Param("hi"))
+	newMask, either, toLanes := func() reg.Register { return isa.Vector() }, b.VORPS, b.VMOVMSKPS
 	if isa == simd.AVX512 {
-		mask := b.K()
-		b.VCMPPS(notEqualOrUnordered, v, clamped, mask)
-		b.KMOVW(mask, lanes.As32())
-	} else {
-		b.VCMPPS(notEqualOrUnordered, v, clamped, clamped)
-		b.VMOVMSKPS(clamped, lanes.As32())
+		newMask, toLanes = func() reg.Register { return b.K() }, b.KMOVW
+		either = func(masks ...op.Op) { b.KORW(masks[0], masks[1], masks[2]) }
 	}
-	b.TESTL(lanes.As32(), lanes.As32())
-	b.JNZ(op.LabelRef("found"))
-	b.ADDQ(op.U8(isa.Lanes()), i)
-	b.CMPQ(i, n)
-	b.JLT(op.LabelRef("vector"))
-	b.JMP(op.LabelRef("done"))
+	search := func(name string, count int, found, exhausted op.LabelRef) {
+		next := b.GP64()
+		b.Label(name)
+		b.LEAQ(op.Mem{Base: i, Disp: count * isa.Lanes()}, next)
+		b.CMPQ(next, n)
+		b.JGT(exhausted)
+		var outside reg.Register
+		for k := range count {
+			v, low, high := isa.Whole().Load(op.Mem{Base: x, Index: i, Scale: 4, Disp: k * isa.Bytes}), newMask(), newMask()
+			b.VCMPPS(notAtLeast, lo, v, low)
+			b.VCMPPS(notAtMost, hi, v, high)
+			if either(high, low, low); outside != nil {
+				either(outside, low, low)
+			}
+			outside = low
+		}
+		toLanes(outside, lanes.As32())
+		b.TESTL(lanes.As32(), lanes.As32())
+		b.JNZ(found)
+		b.MOVQ(next, i)
+		b.JMP(op.LabelRef(name))
+	}
+	search("several", together, "single", "single")
+	search("single", 1, "found", "done")
 
 	b.Label("found")
 	b.BSFL(lanes.As32(), lanes.As32())

@@ -32,6 +32,9 @@ func memory(c gotypes.Component) operand.Mem {
 	return resolved.Addr
 }
 
+// Param returns the address of a parameter. avo would load a float with an SSE instruction, which stalls among AVX ones.
+func Param(name string) operand.Mem { return memory(build.Param(name)) }
+
 // Within returns the fields of a field that is itself a struct.
 func (a Args) Within(name string) Args { return Args{a.fields.Field(name)} }
 

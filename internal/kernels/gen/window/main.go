@@ -5,6 +5,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
@@ -16,6 +17,9 @@ import (
 
 // stencilRows output rows share each load of a weight and an offset.
 const stencilRows = 4
+
+// stencilVectors of each row give eight independent sums, which two multipliers of latency four need.
+const stencilVectors = 2
 
 func main() {
 	simd.Declarations("stencil.go")
@@ -90,80 +94,101 @@ type slider struct {
 	start, lo, hi             reg.VecVirtual
 	// lastWhole is the last address in dst at which a whole vector fits.
 	lastWhole reg.Register
+	// end is the address after the rows in hand, and column the place in them.
+	end, column reg.Register
 }
 
 // rows computes count whole rows, and moves src and dst past them. It goes from their last vector to their first, so that
 // what a whole vector writes beyond the end of a row is overwritten, and only the end of dst needs a mask.
 func (s *slider) rows(count int) {
-	label := func(name string) string { return fmt.Sprintf("%s_%d", name, count) }
-	column := s.args.Int("cols")
-	DECQ(column)
-	ANDQ(I8(-s.isa.Lanes()), column)
-	Label(label("vector"))
-	results := make([]reg.VecVirtual, count)
-	for r := range results {
-		results[r] = s.isa.Vector()
-		VMOVAPS(s.start, results[r])
+	label := func(name string) LabelRef { return LabelRef(fmt.Sprintf("%s_%d", name, count)) }
+	s.column, s.end = s.args.Int("cols"), s.args.Bytes("cols")
+	LEAQ(Mem{Base: s.dst, Index: s.end, Scale: uint8(count)}, s.end)
+	DECQ(s.column)
+	ANDQ(I8(-s.isa.Lanes()), s.column)
+	JZ(label("single"))
+	Label(string(label("pair")))
+	s.vectors(count, stencilVectors)
+	SUBQ(Imm(uint64(stencilVectors*s.isa.Lanes())), s.column)
+	JG(label("pair"))
+	JL(label("done"))
+	Label(string(label("single")))
+	s.vectors(count, 1)
+	Label(string(label("done")))
+	MOVQ(s.end, s.dst)
+	LEAQ(Mem{Base: s.src, Index: s.srcRow, Scale: uint8(count)}, s.src)
+}
+
+// vectors computes a few vectors of each row, from the one at column backward.
+func (s *slider) vectors(rows, count int) {
+	label := func(name string) LabelRef { return LabelRef(fmt.Sprintf("%s_%dx%d", name, rows, count)) }
+	results := make([][]reg.VecVirtual, count)
+	for v := range results {
+		for range rows {
+			result := s.isa.Vector()
+			VMOVAPS(s.start, result)
+			results[v] = append(results[v], result)
+		}
 	}
 	offsets, tap := s.args.Base("offsets"), simd.Copy(U32(0))
-	Label(label("tap"))
-	s.tap(results, offsets, tap, column)
+	Label(string(label("tap")))
+	s.tap(results, offsets, tap)
 	INCQ(tap)
 	CMPQ(tap, s.args.Len("offsets"))
-	JL(LabelRef(label("tap")))
-	for _, result := range results {
-		if s.weighted {
+	JL(label("tap"))
+	if s.weighted {
+		for _, result := range slices.Concat(results...) {
 			VMAXPS(result, s.lo, result)
 			VMINPS(result, s.hi, result)
 		}
 	}
 
-	to, dstRow := GP64(), s.args.Bytes("cols")
-	LEAQ(Mem{Base: s.dst, Index: column, Scale: 4}, to)
-	end := GP64()
-	LEAQ(Mem{Base: s.dst, Index: dstRow, Scale: uint8(count)}, end)
-	store := func(lanes simd.Lanes) {
-		for _, result := range results {
+	dstRow := s.args.Bytes("cols")
+	store := func(v int, lanes simd.Lanes) {
+		to := GP64()
+		LEAQ(Mem{Base: s.dst, Index: s.column, Scale: 4, Disp: -v * s.isa.Bytes}, to)
+		for _, result := range results[v] {
 			lanes.Store(result, Mem{Base: to})
 			ADDQ(dstRow, to)
 		}
 	}
-	CMPQ(end, s.lastWhole)
-	JA(LabelRef(label("masked")))
-	store(s.isa.Whole())
-	JMP(LabelRef(label("stored")))
-	Label(label("masked"))
+	CMPQ(s.end, s.lastWhole)
+	JA(label("masked"))
+	store(0, s.isa.Whole())
+	JMP(label("stored"))
+	Label(string(label("masked")))
 	left := s.args.Int("cols")
-	SUBQ(column, left)
-	store(s.isa.First(left, 0))
-	Label(label("stored"))
-	SUBQ(Imm(uint64(s.isa.Lanes())), column)
-	JGE(LabelRef(label("vector")))
-	MOVQ(end, s.dst)
-	LEAQ(Mem{Base: s.src, Index: s.srcRow, Scale: uint8(count)}, s.src)
+	SUBQ(s.column, left)
+	store(0, s.isa.First(left, 0))
+	Label(string(label("stored")))
+	for v := 1; v < count; v++ {
+		store(v, s.isa.Whole())
+	}
 }
 
-func (s *slider) tap(results []reg.VecVirtual, offsets, tap, column reg.Register) {
+func (s *slider) tap(results [][]reg.VecVirtual, offsets, tap reg.Register) {
 	from := simd.Copy(Mem{Base: offsets, Index: tap, Scale: 8})
-	ADDQ(column, from)
+	ADDQ(s.column, from)
 	LEAQ(Mem{Base: s.src, Index: from, Scale: 4}, from)
 	var weight reg.VecVirtual
 	if s.weighted {
 		weight = s.isa.Splat(Mem{Base: s.weights, Index: tap, Scale: 4})
 	}
-	for r, result := range results {
-		at := Mem{Base: from}
+	for r := range results[0] {
+		row, away := Mem{Base: from}, r
 		if r == stencilRows-1 {
 			ADDQ(s.srcRow, from)
-			r--
+			away--
 		}
-		if r > 0 {
-			at = at.Idx(s.srcRow, uint8(r))
+		if away > 0 {
+			row = row.Idx(s.srcRow, uint8(away))
 		}
-		if s.weighted {
-			VFMADD231PS(at, weight, result)
-		} else {
-			VMAXPS(result, s.isa.Whole().Load(at), result)
+		for v := range results {
+			if at, result := row.Offset(-v*s.isa.Bytes), results[v][r]; s.weighted {
+				VFMADD231PS(at, weight, result)
+			} else {
+				VMAXPS(result, s.isa.Whole().Load(at), result)
+			}
 		}
 	}
 }

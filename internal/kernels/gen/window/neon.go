@@ -33,9 +33,6 @@ func copyRow(to, from, left neon.Int, step int) {
 	neon.Steps(left, 1, func() { neon.LoadFirst(1, from.Next(4*step)).StoreFirst(1, to.Next(4)) })
 }
 
-// stencilVectors of each row give eight independent sums, which two multipliers of latency four need.
-const stencilVectors = 2
-
 type neonSlider struct {
 	args                              neon.Args
 	weighted                          bool
