@@ -40,7 +40,7 @@ type prices struct {
 }
 
 func newPrices(ctx context.Context, s *Space) (*prices, error) {
-	floatShapes, shapes, err := cost.TraceBoth(ctx, s.Float, s.Model, s.Data)
+	floatShapes, shapes, err := cost.TraceBoth(ctx, s.Float, s.Model, s.Data, s.Jobs)
 	if err != nil {
 		return nil, err
 	}

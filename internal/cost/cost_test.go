@@ -28,7 +28,7 @@ func zeros(shape ...int) []*tensor.Tensor {
 func traced(t *testing.T, m *ir.Model, samples ...[]*tensor.Tensor) *Shapes {
 	t.Helper()
 	infer.Types(m)
-	shapes, err := Trace(t.Context(), m, dataset.FromTensors(samples))
+	shapes, err := Trace(t.Context(), m, dataset.FromTensors(samples), 1)
 	if err != nil {
 		t.Fatal(err)
 	}

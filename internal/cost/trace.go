@@ -27,12 +27,12 @@ type sightings struct {
 }
 
 // Trace runs m on a few of the samples, and notes each value's shape and how often it is computed.
-func Trace(ctx context.Context, m *ir.Model, data *dataset.Set) (*Shapes, error) {
+func Trace(ctx context.Context, m *ir.Model, data *dataset.Set, jobs int) (*Shapes, error) {
 	if data == nil {
 		return nil, errors.New("run time cannot be estimated without samples")
 	}
 	taps := slices.DeleteFunc(slices.Collect(m.Values()), func(v *ir.Value) bool { return v.IsConst() })
-	compiled, err := engine.Compile(m, engine.Options{Taps: taps, Stream: true})
+	compiled, err := engine.Compile(m, engine.Options{Taps: taps, Stream: true, Threads: data.Spread(1).Threads(jobs)})
 	if err != nil {
 		return nil, err
 	}
@@ -52,14 +52,14 @@ func Trace(ctx context.Context, m *ir.Model, data *dataset.Set) (*Shapes, error)
 
 // TraceBoth traces a float model and the one that was planned from it. One run serves both unless planning has taken
 // values away.
-func TraceBoth(ctx context.Context, float, planned *ir.Model, data *dataset.Set) (ofFloat, ofPlanned *Shapes, err error) {
-	if ofPlanned, err = Trace(ctx, planned, data); err != nil {
+func TraceBoth(ctx context.Context, float, planned *ir.Model, data *dataset.Set, jobs int) (ofFloat, ofPlanned *Shapes, err error) {
+	if ofPlanned, err = Trace(ctx, planned, data, jobs); err != nil {
 		return nil, nil, err
 	}
 	kept := planned.ValuesByName()
 	for v := range float.Values() {
 		if same := kept[v.Name]; !v.IsConst() && (same == nil || same.IsConst()) {
-			ofFloat, err = Trace(ctx, float, data)
+			ofFloat, err = Trace(ctx, float, data, jobs)
 			return ofFloat, ofPlanned, err
 		}
 	}

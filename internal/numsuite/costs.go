@@ -35,7 +35,7 @@ func (c *comparison) noteCosts(ctx context.Context) error {
 	if c.opts.Costs == nil || c.data == nil || len(c.chosen) == 0 {
 		return nil
 	}
-	shapes, err := cost.Trace(ctx, c.reference.Model, c.data)
+	shapes, err := cost.Trace(ctx, c.reference.Model, c.data, c.opts.Jobs)
 	if err != nil {
 		return fmt.Errorf("estimating the reference's run time: %w", err)
 	}

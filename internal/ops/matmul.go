@@ -3,7 +3,7 @@ package ops
 import (
 	"fmt"
 	"slices"
-	"sync"
+	"sync/atomic"
 
 	"qtool/internal/kernels"
 	"qtool/internal/tensor"
@@ -93,7 +93,7 @@ type matMul struct {
 
 func newMatMul(s *Spec, e Epilogue, transA, transB bool, alpha float32) *matMul {
 	b := s.Const(1)
-	return &matMul{e, transA, transB, alpha, sync.OnceValue(func() *kernels.Packed {
+	return &matMul{e, transA, transB, alpha, packAside(func() *kernels.Packed {
 		if b == nil || b.Rank() != 2 {
 			return nil
 		}
@@ -103,6 +103,19 @@ func newMatMul(s *Spec, e Epilogue, transA, transB bool, alpha float32) *matMul 
 		}
 		return kernels.Pack(m)
 	})}
+}
+
+// packAside is sync.OnceValue, but gives nil to those who come while the first caller packs. Workers start in step, so
+// each would otherwise wait for every weight.
+func packAside(pack func() *kernels.Packed) func() *kernels.Packed {
+	var begun atomic.Bool
+	var packed atomic.Pointer[kernels.Packed]
+	return func() *kernels.Packed {
+		if !begun.Load() && !begun.Swap(true) {
+			packed.Store(pack())
+		}
+		return packed.Load()
+	}
 }
 
 func (m *matMul) run(c *Call, a, b *tensor.Tensor, addends []*tensor.Tensor) error {

@@ -16,7 +16,7 @@ func (j Job) estimateSpeedup(ctx context.Context, p *Prepared) (*float64, error)
 	if err != nil {
 		return nil, err
 	}
-	floatShapes, shapes, err := cost.TraceBoth(ctx, float.model, p.Model, j.Data)
+	floatShapes, shapes, err := cost.TraceBoth(ctx, float.model, p.Model, j.Data, j.Jobs)
 	if err != nil {
 		return nil, err
 	}

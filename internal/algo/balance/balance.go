@@ -163,7 +163,8 @@ func (r rule) divisors(magnitude, columns []float64) []float64 {
 	least, widest, extreme := r.floor*slices.Max(magnitude), slices.Max(columns), 0.0
 	divisors := make([]float64, len(columns))
 	for i, a := range magnitude {
-		divisors[i] = math.Pow(max(a, least), r.strength) / math.Pow(max(columns[i]/widest, Quietest), 1-r.strength)
+		column := 1 / max(columns[i]/widest, Quietest)
+		divisors[i] = column * math.Exp(r.strength*math.Log(max(a, least)/column))
 		extreme = max(extreme, a/divisors[i])
 	}
 	for i := range divisors {

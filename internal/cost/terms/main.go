@@ -71,7 +71,7 @@ func count(modelPath, dataPath string, table *backend.CostTable) (_ *amounts, er
 	}
 	defer func() { err = errors.Join(err, data.Close()) }()
 	infer.Types(m)
-	shapes, err := cost.Trace(context.Background(), m, data)
+	shapes, err := cost.Trace(context.Background(), m, data, 0)
 	if err != nil {
 		return nil, err
 	}
