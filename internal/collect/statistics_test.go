@@ -75,6 +75,26 @@ func TestBytesDependOnNeitherJobsNorOrderNorShards(t *testing.T) {
 	if !bytes.Equal(want, encoded(t, merged)) {
 		t.Error("sharding changes the statistics")
 	}
+	if !bytes.Equal(want, encoded(t, runInParts(t, data, Options{}))) {
+		t.Error("gathering in parts changes the statistics")
+	}
+}
+
+// runInParts takes the last sample and every third one first.
+func runInParts(t *testing.T, data *dataset.Set, opts Options) *observe.Stats {
+	t.Helper()
+	m, targets := twoSteps()
+	g := NewGathering(targets, data)
+	err := g.Add(t.Context(), m, data.Select([]int{data.Len() - 1}), opts)
+	for _, share := range []int{3, 1} {
+		if rest := g.Rest(); err == nil && rest.Len() > 0 {
+			err = g.Add(t.Context(), m, rest.Spread(rest.Len()/share), opts)
+		}
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return g.Stats()
 }
 
 func TestWarnings(t *testing.T) {
@@ -96,8 +116,12 @@ func TestWarnings(t *testing.T) {
 		"growing":       {dataset.FromTensors(samples(40, 50, func(i int) float32 { return float32(1 + i*i) })), "still growing"},
 	} {
 		for _, jobs := range []int{1, 3} {
-			var got []string
+			var got, inParts []string
 			run(t, c.data, Options{Jobs: jobs, Warn: func(message string) { got = append(got, message) }})
+			runInParts(t, c.data, Options{Jobs: jobs, Warn: func(message string) { inParts = append(inParts, message) }})
+			if !slices.Equal(got, inParts) {
+				t.Errorf("%s on %d jobs: got %q at once, and %q in parts", name, jobs, got, inParts)
+			}
 			if len(got) != min(len(c.want), 1) || !strings.Contains(strings.Join(got, ""), c.want) {
 				t.Errorf("%s on %d jobs: got %q, want %q", name, jobs, got, c.want)
 			}

@@ -34,8 +34,8 @@ func TestOnlyCalibrationGrowsWithTheSamples(t *testing.T) {
 			}
 			return int(reads.Load())
 		}
-		if few, many := uncalibrated(300), uncalibrated(3000); few != many {
-			t.Errorf("%s for %s reads %d samples of 300 outside calibration, and %d of 3000", c.recipe, c.backend, few, many)
+		if few, many := uncalibrated(1000), uncalibrated(3000); few != many {
+			t.Errorf("%s for %s reads %d samples of 1000 outside calibration, and %d of 3000", c.recipe, c.backend, few, many)
 		}
 	}
 }

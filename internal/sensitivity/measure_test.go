@@ -117,6 +117,23 @@ func TestTermsOfOneSourceCanCancel(t *testing.T) {
 	expectNear(t, got, 1e-5, 0.01, 0.0025, 0, 0)
 }
 
+func TestAKeptErrorIsComputedOnce(t *testing.T) {
+	b := irtest.New(17)
+	weight := b.Weight(3, compactBlock)
+	m, data := b.Model(b.Op("MatMul", b.Input("x", tensor.Float32, 3), weight)), randomSamples(4, 3)
+	term, calls := Term{Value: weight, Error: rounding(0.01)}, 0
+	kept := Term{Value: weight, Error: func(dst []float32, x *tensor.Tensor) {
+		calls++
+		term.Error(dst, x)
+	}}
+	kept.Keep(new([]float32))
+	expectNear(t, measure(t, m, data, Options{}, Source{kept}), 1e-6, measure(t, m, data, Options{}, Source{term})...)
+	expectNear(t, []float64{noiseOf(t, m, withError(m, kept), data).Total}, 0.01, noiseOf(t, m, withError(m, term), data).Total)
+	if calls != 1 {
+		t.Errorf("the error was computed %d times", calls)
+	}
+}
+
 func TestMasksAndOffsetsAreNoNoise(t *testing.T) {
 	b := irtest.New(17)
 	x := b.Input("x", tensor.Float32, 3)
