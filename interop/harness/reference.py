@@ -1,6 +1,6 @@
 """ONNX's reference evaluator, which rounds every value to its type. ONNX Runtime's CPU provider does not."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +75,22 @@ _OPERATORS = [
 _OPERATORS.append(type("DequantizeLinear", (DequantizeLinear_23,), {"op_domain": ""}))
 
 
-def run(model: Path, feeds: Iterable[Feed]) -> list[Feed]:
-    """Return the outputs for each feed."""
+_COMPOSITE = ("Softmax", "Gelu", "LayerNormalization", "Conv", "Gemm", "GlobalAveragePool", "ReduceMean")
+"""The evaluator rounds each step inside these to 16 bits, the terms of Softmax's sum included."""
+
+
+def _rounding_once(run_node: Callable[..., tuple[Array, ...]]) -> Callable[..., tuple[Array, ...]]:
+    def widened(*inputs: Array, **options: Any) -> tuple[Array, ...]:
+        results = run_node(*(x.astype(np.float32) if x.dtype == inputs[0].dtype else x for x in inputs), **options)
+        return tuple(y.astype(inputs[0].dtype) for y in results)
+
+    return widened
+
+
+def run(model: Path, feeds: Iterable[Feed], *, round_once: bool = False) -> list[Feed]:
+    """Return the outputs for each feed. With round_once, an operator rounds only its results, as a fused kernel does."""
     evaluator: Any = ReferenceEvaluator(onnx.load(model), new_ops=_OPERATORS)
+    for node in evaluator.rt_nodes_:
+        if round_once and node.op_type in _COMPOSITE:
+            node.run = _rounding_once(node.run)
     return [dict(zip(evaluator.output_names, evaluator.run(None, feed), strict=True)) for feed in feeds]

@@ -84,7 +84,11 @@ def test_tensorrt_builds_it_and_the_reference_evaluator_runs_it(qtool, convert, 
         worst_sqnr(want, got) for got in (reference.run(path, feeds), qtool.outputs(path, model.data.folder("eval", 1)))
     )
     assert theirs >= floor
-    assert ours == pytest.approx(theirs, abs=3)
+    if recipe in ("float16", "bfloat16"):
+        # The engine also fuses a Gelu that is written out, which gains it up to 1 dB.
+        assert ours == pytest.approx(worst_sqnr(want, reference.run(path, feeds, round_once=True)), abs=1.5)
+    else:
+        assert ours == pytest.approx(theirs, abs=3)
     if target := qtool.json("inspect", path, "--backend", "tensorrt")["target"]:
         assert {node["runs"] for node in target["nodes"]} <= {"integer", "fused", "float"}
         # MiniLM has 36 products with weights, and 12 in attention.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"qtool/internal/kernels"
 	"qtool/internal/quant"
 	"qtool/internal/text"
 )
@@ -67,6 +68,30 @@ func (c part) isSilent(largestSignal float64) bool {
 	return c.signal < millionthSquared*min(float64(c.count), largestSignal)
 }
 
+// shortestRun is the length from which five vector routines are quicker than one loop.
+const shortestRun = 64
+
+// add includes the pairs of values that are both finite.
+func (c *part) add(want, got []float32) {
+	var d kernels.Differences
+	if len(want) >= shortestRun {
+		d.Compare(want, got)
+	}
+	if int(d.Count) == len(want) {
+		c.signal, c.noise, c.count = c.signal+d.Signal, c.noise+d.Noise, c.count+len(want)
+		include(&c.want, quant.Extent{Lo: kernels.Least(want), Hi: kernels.Greatest(want)})
+		include(&c.got, quant.Extent{Lo: kernels.Least(got), Hi: kernels.Greatest(got)})
+		return
+	}
+	for i, x := range want {
+		if e := float64(x) - float64(got[i]); e-e == 0 {
+			c.signal, c.noise, c.count = c.signal+float64(x)*float64(x), c.noise+e*e, c.count+1
+			include(&c.want, quant.Extent{Lo: x, Hi: x})
+			include(&c.got, quant.Extent{Lo: got[i], Hi: got[i]})
+		}
+	}
+}
+
 // parts holds an output's channels along every axis that might be its channel axis; the others are nil.
 type parts [][]part
 
@@ -87,15 +112,7 @@ func splitParts(want, got []float32, shape []int, end int) parts {
 func sumAlong(want, got []float32, size, inner int) []part {
 	channels := newParts(size)
 	for start, k := 0, 0; start < len(want); start += inner {
-		c := &channels[k]
-		for i, x := range want[start : start+inner] {
-			y := got[start+i]
-			if e := float64(x) - float64(y); e-e == 0 {
-				c.signal, c.noise, c.count = c.signal+float64(x)*float64(x), c.noise+e*e, c.count+1
-				include(&c.want, quant.Extent{Lo: x, Hi: x})
-				include(&c.got, quant.Extent{Lo: y, Hi: y})
-			}
-		}
+		channels[k].add(want[start:start+inner], got[start:start+inner])
 		if k++; k == size {
 			k = 0
 		}
