@@ -50,13 +50,12 @@ func (c *Conv) multiply(threads int, scratch Scratch) {
 		l, start := bands.layout(band)
 		if p.B = Dense(nil, depth, l.window.Outputs()); !c.Window.pointwise() {
 			p.B.Data, p.B.RowStride, p.taps = laidOut[:channels*l.channel], l.channel, l.tapOffsets(w)
-			setAll(p.B.Data, c.padding)
 		}
 		for i := range c.Batch * c.Groups {
 			if x := c.X[i*channels*inputs:]; p.taps == nil {
 				p.B.Data = x
 			} else {
-				l.fill(p.B.Data, x, channels)
+				l.fillOnThreads(threads, p.B.Data, x, channels, c.padding, i == 0)
 			}
 			first, at := i%c.Groups*filters, i*filters*outputs+start
 			p.A, p.rowBias = Dense(c.Weights[first*depth:], filters, depth), rest(c.Bias, first)

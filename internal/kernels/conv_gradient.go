@@ -32,11 +32,10 @@ func (c *Conv) denseWeightGradient(w *workspace, threads int, scratch Scratch) {
 	for band := range bands.count {
 		l, start := bands.layout(band)
 		taps, length := l.tapOffsets(w), l.window.Outputs()
-		clear(laidOut)
 		for i := range c.Batch * c.Groups {
 			x := c.X[i*channels*inputs:]
 			if laidOut != nil {
-				l.fill(laidOut, x, channels)
+				l.fillOnThreads(threads, laidOut, x, channels, 0, i == 0)
 				x = patches
 			}
 			for first := 0; first < depth; first += rows {

@@ -84,6 +84,24 @@ func (l *layout) fill(dst, x []float32, channels int) {
 	}
 }
 
+// wordsPerThread is the number of elements below which waking another thread to copy them costs more than it saves.
+const wordsPerThread = 128 << 10
+
+// fillOnThreads is fill, which first writes the padding if dst is fresh.
+func (l *layout) fillOnThreads(threads int, dst, x []float32, channels int, padding float32, fresh bool) {
+	if threads = min(threads, channels*l.channel/wordsPerThread); threads > 1 {
+		shared := *l
+		Parallel(threads, channels, func(_, lo, hi int) {
+			shared.fillOnThreads(1, dst[lo*shared.channel:], x[lo*shared.window.Inputs():], hi-lo, padding, fresh)
+		})
+		return
+	}
+	if fresh {
+		setAll(dst[:channels*l.channel], padding)
+	}
+	l.fill(dst, x, channels)
+}
+
 // span returns the part of a plane along one axis that is not padding, and the input position where it starts.
 func (l *layout) span(axis, variant int) (lo, hi, from int) {
 	a := &l.window[axis]
