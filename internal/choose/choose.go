@@ -60,7 +60,7 @@ type Space struct {
 	samples  int
 	tails    []*tails
 	sourceOf map[*emit.Quantizer]*source
-	// buffer holds one constant's error while the sources are listed.
+	// buffer holds a part of one constant's error while the sources are listed.
 	buffer []float32
 }
 

@@ -136,13 +136,12 @@ func (s *Space) staticErrors(l *emit.Layer) (errors []weighted) {
 
 // codesTerm keeps the error of an operand's codes in their place, since it takes no more memory than they do.
 func (s *Space) codesTerm(o *emit.Operand) sensitivity.Term {
-	term := sensitivity.Term{Value: o.Use.Value(), Reader: o.Use.Node, Error: func(dst []float32, x *tensor.Tensor) {
-		o.Encoding.Dequantize(dst, o.Codes)
-		kernels.Sub(dst, dst, x.Floats())
-	}}
-	term.Keep(&s.buffer)
+	v, codes := o.Use.Value(), o.Codes
 	o.Codes = nil
-	return term
+	return sensitivity.KeptTerm(sensitivity.Point{Value: v, Reader: o.Use.Node}, func(dst []float32, first, end int) {
+		o.Encoding.Rows(first, end).Dequantize(dst, codes.Rows(first, end))
+		kernels.Sub(dst, dst, v.Const.Rows(first, end).Floats())
+	}, &s.buffer)
 }
 
 // weightSource returns the error of a layer's rounded weights with its corrected bias, or nil if it has none.

@@ -72,6 +72,14 @@ func (s Scheme) With(params ...Params) Encoding {
 // Channel returns the parameters of a channel. It is not for an encoding in blocks.
 func (e Encoding) Channel(i int) Params { return e.Params[i%len(e.Params)] }
 
+// Rows returns the encoding of the indices from first to end along axis 0. It is not for an encoding in blocks.
+func (e Encoding) Rows(first, end int) Encoding {
+	if e.Granularity == PerChannel && e.Axis == 0 {
+		e.Params = e.Params[first:end]
+	}
+	return e
+}
+
 // Equal reports whether two encodings are the same.
 func (e Encoding) Equal(other Encoding) bool {
 	return e.Scheme == other.Scheme && slices.Equal(e.Params, other.Params)

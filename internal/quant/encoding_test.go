@@ -46,3 +46,15 @@ func TestAWideScalarDequantizes(t *testing.T) {
 		t.Errorf("got %g", got[0])
 	}
 }
+
+func TestRowsDequantizeAsTheyDoInTheWhole(t *testing.T) {
+	format, codes := NewFormat(tensor.Int8, true), tensor.Of([]int8{1, 2, 3, 4, 5, 6, 7, 8, 9}, 3, 3)
+	params := []Params{{Scale: 1}, {Scale: 10}, {Scale: 100}}
+	for _, e := range []Encoding{format.PerTensor().With(params[1]), format.PerChannel(0).With(params...), format.PerChannel(1).With(params...)} {
+		whole, part := make([]float32, 9), make([]float32, 6)
+		e.Dequantize(whole, codes)
+		if e.Rows(1, 3).Dequantize(part, codes.Rows(1, 3)); !slices.Equal(part, whole[3:]) {
+			t.Errorf("%v: got %v, want %v", e.Scheme, part, whole[3:])
+		}
+	}
+}

@@ -17,10 +17,15 @@ type compact struct {
 	scales []float32
 }
 
-// compactOf overwrites the errors that are not finite.
 func compactOf(errors []float32) *compact {
-	clearNonFinite(errors)
 	c := &compact{codes: make([]byte, len(errors))}
+	c.add(errors)
+	return c
+}
+
+// add fills in the next errors, of which it overwrites those that are not finite. Only the last may end inside a block.
+func (c *compact) add(errors []float32) {
+	clearNonFinite(errors)
 	for block := range slices.Chunk(errors, compactBlock) {
 		scale := max(-kernels.Least(block), kernels.Greatest(block)) / math.MaxInt8
 		if scale > 0 {
@@ -28,7 +33,6 @@ func compactOf(errors []float32) *compact {
 		}
 		c.scales = append(c.scales, scale)
 	}
-	return c
 }
 
 func (c *compact) expand(dst []float32) {

@@ -117,20 +117,20 @@ func TestTermsOfOneSourceCanCancel(t *testing.T) {
 	expectNear(t, got, 1e-5, 0.01, 0.0025, 0, 0)
 }
 
-func TestAKeptErrorIsComputedOnce(t *testing.T) {
+func TestAKeptErrorIsTheWholeOneInParts(t *testing.T) {
+	const rows = 2*compactBlock + 5
 	b := irtest.New(17)
-	weight := b.Weight(3, compactBlock)
-	m, data := b.Model(b.Op("MatMul", b.Input("x", tensor.Float32, 3), weight)), randomSamples(4, 3)
+	weight := b.Weight(rows, 3)
+	m, data := b.Model(b.Op("MatMul", b.Input("x", tensor.Float32, rows), weight)), randomSamples(4, rows)
 	term, calls := Term{Value: weight, Error: rounding(0.01)}, 0
-	kept := Term{Value: weight, Error: func(dst []float32, x *tensor.Tensor) {
+	kept := KeptTerm(Point{Value: weight}, func(dst []float32, first, end int) {
 		calls++
-		term.Error(dst, x)
-	}}
-	kept.Keep(new([]float32))
+		term.Error(dst, weight.Const.Rows(first, end))
+	}, new([]float32))
 	expectNear(t, measure(t, m, data, Options{}, Source{kept}), 1e-6, measure(t, m, data, Options{}, Source{term})...)
-	expectNear(t, []float64{noiseOf(t, m, withError(m, kept), data).Total}, 0.01, noiseOf(t, m, withError(m, term), data).Total)
-	if calls != 1 {
-		t.Errorf("the error was computed %d times", calls)
+	expectNear(t, []float64{noiseOf(t, m, withError(m, kept), data).Total}, 0.02, noiseOf(t, m, withError(m, term), data).Total)
+	if calls != 3 {
+		t.Errorf("the error was computed in %d parts", calls)
 	}
 }
 

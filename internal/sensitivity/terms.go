@@ -66,18 +66,26 @@ func (index *termIndex) keepConstantErrors() {
 		for i := range terms {
 			if t := &terms[i]; t.Value.IsConst() && t.kept == nil && t.Value.Const.Len() <= room {
 				room -= t.Value.Const.Len()
-				t.Keep(&buffer)
+				t.kept = compactOf(t.errorOn(t.Value.Const, &buffer))
+				onnxio.Release(t.Value.Const)
 			}
 		}
 	}
 }
 
-// Keep computes the error of a term on a constant once and for all, in a byte for each element, and lets go of whatever
-// Error needed for that. It may use buffer.
-func (t *Term) Keep(buffer *[]float32) {
-	kept := compactOf(t.errorOn(t.Value.Const, buffer))
-	t.kept, t.Error = kept, func(dst []float32, _ *tensor.Tensor) { kept.expand(dst) }
-	onnxio.Release(t.Value.Const)
+// KeptTerm computes the error of a constant once and for all, and holds it in a byte for each element. errors writes that
+// of the indices from first to end along axis 0. KeptTerm may use buffer.
+func KeptTerm(at Point, errors func(dst []float32, first, end int), buffer *[]float32) Term {
+	t := at.Value.Const
+	defer onnxio.Release(t)
+	kept, width := &compact{codes: make([]byte, t.Len())}, tensor.Count(t.Shape[min(t.Rank(), 1):])
+	for first := 0; first*width < t.Len(); first += compactBlock {
+		end := min(first+compactBlock, t.Len()/width)
+		*buffer = resized(*buffer, (end-first)*width)
+		errors(*buffer, first, end)
+		kept.add(*buffer)
+	}
+	return Term{Value: at.Value, Reader: at.Reader, Error: func(dst []float32, _ *tensor.Tensor) { kept.expand(dst) }, kept: kept}
 }
 
 // effect returns the product of the term's error on x with the gradient g at its point. It may use buffer.
@@ -97,7 +105,7 @@ func (t *sourceTerm) effect(x, g *tensor.Tensor, indices [][]int, buffer *[]floa
 }
 
 // errorOn returns the term's error on x, in buffer.
-func (t *Term) errorOn(x *tensor.Tensor, buffer *[]float32) []float32 {
+func (t *sourceTerm) errorOn(x *tensor.Tensor, buffer *[]float32) []float32 {
 	*buffer = resized(*buffer, x.Len())
 	t.Error(*buffer, x)
 	return *buffer

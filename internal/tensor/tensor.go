@@ -119,6 +119,15 @@ func (t *Tensor) Reshaped(shape ...int) *Tensor {
 	return &Tensor{Type: t.Type, Shape: slices.Clone(shape), Bytes: t.Bytes}
 }
 
+// Rows returns a view of the indices from first to end along axis 0. A scalar counts as one row.
+func (t *Tensor) Rows(first, end int) *Tensor {
+	if t.Rank() == 0 {
+		return t
+	}
+	size := Count(t.Shape[1:]) * t.Type.Size()
+	return &Tensor{Type: t.Type, Shape: append([]int{end - first}, t.Shape[1:]...), Bytes: t.Bytes[first*size : end*size]}
+}
+
 // Clone returns a copy that shares nothing with t.
 func (t *Tensor) Clone() *Tensor {
 	c := &Tensor{Type: t.Type, Shape: slices.Clone(t.Shape), Bytes: slices.Clone(t.Bytes)}
