@@ -88,7 +88,7 @@ def _rounding_once(run_node: Callable[..., tuple[Array, ...]]) -> Callable[..., 
 
 
 def run(model: Path, feeds: Iterable[Feed], *, round_once: bool = False) -> list[Feed]:
-    """Return the outputs for each feed. With round_once, an operator rounds only its results, as a fused kernel does."""
+    """Return the outputs for each feed. With round_once, an operator rounds only its results, as fused kernels do."""
     evaluator: Any = ReferenceEvaluator(onnx.load(model), new_ops=_OPERATORS)
     for node in evaluator.rt_nodes_:
         if round_once and node.op_type in _COMPOSITE:

@@ -141,6 +141,9 @@ func (t *tile) steps(name string, count reg.Register, a rows, b reg.Register, do
 	simd.Repeat(t.label(name), count, func() { t.step(a, b, do) })
 }
 
+// stepsAhead covers the latency of the second-level cache, from which a tile of four rows reads B at half of its bandwidth.
+const stepsAhead = 8
+
 func (t *tile) step(a rows, b reg.Register, do multiplyAdd) {
 	columns := make([]Op, t.vectors)
 	for v := range columns {
@@ -149,6 +152,9 @@ func (t *tile) step(a rows, b reg.Register, do multiplyAdd) {
 		if columns[v] = at; v > 0 || !t.integer || t.isa == simd.AVX512 {
 			columns[v] = t.isa.Whole().Load(at)
 		}
+	}
+	if t.isa == simd.AVX2 && !t.integer {
+		PREFETCHT0(Mem{Base: b, Disp: stepsAhead * panelVectors * t.isa.Bytes})
 	}
 	for r, sums := range t.sums {
 		factor := t.isa.Splat(a.at(r))
