@@ -35,6 +35,13 @@ const workPerThread = 1 << 21
 
 // Run computes the product. On one thread it allocates nothing once warm.
 func (p Product) Run(threads int) {
+	w := acquireWorkspace()
+	defer w.release()
+	p.runIn(w, threads)
+}
+
+// runIn serves a caller with many small products, whose workers would contend for the workspaces.
+func (p *Product) runIn(w *workspace, threads int) {
 	if p.Stride == 0 {
 		p.Stride = p.B.Cols
 	}
@@ -46,7 +53,7 @@ func (p Product) Run(threads int) {
 	if threads > 1 {
 		p.runParallel(threads)
 	} else {
-		p.runPart(0, p.A.Rows, 0, p.B.Cols)
+		p.runPart(w, 0, p.A.Rows, 0, p.B.Cols)
 	}
 }
 
@@ -70,21 +77,24 @@ func (p *Product) check() {
 // runParallel shares out columns if there are enough, since then no thread repeats another's packing.
 func (p Product) runParallel(threads int) {
 	shape, rows, cols := tilings[active], p.A.Rows, p.B.Cols
+	run := func(rowLo, rowHi, colLo, colHi int) {
+		w := acquireWorkspace()
+		defer w.release()
+		p.runPart(w, rowLo, min(rowHi, rows), colLo, min(colHi, cols))
+	}
 	if panels := divideUp(cols, shape.width); panels >= 4*threads || cols > rows {
-		Parallel(threads, panels, func(_, lo, hi int) { p.runPart(0, rows, lo*shape.width, min(hi*shape.width, cols)) })
+		Parallel(threads, panels, func(_, lo, hi int) { run(0, rows, lo*shape.width, hi*shape.width) })
 		return
 	}
-	Parallel(threads, divideUp(rows, shape.rows), func(_, lo, hi int) { p.runPart(lo*shape.rows, min(hi*shape.rows, rows), 0, cols) })
+	Parallel(threads, divideUp(rows, shape.rows), func(_, lo, hi int) { run(lo*shape.rows, hi*shape.rows, 0, cols) })
 }
 
 // runPart computes a rectangle of C, one cache-sized block of B at a time.
-func (p *Product) runPart(rowLo, rowHi, colLo, colHi int) {
+func (p *Product) runPart(w *workspace, rowLo, rowHi, colLo, colHi int) {
 	if p.A.Cols == 0 {
 		p.finishEmpty()
 		return
 	}
-	w := acquireWorkspace()
-	defer w.release()
 	shape, total := tilings[active], p.A.Cols
 	depth := divideUp(total, divideUp(total, maxDepth))
 	panels := divideUp(colHi-colLo, shape.width)

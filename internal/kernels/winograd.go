@@ -155,6 +155,8 @@ func (g *winograd) transformInputs(b *band, x []float32, first, rows int) {
 }
 
 func (g *winograd) multiplyPoints(b *band, squares int) {
+	w := acquireWorkspace()
+	defer w.release()
 	for point := range points {
 		filters := Packed{g.panels[point*packedSize(g.Channels, g.Filters):], g.Channels, g.Filters}
 		p := Product{A: Matrix{b.patches[point*b.patchPlane:], squares, g.Channels, g.inLine, 1}, B: Dense(nil, g.Channels, g.Filters),
@@ -162,8 +164,7 @@ func (g *winograd) multiplyPoints(b *band, squares int) {
 		if point == biasPoint {
 			p.Bias = g.Bias
 		}
-		p.check()
-		p.runPart(0, squares, 0, g.Filters)
+		p.runIn(w, 1)
 	}
 }
 
