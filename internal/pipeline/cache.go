@@ -11,7 +11,7 @@ import (
 	"qtool/internal/recipe"
 )
 
-// Cache lets recipes that rewrite a model alike share that work, one calibration and the weights rounded with data.
+// Cache lets recipes that rewrite a model alike share that work, its calibrations and the weights rounded with data.
 // Its statistics may cover more values than one plan asks for, which moves ranges by a hair, so a model whose
 // bytes matter is built without one. One goroutine may use it at a time.
 type Cache struct {
@@ -28,6 +28,8 @@ type rewriting struct {
 	model    *ir.Model
 	rounded  prepare.Memo
 	observed *calibration
+	// ranged is the calibration on fewer samples that the last choice was made with, or nil.
+	ranged *calibration
 	// clipping is nil until it has been measured.
 	clipping map[string]observe.ClippingWeights
 }

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -101,9 +102,11 @@ func (j Job) choose(ctx context.Context, r *rewriting) (chosen choice, err error
 	c := newChooser(j, r, ranges)
 	c.fixed = !j.Recipe.Chooses()
 	c.Spill = spill
+	c.rewriting.observed = cmp.Or(r.ranged, c.rewriting.observed)
 	if chosen.headStart, err = c.findSpace(ctx, j.Data); err != nil {
 		return chosen, err
 	}
+	r.ranged = c.rewriting.observed
 	aim := choose.AimOf(j.Recipe, j.Task, len(j.Data.States()) > 0)
 	points, settled, err := c.measure(ctx, measured, aim)
 	if err != nil {

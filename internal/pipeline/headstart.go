@@ -32,9 +32,9 @@ func (h *headStart) offerTo(p *Prepared) {
 }
 
 // startCalibrating observes the chooser's own samples as a part of all the data, and keeps the statistics for the models
-// that it will build. It returns nil where the two calibrations would not be alike.
+// that it will build. It returns nil if the chooser has statistics already, or the two calibrations would not be alike.
 func (c *chooser) startCalibrating(ctx context.Context, p *Prepared, all *dataset.Set) (h *headStart, err error) {
-	if len(p.Plan.Observed) == 0 || len(all.States()) > 0 || all.Len() == c.Data.Len() {
+	if len(p.Plan.Observed) == 0 || c.rewriting.observed.stats != nil || len(all.States()) > 0 || all.Len() == c.Data.Len() {
 		return nil, nil
 	}
 	h = &headStart{p.Model, collect.NewGathering(p.Plan.Observed, all)}

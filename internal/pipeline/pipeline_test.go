@@ -3,6 +3,7 @@ package pipeline
 import (
 	"bytes"
 	"errors"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -74,15 +75,22 @@ func TestACachedRunGivesEveryStagesWarnings(t *testing.T) {
 	}
 }
 
-func TestTheCacheCalibratesOnceForEachRewriting(t *testing.T) {
-	job, passes := smallJob(12), 0
+// cachedJob counts its passes of calibration.
+func cachedJob(passes *int) Job {
+	job := smallJob(12)
 	job.Cache = &Cache{}
 	job.Progress = func(label string, _ int) (step, done func()) {
 		if label == "calibrating" {
-			passes++
+			*passes++
 		}
 		return func() {}, func() {}
 	}
+	return job
+}
+
+func TestTheCacheCalibratesOnceForEachRewriting(t *testing.T) {
+	passes := 0
+	job := cachedJob(&passes)
 	for _, c := range []struct {
 		settings recipe.Settings
 		passes   int
@@ -95,6 +103,15 @@ func TestTheCacheCalibratesOnceForEachRewriting(t *testing.T) {
 	job.Recipe.Rules = []recipe.Rule{{Name: "MatMull", Settings: recipe.Settings{Float: new(true)}}}
 	if _, err := job.Run(t.Context()); err == nil || !strings.Contains(err.Error(), "no node is named") {
 		t.Errorf("a misspelt rule gives %v", err)
+	}
+}
+
+func TestTheCacheKeepsTheRangesThatChoicesAreMadeWith(t *testing.T) {
+	passes := 0
+	job := cachedJob(&passes)
+	first := must(job.Lifts(t.Context()))
+	if second := must(job.Lifts(t.Context())); passes != 1 || !reflect.DeepEqual(first, second) {
+		t.Errorf("%d passes gave the lifts %v and %v", passes, first, second)
 	}
 }
 
