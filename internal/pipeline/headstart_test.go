@@ -57,20 +57,18 @@ func TestAHeadStartIsTakenOnlyWhereItHoldsAndPays(t *testing.T) {
 	other.Graph.Initializers()[0].Const = tensor.New(tensor.Float32, 8, 8, 3, 3)
 	targets := []observe.Target{{Name: "a"}, {Name: "b"}, {Name: "c"}, {Name: "d"}, {Name: "e"}}
 	for name, c := range map[string]struct {
-		model   *ir.Model
-		wanted  []observe.Target
-		samples int
-		taken   bool
+		model  *ir.Model
+		wanted []observe.Target
+		taken  bool
 	}{
-		"the same":           {m.Clone(), targets, 100, true},
-		"one spare observer": {m.Clone(), targets[:4], 100, true},
-		"many spare ones":    {m.Clone(), targets[:3], 100, false},
-		"one is lacking":     {m.Clone(), append(targets[:4:4], observe.Target{Name: "f"}), 100, false},
-		"channels are too":   {m.Clone(), append(targets[:4:4], observe.Target{Name: "e", ChannelAxis: new(1)}), 100, false},
-		"other weights":      {other, targets, 100, false},
-		"many samples":       {m.Clone(), targets, 1000, false},
+		"the same":           {m.Clone(), targets, true},
+		"one spare observer": {m.Clone(), targets[:4], true},
+		"many spare ones":    {m.Clone(), targets[:3], false},
+		"one is lacking":     {m.Clone(), append(targets[:4:4], observe.Target{Name: "f"}), false},
+		"channels are too":   {m.Clone(), append(targets[:4:4], observe.Target{Name: "e", ChannelAxis: new(1)}), false},
+		"other weights":      {other, targets, false},
 	} {
-		h := &headStart{m, collect.NewGathering(targets, dataset.Computed(make([]string, c.samples), nil, nil))}
+		h := &headStart{m, collect.NewGathering(targets, nil)}
 		p, observed := &Prepared{Model: c.model, Plan: &plan.Plan{Observed: c.wanted}}, len(c.wanted)
 		if h.offerTo(p); c.taken {
 			observed = len(targets)
