@@ -241,13 +241,14 @@ def test_advice_raises_the_sqnr_as_it_said(qtool, tmp_path, fault):
     feeds = model.data.feeds("eval", 32)
     want = ort.run(model.path, feeds)
 
-    def quantize(rules):
+    def quantize(rules, calibration=None, scored=slice(None)):
         # Equalising would mend most of what one scale for all weights does.
         recipe.write_text(
             "default: {mode: static}\nsteps: {equalize: false}\nrules:\n" + "".join(f"  - {rule}\n" for rule in rules)
         )
-        qtool("quantize", model.path, "--data", model.data.folder("calib", 32), "--recipe", recipe, "-o", path)
-        return arrays.worst_sqnr(want, ort.run(path, feeds))
+        data = calibration or model.data.folder("calib", 32)
+        qtool("quantize", model.path, "--data", data, "--recipe", recipe, "-o", path)
+        return arrays.worst_sqnr(want[scored], ort.run(path, feeds[scored]))
 
     before = quantize(BAD_RULES[fault])
     data = model.data.folder("eval", 32)
@@ -256,7 +257,10 @@ def test_advice_raises_the_sqnr_as_it_said(qtool, tmp_path, fault):
     after = quantize(BAD_RULES[fault] + advice["rules"])
     print(f"{before:.1f} -> {after:.1f} dB", advice)
     assert after > before + 5
-    assert after == pytest.approx(advice["predicted_sqnr_db"], abs=2)
+    # The figure is for the advice's own two halves of the samples. Others move a minmax model's by up to 3 dB.
+    halves = arrays.save_feeds(tmp_path / "even", feeds[::2]), slice(1, None, 2)
+    alike = quantize(BAD_RULES[fault] + advice["rules"], *halves)
+    assert alike == pytest.approx(advice["predicted_sqnr_db"], abs=0.5)
 
 
 @pytest.mark.full

@@ -82,10 +82,11 @@ def assert_products_equal_runtime(report, reference, candidate, branch, feeds, l
     layers = [layer for layer in report["layers"] if layer["weight"] and layer.get("subgraph", "").startswith(branch)]
     judged = 0
     for layer in layers:
-        # Of two values of one name, a report numbers the second.
+        # Of two values of one name, a report numbers the second, and so does a model that qtool writes.
         name = layer["tensor"] if layer["tensor"] in want[0] else layer["tensor"].rsplit("_", 1)[0]
-        if name in got[0]:
-            sqnr = arrays.sqnr(arrays.joined(want, name), arrays.joined(got, name))
+        written = name if name in got[0] else layer["tensor"]
+        if written in got[0]:
+            sqnr = arrays.sqnr(arrays.joined(want, name), arrays.joined(got, written))
             assert layer["sqnr_db"] == pytest.approx(min(sqnr, EXACT_SQNR), abs=1), name
             judged += 1
     assert judged >= least
@@ -123,7 +124,8 @@ def test_both_branches_of_a_merged_decoder(qtool, tmp_path, rng, tool):
         options = {"weight_type": quantization.QuantType.QUInt8, "extra_options": {"EnableSubgraph": True}}
         quantization.quantize_dynamic(model, quantized, **options)
     session = ort.session(model, optimize=False)
-    feeds = [decoder_feed(rng, session, cached) for cached in (False, True) * 2]
+    # Once an input rounds the other way, two engines' errors are independent, and two tokens' SQNR differs by 2 dB.
+    feeds = [decoder_feed(rng, session, cached) for cached in (False, True) * 16]
     data = arrays.save_feeds(tmp_path / "data", feeds)
     report = qtool.json("compare", model, quantized, "--data", data, "--no-advice")
     assert report["unmatched"] == {"reference": [], "candidate": []}
