@@ -12,7 +12,7 @@ import (
 	"qtool/internal/tensor"
 )
 
-// alignment is a cache line. Go aligns an allocation of any size class at least this well.
+// alignment is a cache line. Go aligns the sizes that sizeClass gives at least this well.
 const alignment = 64
 
 // buffer is storage that one or more slots refer to.

@@ -79,7 +79,6 @@ func (c *Context) splitProduct(n *ir.Node, bounds []int) {
 // splitLookup reads each part at row 0 for the tokens of the others. An index beyond the table is still an error.
 func (c *Context) splitLookup(n *ir.Node, bounds []int) {
 	table, zero := n.Input(0).Const, c.index(n, "zero", 0)
-	width := table.Shape[1] * table.Type.Size()
 	ids := c.before(n, "Cast", values(n.Input(1)), ir.Int("to", int(tensor.Int64)))
 	fromEnd := c.before(n, "Add", values(ids, c.index(n, "rows", int64(table.Shape[0]))))
 	fromEnd = c.before(n, "Where", values(c.before(n, "Less", values(fromEnd, zero)), ids, fromEnd))
@@ -96,8 +95,7 @@ func (c *Context) splitLookup(n *ir.Node, bounds []int) {
 			inside = c.before(n, "Less", values(ids, c.index(n, "end", int64(end))))
 			rows = c.before(n, "Where", values(inside, rows, zero))
 		}
-		part := &tensor.Tensor{Type: table.Type, Shape: []int{end - start, table.Shape[1]}, Bytes: table.Bytes[start*width : end*width]}
-		found := c.before(n, "Gather", values(c.constant(n, "tokens", part), rows))
+		found := c.before(n, "Gather", values(c.constant(n, "tokens", table.Rows(start, end)), rows))
 		switch len(later) {
 		case 0:
 			later = values(found)
