@@ -257,7 +257,9 @@ def test_advice_raises_the_sqnr_as_it_said(qtool, tmp_path, fault):
     after = quantize(BAD_RULES[fault] + advice["rules"])
     print(f"{before:.1f} -> {after:.1f} dB", advice)
     assert after > before + 5
-    # The figure is for the advice's own two halves of the samples. Others move a minmax model's by up to 3 dB.
+    # With minmax everywhere, a few clipped samples move the figure by 3 dB, so it holds only for the advice's own.
+    if fault != "all ranges":
+        assert after == pytest.approx(advice["predicted_sqnr_db"], abs=2)
     halves = arrays.save_feeds(tmp_path / "even", feeds[::2]), slice(1, None, 2)
     alike = quantize(BAD_RULES[fault] + advice["rules"], *halves)
     assert alike == pytest.approx(advice["predicted_sqnr_db"], abs=0.5)

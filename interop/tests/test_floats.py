@@ -87,7 +87,8 @@ def test_tensorrt_builds_it_and_the_reference_evaluator_runs_it(qtool, convert, 
     if recipe in ("float16", "bfloat16"):
         # The engine also fuses a Gelu that is written out, which gains it up to 1 dB.
         assert ours == pytest.approx(worst_sqnr(want, reference.run(path, feeds, round_once=True)), abs=1.5)
-    else:
+    # Rounding each step inside an operator to bfloat16 costs the evaluator itself 3 dB.
+    if recipe != "bfloat16":
         assert ours == pytest.approx(theirs, abs=3)
     if target := qtool.json("inspect", path, "--backend", "tensorrt")["target"]:
         assert {node["runs"] for node in target["nodes"]} <= {"integer", "fused", "float"}
