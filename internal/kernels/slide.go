@@ -54,6 +54,10 @@ func (s *sliding) runPart(buffer []float32, lo, hi int) {
 	step, outputs := (len(buffer)-lineWords)/s.channel, s.window.Outputs()
 	t := stencil{src: buffer, offsets: s.tapOffsets(w), rows: outputs / s.window[2].Out, cols: s.window[2].Out,
 		srcChannel: s.channel, srcRow: s.length[2], weightStride: s.weightStride, lo: -infinity32, hi: infinity32}
+	if down := s.window[1]; s.window[0].Kernel == 1 && s.shared[1] && down.Stride == down.Dilation {
+		t.across = s.window[2].Kernel
+		t.stacked = down.Kernel / stackRows * stackRows * t.across
+	}
 	if s.weights == nil {
 		setAll(buffer, -infinity32)
 	} else {

@@ -28,6 +28,9 @@ func copyBoxGo(b *box) {
 // its own position. No count is zero, dst ends with the last output, and src may be read up to lineWords beyond the last element used.
 //
 // A weighted sum starts from the channel's bias and ends clamped to [lo, hi]. A maximum starts from lo.
+//
+// The first stacked offsets are stacks of stackRows rows of across taps, each row srcRow beyond the one before. A kernel
+// may take a stack's taps by columns, in which one load serves several rows of outputs.
 type stencil struct {
 	dst, src             []float32
 	offsets              []int
@@ -36,7 +39,10 @@ type stencil struct {
 	weights, bias        []float32
 	weightStride         int
 	lo, hi               float32
+	stacked, across      int
 }
+
+const stackRows = 3
 
 func (s *stencil) eachRow(do func(channel int, dst, src []float32)) {
 	for c := range s.channels {

@@ -381,6 +381,71 @@ pair_4:
 	MOVQ    48(AX), R12
 	MOVQ    $0x00000000, R13
 
+stack_4x2:
+	CMPQ R13, 176(AX)
+	JGE  tap_4x2
+	MOVQ 184(AX), R14
+
+column_4x2:
+	MOVQ         R13, R15
+	VBROADCASTSS (DX)(R15*4), Y11
+	ADDQ         184(AX), R15
+	VBROADCASTSS (DX)(R15*4), Y12
+	ADDQ         184(AX), R15
+	VBROADCASTSS (DX)(R15*4), Y13
+	MOVQ         (R12)(R13*8), R15
+	ADDQ         R10, R15
+	LEAQ         (R8)(R15*4), R15
+	VMOVUPS      (R15), Y14
+	VFMADD231PS  Y14, Y11, Y3
+	VMOVUPS      -32(R15), Y14
+	VFMADD231PS  Y14, Y11, Y7
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Y14
+	VFMADD231PS  Y14, Y12, Y3
+	VFMADD231PS  Y14, Y11, Y4
+	VMOVUPS      -32(R15), Y14
+	VFMADD231PS  Y14, Y12, Y7
+	VFMADD231PS  Y14, Y11, Y8
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Y14
+	VFMADD231PS  Y14, Y13, Y3
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VMOVUPS      -32(R15), Y14
+	VFMADD231PS  Y14, Y13, Y7
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y11, Y9
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Y14
+	VFMADD231PS  Y14, Y13, Y4
+	VFMADD231PS  Y14, Y12, Y5
+	VFMADD231PS  Y14, Y11, Y6
+	VMOVUPS      -32(R15), Y14
+	VFMADD231PS  Y14, Y13, Y8
+	VFMADD231PS  Y14, Y12, Y9
+	VFMADD231PS  Y14, Y11, Y10
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Y11
+	VFMADD231PS  Y11, Y13, Y5
+	VFMADD231PS  Y11, Y12, Y6
+	VMOVUPS      -32(R15), Y11
+	VFMADD231PS  Y11, Y13, Y9
+	VFMADD231PS  Y11, Y12, Y10
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Y11
+	VFMADD231PS  Y11, Y13, Y6
+	VMOVUPS      -32(R15), Y11
+	VFMADD231PS  Y11, Y13, Y10
+	INCQ         R13
+	DECQ         R14
+	JNZ          column_4x2
+	ADDQ         184(AX), R13
+	ADDQ         184(AX), R13
+	CMPQ         R13, 56(AX)
+	JL           stack_4x2
+	JMP          summed_4x2
+
 tap_4x2:
 	MOVQ         (R12)(R13*8), R14
 	ADDQ         R10, R14
@@ -398,36 +463,38 @@ tap_4x2:
 	INCQ         R13
 	CMPQ         R13, 56(AX)
 	JL           tap_4x2
-	VMAXPS       Y3, Y0, Y3
-	VMINPS       Y3, Y1, Y3
-	VMAXPS       Y4, Y0, Y4
-	VMINPS       Y4, Y1, Y4
-	VMAXPS       Y5, Y0, Y5
-	VMINPS       Y5, Y1, Y5
-	VMAXPS       Y6, Y0, Y6
-	VMINPS       Y6, Y1, Y6
-	VMAXPS       Y7, Y0, Y7
-	VMINPS       Y7, Y1, Y7
-	VMAXPS       Y8, Y0, Y8
-	VMINPS       Y8, Y1, Y8
-	VMAXPS       Y9, Y0, Y9
-	VMINPS       Y9, Y1, Y9
-	VMAXPS       Y10, Y0, Y10
-	VMINPS       Y10, Y1, Y10
-	MOVQ         88(AX), R12
-	SHLQ         $0x02, R12
-	CMPQ         R11, SI
-	JA           masked_4x2
-	LEAQ         (BX)(R10*4), R13
-	VMOVUPS      Y3, (R13)
-	ADDQ         R12, R13
-	VMOVUPS      Y4, (R13)
-	ADDQ         R12, R13
-	VMOVUPS      Y5, (R13)
-	ADDQ         R12, R13
-	VMOVUPS      Y6, (R13)
-	ADDQ         R12, R13
-	JMP          stored_4x2
+
+summed_4x2:
+	VMAXPS  Y3, Y0, Y3
+	VMINPS  Y3, Y1, Y3
+	VMAXPS  Y4, Y0, Y4
+	VMINPS  Y4, Y1, Y4
+	VMAXPS  Y5, Y0, Y5
+	VMINPS  Y5, Y1, Y5
+	VMAXPS  Y6, Y0, Y6
+	VMINPS  Y6, Y1, Y6
+	VMAXPS  Y7, Y0, Y7
+	VMINPS  Y7, Y1, Y7
+	VMAXPS  Y8, Y0, Y8
+	VMINPS  Y8, Y1, Y8
+	VMAXPS  Y9, Y0, Y9
+	VMINPS  Y9, Y1, Y9
+	VMAXPS  Y10, Y0, Y10
+	VMINPS  Y10, Y1, Y10
+	MOVQ    88(AX), R12
+	SHLQ    $0x02, R12
+	CMPQ    R11, SI
+	JA      masked_4x2
+	LEAQ    (BX)(R10*4), R13
+	VMOVUPS Y3, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Y4, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Y5, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Y6, (R13)
+	ADDQ    R12, R13
+	JMP     stored_4x2
 
 masked_4x2:
 	MOVQ         88(AX), R13
@@ -467,6 +534,53 @@ single_4:
 	MOVQ    48(AX), R12
 	MOVQ    $0x00000000, R13
 
+stack_4x1:
+	CMPQ R13, 176(AX)
+	JGE  tap_4x1
+	MOVQ 184(AX), R14
+
+column_4x1:
+	MOVQ         R13, R15
+	VBROADCASTSS (DX)(R15*4), Y7
+	ADDQ         184(AX), R15
+	VBROADCASTSS (DX)(R15*4), Y8
+	ADDQ         184(AX), R15
+	VBROADCASTSS (DX)(R15*4), Y9
+	MOVQ         (R12)(R13*8), R15
+	ADDQ         R10, R15
+	LEAQ         (R8)(R15*4), R15
+	VMOVUPS      (R15), Y10
+	VFMADD231PS  Y10, Y7, Y3
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Y10
+	VFMADD231PS  Y10, Y8, Y3
+	VFMADD231PS  Y10, Y7, Y4
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Y10
+	VFMADD231PS  Y10, Y9, Y3
+	VFMADD231PS  Y10, Y8, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Y10
+	VFMADD231PS  Y10, Y9, Y4
+	VFMADD231PS  Y10, Y8, Y5
+	VFMADD231PS  Y10, Y7, Y6
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Y7
+	VFMADD231PS  Y7, Y9, Y5
+	VFMADD231PS  Y7, Y8, Y6
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Y7
+	VFMADD231PS  Y7, Y9, Y6
+	INCQ         R13
+	DECQ         R14
+	JNZ          column_4x1
+	ADDQ         184(AX), R13
+	ADDQ         184(AX), R13
+	CMPQ         R13, 56(AX)
+	JL           stack_4x1
+	JMP          summed_4x1
+
 tap_4x1:
 	MOVQ         (R12)(R13*8), R14
 	ADDQ         R10, R14
@@ -480,28 +594,30 @@ tap_4x1:
 	INCQ         R13
 	CMPQ         R13, 56(AX)
 	JL           tap_4x1
-	VMAXPS       Y3, Y0, Y3
-	VMINPS       Y3, Y1, Y3
-	VMAXPS       Y4, Y0, Y4
-	VMINPS       Y4, Y1, Y4
-	VMAXPS       Y5, Y0, Y5
-	VMINPS       Y5, Y1, Y5
-	VMAXPS       Y6, Y0, Y6
-	VMINPS       Y6, Y1, Y6
-	MOVQ         88(AX), R12
-	SHLQ         $0x02, R12
-	CMPQ         R11, SI
-	JA           masked_4x1
-	LEAQ         (BX)(R10*4), BX
-	VMOVUPS      Y3, (BX)
-	ADDQ         R12, BX
-	VMOVUPS      Y4, (BX)
-	ADDQ         R12, BX
-	VMOVUPS      Y5, (BX)
-	ADDQ         R12, BX
-	VMOVUPS      Y6, (BX)
-	ADDQ         R12, BX
-	JMP          stored_4x1
+
+summed_4x1:
+	VMAXPS  Y3, Y0, Y3
+	VMINPS  Y3, Y1, Y3
+	VMAXPS  Y4, Y0, Y4
+	VMINPS  Y4, Y1, Y4
+	VMAXPS  Y5, Y0, Y5
+	VMINPS  Y5, Y1, Y5
+	VMAXPS  Y6, Y0, Y6
+	VMINPS  Y6, Y1, Y6
+	MOVQ    88(AX), R12
+	SHLQ    $0x02, R12
+	CMPQ    R11, SI
+	JA      masked_4x1
+	LEAQ    (BX)(R10*4), BX
+	VMOVUPS Y3, (BX)
+	ADDQ    R12, BX
+	VMOVUPS Y4, (BX)
+	ADDQ    R12, BX
+	VMOVUPS Y5, (BX)
+	ADDQ    R12, BX
+	VMOVUPS Y6, (BX)
+	ADDQ    R12, BX
+	JMP     stored_4x1
 
 masked_4x1:
 	MOVQ         88(AX), R13
@@ -554,6 +670,44 @@ pair_1:
 	MOVQ    48(AX), R12
 	MOVQ    $0x00000000, R13
 
+stack_1x2:
+	CMPQ R13, 176(AX)
+	JGE  tap_1x2
+	MOVQ 184(AX), R14
+
+column_1x2:
+	MOVQ         R13, R15
+	VBROADCASTSS (DX)(R15*4), Y5
+	ADDQ         184(AX), R15
+	VBROADCASTSS (DX)(R15*4), Y6
+	ADDQ         184(AX), R15
+	VBROADCASTSS (DX)(R15*4), Y7
+	MOVQ         (R12)(R13*8), R15
+	ADDQ         R10, R15
+	LEAQ         (R8)(R15*4), R15
+	VMOVUPS      (R15), Y8
+	VFMADD231PS  Y8, Y5, Y3
+	VMOVUPS      -32(R15), Y8
+	VFMADD231PS  Y8, Y5, Y4
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Y5
+	VFMADD231PS  Y5, Y6, Y3
+	VMOVUPS      -32(R15), Y5
+	VFMADD231PS  Y5, Y6, Y4
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Y5
+	VFMADD231PS  Y5, Y7, Y3
+	VMOVUPS      -32(R15), Y5
+	VFMADD231PS  Y5, Y7, Y4
+	INCQ         R13
+	DECQ         R14
+	JNZ          column_1x2
+	ADDQ         184(AX), R13
+	ADDQ         184(AX), R13
+	CMPQ         R13, 56(AX)
+	JL           stack_1x2
+	JMP          summed_1x2
+
 tap_1x2:
 	MOVQ         (R12)(R13*8), R14
 	ADDQ         R10, R14
@@ -564,18 +718,20 @@ tap_1x2:
 	INCQ         R13
 	CMPQ         R13, 56(AX)
 	JL           tap_1x2
-	VMAXPS       Y3, Y0, Y3
-	VMINPS       Y3, Y1, Y3
-	VMAXPS       Y4, Y0, Y4
-	VMINPS       Y4, Y1, Y4
-	MOVQ         88(AX), R12
-	SHLQ         $0x02, R12
-	CMPQ         R11, SI
-	JA           masked_1x2
-	LEAQ         (BX)(R10*4), R13
-	VMOVUPS      Y3, (R13)
-	ADDQ         R12, R13
-	JMP          stored_1x2
+
+summed_1x2:
+	VMAXPS  Y3, Y0, Y3
+	VMINPS  Y3, Y1, Y3
+	VMAXPS  Y4, Y0, Y4
+	VMINPS  Y4, Y1, Y4
+	MOVQ    88(AX), R12
+	SHLQ    $0x02, R12
+	CMPQ    R11, SI
+	JA      masked_1x2
+	LEAQ    (BX)(R10*4), R13
+	VMOVUPS Y3, (R13)
+	ADDQ    R12, R13
+	JMP     stored_1x2
 
 masked_1x2:
 	MOVQ         88(AX), R13
@@ -600,6 +756,38 @@ single_1:
 	MOVQ    48(AX), R12
 	MOVQ    $0x00000000, R13
 
+stack_1x1:
+	CMPQ R13, 176(AX)
+	JGE  tap_1x1
+	MOVQ 184(AX), R14
+
+column_1x1:
+	MOVQ         R13, R15
+	VBROADCASTSS (DX)(R15*4), Y4
+	ADDQ         184(AX), R15
+	VBROADCASTSS (DX)(R15*4), Y5
+	ADDQ         184(AX), R15
+	VBROADCASTSS (DX)(R15*4), Y6
+	MOVQ         (R12)(R13*8), R15
+	ADDQ         R10, R15
+	LEAQ         (R8)(R15*4), R15
+	VMOVUPS      (R15), Y7
+	VFMADD231PS  Y7, Y4, Y3
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Y4
+	VFMADD231PS  Y4, Y5, Y3
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Y4
+	VFMADD231PS  Y4, Y6, Y3
+	INCQ         R13
+	DECQ         R14
+	JNZ          column_1x1
+	ADDQ         184(AX), R13
+	ADDQ         184(AX), R13
+	CMPQ         R13, 56(AX)
+	JL           stack_1x1
+	JMP          summed_1x1
+
 tap_1x1:
 	MOVQ         (R12)(R13*8), R14
 	ADDQ         R10, R14
@@ -609,16 +797,18 @@ tap_1x1:
 	INCQ         R13
 	CMPQ         R13, 56(AX)
 	JL           tap_1x1
-	VMAXPS       Y3, Y0, Y3
-	VMINPS       Y3, Y1, Y3
-	MOVQ         88(AX), R12
-	SHLQ         $0x02, R12
-	CMPQ         R11, SI
-	JA           masked_1x1
-	LEAQ         (BX)(R10*4), BX
-	VMOVUPS      Y3, (BX)
-	ADDQ         R12, BX
-	JMP          stored_1x1
+
+summed_1x1:
+	VMAXPS  Y3, Y0, Y3
+	VMINPS  Y3, Y1, Y3
+	MOVQ    88(AX), R12
+	SHLQ    $0x02, R12
+	CMPQ    R11, SI
+	JA      masked_1x1
+	LEAQ    (BX)(R10*4), BX
+	VMOVUPS Y3, (BX)
+	ADDQ    R12, BX
+	JMP     stored_1x1
 
 masked_1x1:
 	MOVQ         88(AX), R13
@@ -1200,6 +1390,71 @@ pair_4:
 	MOVQ    48(AX), R12
 	MOVQ    $0x00000000, R13
 
+stack_4x2:
+	CMPQ R13, 176(AX)
+	JGE  tap_4x2
+	MOVQ 184(AX), R14
+
+column_4x2:
+	MOVQ         R13, R15
+	VBROADCASTSS (DX)(R15*4), Z11
+	ADDQ         184(AX), R15
+	VBROADCASTSS (DX)(R15*4), Z12
+	ADDQ         184(AX), R15
+	VBROADCASTSS (DX)(R15*4), Z13
+	MOVQ         (R12)(R13*8), R15
+	ADDQ         R10, R15
+	LEAQ         (R8)(R15*4), R15
+	VMOVUPS      (R15), Z14
+	VFMADD231PS  Z14, Z11, Z3
+	VMOVUPS      -64(R15), Z14
+	VFMADD231PS  Z14, Z11, Z7
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Z14
+	VFMADD231PS  Z14, Z12, Z3
+	VFMADD231PS  Z14, Z11, Z4
+	VMOVUPS      -64(R15), Z14
+	VFMADD231PS  Z14, Z12, Z7
+	VFMADD231PS  Z14, Z11, Z8
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Z14
+	VFMADD231PS  Z14, Z13, Z3
+	VFMADD231PS  Z14, Z12, Z4
+	VFMADD231PS  Z14, Z11, Z5
+	VMOVUPS      -64(R15), Z14
+	VFMADD231PS  Z14, Z13, Z7
+	VFMADD231PS  Z14, Z12, Z8
+	VFMADD231PS  Z14, Z11, Z9
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Z14
+	VFMADD231PS  Z14, Z13, Z4
+	VFMADD231PS  Z14, Z12, Z5
+	VFMADD231PS  Z14, Z11, Z6
+	VMOVUPS      -64(R15), Z14
+	VFMADD231PS  Z14, Z13, Z8
+	VFMADD231PS  Z14, Z12, Z9
+	VFMADD231PS  Z14, Z11, Z10
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Z11
+	VFMADD231PS  Z11, Z13, Z5
+	VFMADD231PS  Z11, Z12, Z6
+	VMOVUPS      -64(R15), Z11
+	VFMADD231PS  Z11, Z13, Z9
+	VFMADD231PS  Z11, Z12, Z10
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Z11
+	VFMADD231PS  Z11, Z13, Z6
+	VMOVUPS      -64(R15), Z11
+	VFMADD231PS  Z11, Z13, Z10
+	INCQ         R13
+	DECQ         R14
+	JNZ          column_4x2
+	ADDQ         184(AX), R13
+	ADDQ         184(AX), R13
+	CMPQ         R13, 56(AX)
+	JL           stack_4x2
+	JMP          summed_4x2
+
 tap_4x2:
 	MOVQ         (R12)(R13*8), R14
 	ADDQ         R10, R14
@@ -1217,36 +1472,38 @@ tap_4x2:
 	INCQ         R13
 	CMPQ         R13, 56(AX)
 	JL           tap_4x2
-	VMAXPS       Z3, Z0, Z3
-	VMINPS       Z3, Z1, Z3
-	VMAXPS       Z4, Z0, Z4
-	VMINPS       Z4, Z1, Z4
-	VMAXPS       Z5, Z0, Z5
-	VMINPS       Z5, Z1, Z5
-	VMAXPS       Z6, Z0, Z6
-	VMINPS       Z6, Z1, Z6
-	VMAXPS       Z7, Z0, Z7
-	VMINPS       Z7, Z1, Z7
-	VMAXPS       Z8, Z0, Z8
-	VMINPS       Z8, Z1, Z8
-	VMAXPS       Z9, Z0, Z9
-	VMINPS       Z9, Z1, Z9
-	VMAXPS       Z10, Z0, Z10
-	VMINPS       Z10, Z1, Z10
-	MOVQ         88(AX), R12
-	SHLQ         $0x02, R12
-	CMPQ         R11, SI
-	JA           masked_4x2
-	LEAQ         (BX)(R10*4), R13
-	VMOVUPS      Z3, (R13)
-	ADDQ         R12, R13
-	VMOVUPS      Z4, (R13)
-	ADDQ         R12, R13
-	VMOVUPS      Z5, (R13)
-	ADDQ         R12, R13
-	VMOVUPS      Z6, (R13)
-	ADDQ         R12, R13
-	JMP          stored_4x2
+
+summed_4x2:
+	VMAXPS  Z3, Z0, Z3
+	VMINPS  Z3, Z1, Z3
+	VMAXPS  Z4, Z0, Z4
+	VMINPS  Z4, Z1, Z4
+	VMAXPS  Z5, Z0, Z5
+	VMINPS  Z5, Z1, Z5
+	VMAXPS  Z6, Z0, Z6
+	VMINPS  Z6, Z1, Z6
+	VMAXPS  Z7, Z0, Z7
+	VMINPS  Z7, Z1, Z7
+	VMAXPS  Z8, Z0, Z8
+	VMINPS  Z8, Z1, Z8
+	VMAXPS  Z9, Z0, Z9
+	VMINPS  Z9, Z1, Z9
+	VMAXPS  Z10, Z0, Z10
+	VMINPS  Z10, Z1, Z10
+	MOVQ    88(AX), R12
+	SHLQ    $0x02, R12
+	CMPQ    R11, SI
+	JA      masked_4x2
+	LEAQ    (BX)(R10*4), R13
+	VMOVUPS Z3, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Z4, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Z5, (R13)
+	ADDQ    R12, R13
+	VMOVUPS Z6, (R13)
+	ADDQ    R12, R13
+	JMP     stored_4x2
 
 masked_4x2:
 	MOVQ         88(AX), R13
@@ -1286,6 +1543,53 @@ single_4:
 	MOVQ    48(AX), R12
 	MOVQ    $0x00000000, R13
 
+stack_4x1:
+	CMPQ R13, 176(AX)
+	JGE  tap_4x1
+	MOVQ 184(AX), R14
+
+column_4x1:
+	MOVQ         R13, R15
+	VBROADCASTSS (DX)(R15*4), Z7
+	ADDQ         184(AX), R15
+	VBROADCASTSS (DX)(R15*4), Z8
+	ADDQ         184(AX), R15
+	VBROADCASTSS (DX)(R15*4), Z9
+	MOVQ         (R12)(R13*8), R15
+	ADDQ         R10, R15
+	LEAQ         (R8)(R15*4), R15
+	VMOVUPS      (R15), Z10
+	VFMADD231PS  Z10, Z7, Z3
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Z10
+	VFMADD231PS  Z10, Z8, Z3
+	VFMADD231PS  Z10, Z7, Z4
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Z10
+	VFMADD231PS  Z10, Z9, Z3
+	VFMADD231PS  Z10, Z8, Z4
+	VFMADD231PS  Z10, Z7, Z5
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Z10
+	VFMADD231PS  Z10, Z9, Z4
+	VFMADD231PS  Z10, Z8, Z5
+	VFMADD231PS  Z10, Z7, Z6
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Z7
+	VFMADD231PS  Z7, Z9, Z5
+	VFMADD231PS  Z7, Z8, Z6
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Z7
+	VFMADD231PS  Z7, Z9, Z6
+	INCQ         R13
+	DECQ         R14
+	JNZ          column_4x1
+	ADDQ         184(AX), R13
+	ADDQ         184(AX), R13
+	CMPQ         R13, 56(AX)
+	JL           stack_4x1
+	JMP          summed_4x1
+
 tap_4x1:
 	MOVQ         (R12)(R13*8), R14
 	ADDQ         R10, R14
@@ -1299,28 +1603,30 @@ tap_4x1:
 	INCQ         R13
 	CMPQ         R13, 56(AX)
 	JL           tap_4x1
-	VMAXPS       Z3, Z0, Z3
-	VMINPS       Z3, Z1, Z3
-	VMAXPS       Z4, Z0, Z4
-	VMINPS       Z4, Z1, Z4
-	VMAXPS       Z5, Z0, Z5
-	VMINPS       Z5, Z1, Z5
-	VMAXPS       Z6, Z0, Z6
-	VMINPS       Z6, Z1, Z6
-	MOVQ         88(AX), R12
-	SHLQ         $0x02, R12
-	CMPQ         R11, SI
-	JA           masked_4x1
-	LEAQ         (BX)(R10*4), BX
-	VMOVUPS      Z3, (BX)
-	ADDQ         R12, BX
-	VMOVUPS      Z4, (BX)
-	ADDQ         R12, BX
-	VMOVUPS      Z5, (BX)
-	ADDQ         R12, BX
-	VMOVUPS      Z6, (BX)
-	ADDQ         R12, BX
-	JMP          stored_4x1
+
+summed_4x1:
+	VMAXPS  Z3, Z0, Z3
+	VMINPS  Z3, Z1, Z3
+	VMAXPS  Z4, Z0, Z4
+	VMINPS  Z4, Z1, Z4
+	VMAXPS  Z5, Z0, Z5
+	VMINPS  Z5, Z1, Z5
+	VMAXPS  Z6, Z0, Z6
+	VMINPS  Z6, Z1, Z6
+	MOVQ    88(AX), R12
+	SHLQ    $0x02, R12
+	CMPQ    R11, SI
+	JA      masked_4x1
+	LEAQ    (BX)(R10*4), BX
+	VMOVUPS Z3, (BX)
+	ADDQ    R12, BX
+	VMOVUPS Z4, (BX)
+	ADDQ    R12, BX
+	VMOVUPS Z5, (BX)
+	ADDQ    R12, BX
+	VMOVUPS Z6, (BX)
+	ADDQ    R12, BX
+	JMP     stored_4x1
 
 masked_4x1:
 	MOVQ         88(AX), R13
@@ -1373,6 +1679,44 @@ pair_1:
 	MOVQ    48(AX), R12
 	MOVQ    $0x00000000, R13
 
+stack_1x2:
+	CMPQ R13, 176(AX)
+	JGE  tap_1x2
+	MOVQ 184(AX), R14
+
+column_1x2:
+	MOVQ         R13, R15
+	VBROADCASTSS (DX)(R15*4), Z5
+	ADDQ         184(AX), R15
+	VBROADCASTSS (DX)(R15*4), Z6
+	ADDQ         184(AX), R15
+	VBROADCASTSS (DX)(R15*4), Z7
+	MOVQ         (R12)(R13*8), R15
+	ADDQ         R10, R15
+	LEAQ         (R8)(R15*4), R15
+	VMOVUPS      (R15), Z8
+	VFMADD231PS  Z8, Z5, Z3
+	VMOVUPS      -64(R15), Z8
+	VFMADD231PS  Z8, Z5, Z4
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Z5
+	VFMADD231PS  Z5, Z6, Z3
+	VMOVUPS      -64(R15), Z5
+	VFMADD231PS  Z5, Z6, Z4
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Z5
+	VFMADD231PS  Z5, Z7, Z3
+	VMOVUPS      -64(R15), Z5
+	VFMADD231PS  Z5, Z7, Z4
+	INCQ         R13
+	DECQ         R14
+	JNZ          column_1x2
+	ADDQ         184(AX), R13
+	ADDQ         184(AX), R13
+	CMPQ         R13, 56(AX)
+	JL           stack_1x2
+	JMP          summed_1x2
+
 tap_1x2:
 	MOVQ         (R12)(R13*8), R14
 	ADDQ         R10, R14
@@ -1383,18 +1727,20 @@ tap_1x2:
 	INCQ         R13
 	CMPQ         R13, 56(AX)
 	JL           tap_1x2
-	VMAXPS       Z3, Z0, Z3
-	VMINPS       Z3, Z1, Z3
-	VMAXPS       Z4, Z0, Z4
-	VMINPS       Z4, Z1, Z4
-	MOVQ         88(AX), R12
-	SHLQ         $0x02, R12
-	CMPQ         R11, SI
-	JA           masked_1x2
-	LEAQ         (BX)(R10*4), R13
-	VMOVUPS      Z3, (R13)
-	ADDQ         R12, R13
-	JMP          stored_1x2
+
+summed_1x2:
+	VMAXPS  Z3, Z0, Z3
+	VMINPS  Z3, Z1, Z3
+	VMAXPS  Z4, Z0, Z4
+	VMINPS  Z4, Z1, Z4
+	MOVQ    88(AX), R12
+	SHLQ    $0x02, R12
+	CMPQ    R11, SI
+	JA      masked_1x2
+	LEAQ    (BX)(R10*4), R13
+	VMOVUPS Z3, (R13)
+	ADDQ    R12, R13
+	JMP     stored_1x2
 
 masked_1x2:
 	MOVQ         88(AX), R13
@@ -1419,6 +1765,38 @@ single_1:
 	MOVQ    48(AX), R12
 	MOVQ    $0x00000000, R13
 
+stack_1x1:
+	CMPQ R13, 176(AX)
+	JGE  tap_1x1
+	MOVQ 184(AX), R14
+
+column_1x1:
+	MOVQ         R13, R15
+	VBROADCASTSS (DX)(R15*4), Z4
+	ADDQ         184(AX), R15
+	VBROADCASTSS (DX)(R15*4), Z5
+	ADDQ         184(AX), R15
+	VBROADCASTSS (DX)(R15*4), Z6
+	MOVQ         (R12)(R13*8), R15
+	ADDQ         R10, R15
+	LEAQ         (R8)(R15*4), R15
+	VMOVUPS      (R15), Z7
+	VFMADD231PS  Z7, Z4, Z3
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Z4
+	VFMADD231PS  Z4, Z5, Z3
+	ADDQ         CX, R15
+	VMOVUPS      (R15), Z4
+	VFMADD231PS  Z4, Z6, Z3
+	INCQ         R13
+	DECQ         R14
+	JNZ          column_1x1
+	ADDQ         184(AX), R13
+	ADDQ         184(AX), R13
+	CMPQ         R13, 56(AX)
+	JL           stack_1x1
+	JMP          summed_1x1
+
 tap_1x1:
 	MOVQ         (R12)(R13*8), R14
 	ADDQ         R10, R14
@@ -1428,16 +1806,18 @@ tap_1x1:
 	INCQ         R13
 	CMPQ         R13, 56(AX)
 	JL           tap_1x1
-	VMAXPS       Z3, Z0, Z3
-	VMINPS       Z3, Z1, Z3
-	MOVQ         88(AX), R12
-	SHLQ         $0x02, R12
-	CMPQ         R11, SI
-	JA           masked_1x1
-	LEAQ         (BX)(R10*4), BX
-	VMOVUPS      Z3, (BX)
-	ADDQ         R12, BX
-	JMP          stored_1x1
+
+summed_1x1:
+	VMAXPS  Z3, Z0, Z3
+	VMINPS  Z3, Z1, Z3
+	MOVQ    88(AX), R12
+	SHLQ    $0x02, R12
+	CMPQ    R11, SI
+	JA      masked_1x1
+	LEAQ    (BX)(R10*4), BX
+	VMOVUPS Z3, (BX)
+	ADDQ    R12, BX
+	JMP     stored_1x1
 
 masked_1x1:
 	MOVQ         88(AX), R13

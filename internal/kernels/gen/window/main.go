@@ -21,6 +21,9 @@ const stencilRows = 4
 // stencilVectors of each row give eight independent sums, which two multipliers of latency four need.
 const stencilVectors = 2
 
+// stackRows is as in the kernels package. With more, AVX2 would lack registers for their weights.
+const stackRows = 3
+
 func main() {
 	simd.Declarations("stencil.go")
 	simd.LaneNumbers()
@@ -131,12 +134,16 @@ func (s *slider) vectors(rows, count int) {
 		}
 	}
 	offsets, tap := s.args.Base("offsets"), simd.Copy(U32(0))
+	if s.weighted {
+		s.stacks(label, results, offsets, tap)
+	}
 	Label(string(label("tap")))
 	s.tap(results, offsets, tap)
 	INCQ(tap)
 	CMPQ(tap, s.args.Len("offsets"))
 	JL(label("tap"))
 	if s.weighted {
+		Label(string(label("summed")))
 		for _, result := range slices.Concat(results...) {
 			VMAXPS(result, s.lo, result)
 			VMINPS(result, s.hi, result)
@@ -166,10 +173,57 @@ func (s *slider) vectors(rows, count int) {
 	}
 }
 
-func (s *slider) tap(results [][]reg.VecVirtual, offsets, tap reg.Register) {
+// stacks adds the stacked taps, and jumps to the label "summed" if there are no others.
+func (s *slider) stacks(label func(string) LabelRef, results [][]reg.VecVirtual, offsets, tap reg.Register) {
+	Label(string(label("stack")))
+	CMPQ(tap, s.args.Field("stacked"))
+	JGE(label("tap"))
+	simd.Repeat(string(label("column")), s.args.Int("across"), func() {
+		s.stackColumn(results, offsets, tap)
+		INCQ(tap)
+	})
+	for range stackRows - 1 {
+		ADDQ(s.args.Field("across"), tap)
+	}
+	CMPQ(tap, s.args.Len("offsets"))
+	JL(label("stack"))
+	JMP(label("summed"))
+}
+
+// stackColumn adds a tap and those below it, with one load of each row of the input.
+func (s *slider) stackColumn(results [][]reg.VecVirtual, offsets, tap reg.Register) {
+	var weights [stackRows]reg.VecVirtual
+	below := simd.Copy(tap)
+	for k := range weights {
+		if k > 0 {
+			ADDQ(s.args.Field("across"), below)
+		}
+		weights[k] = s.isa.Splat(Mem{Base: s.weights, Index: below, Scale: 4})
+	}
+	from, rows := s.source(offsets, tap), len(results[0])
+	for in := range rows + stackRows - 1 {
+		if in > 0 {
+			ADDQ(s.srcRow, from)
+		}
+		for v := range results {
+			x := s.isa.Whole().Load(Mem{Base: from, Disp: -v * s.isa.Bytes})
+			for r := max(0, in-stackRows+1); r <= min(in, rows-1); r++ {
+				VFMADD231PS(x, weights[in-r], results[v][r])
+			}
+		}
+	}
+}
+
+// source returns the address from which a tap reads for the vector at column.
+func (s *slider) source(offsets, tap reg.Register) reg.Register {
 	from := simd.Copy(Mem{Base: offsets, Index: tap, Scale: 8})
 	ADDQ(s.column, from)
 	LEAQ(Mem{Base: s.src, Index: from, Scale: 4}, from)
+	return from
+}
+
+func (s *slider) tap(results [][]reg.VecVirtual, offsets, tap reg.Register) {
+	from := s.source(offsets, tap)
 	var weight reg.VecVirtual
 	if s.weighted {
 		weight = s.isa.Splat(Mem{Base: s.weights, Index: tap, Scale: 4})
