@@ -42,23 +42,31 @@ func (m Method) Range(t *Tensor, s quant.Format) (lo, hi float32) {
 	if least == most {
 		return least, most
 	}
-	low, high := float64(least), float64(most)
-	if s.IsFloat() && (m.Name == "mse" || m.Name == "entropy") {
-		// A float's steps shrink with its values, so clipping would make none finer.
+	// A float's steps shrink with its values, so clipping would make none finer.
+	if m.Name == "minmax" || s.IsFloat() && (m.Name == "mse" || m.Name == "entropy") {
 		return least, most
 	}
-	switch m.Name {
-	case "moving-average":
-		low, high = t.lows.mean(t.samples), t.highs.mean(t.samples)
-	case "percentile":
-		low, high = newDistribution(t).percentile(cmp.Or(m.Percentile, DefaultPercentile), s)
-	case "entropy":
-		high = newDistribution(t).leastDivergence(s)
-		low = -high
-	case "mse":
-		low, high = newDistribution(t).leastSquares(s, m.Clipping)
+	low, high := t.lows.mean(t.samples), t.highs.mean(t.samples)
+	if m.Name != "moving-average" {
+		low, high = m.search(t, s)
 	}
 	return min(max(float32(low), least), most), min(max(float32(high), least), most)
+}
+
+// search serves the methods that go by the histogram.
+func (m Method) search(t *Tensor, s quant.Format) (lo, hi float64) {
+	d := newDistribution(t)
+	defer spareDistributions.Put(d)
+	switch m.Name {
+	case "percentile":
+		return d.percentile(cmp.Or(m.Percentile, DefaultPercentile), s)
+	case "entropy":
+		hi = d.leastDivergence(s)
+		return -hi, hi
+	case "mse":
+		return d.leastSquares(s, m.Clipping)
+	}
+	return -d.least, d.most
 }
 
 // percentile cuts (100 - p)% of the values from each end, or under a symmetric scheme from the magnitudes.

@@ -2,7 +2,9 @@ package observe
 
 import (
 	"iter"
+	"slices"
 	"sort"
+	"sync"
 )
 
 // moments are the number of some values, their sum and the sum of their squares.
@@ -30,21 +32,22 @@ type side struct {
 	heads, tails []moments
 }
 
-func newSide(bins iter.Seq[Bin]) *side {
-	n := 0
-	for range bins {
-		n++
+// fill reuses the side's storage.
+func (s *side) fill(bins iter.Seq[Bin]) {
+	s.bins = slices.AppendSeq(s.bins[:0], bins)
+	n := len(s.bins)
+	heads, tails := resized(s.heads, n+1), resized(s.tails, n+1)
+	var head, tail moments
+	for i, b := range s.bins {
+		heads[i], tails[i] = head, b.part(b.Lo, b.Hi)
+		head = head.plus(tails[i])
 	}
-	s := &side{bins: make([]Bin, 0, n), heads: make([]moments, n+1), tails: make([]moments, n+1)}
-	for b := range bins {
-		i := len(s.bins)
-		s.bins, s.tails[i] = append(s.bins, b), b.part(b.Lo, b.Hi)
-		s.heads[i+1] = s.heads[i].plus(s.tails[i])
-	}
+	heads[n], tails[n] = head, tail
 	for i := n - 1; i >= 0; i-- {
-		s.tails[i] = s.tails[i].plus(s.tails[i+1])
+		tail = tails[i].plus(tail)
+		tails[i] = tail
 	}
-	return s
+	s.heads, s.tails = heads, tails
 }
 
 func (s *side) count() float64 { return s.tails[0].count }
@@ -67,19 +70,23 @@ func (s *side) countBeyond(t float64) float64 {
 
 // distribution is a tensor's histogram in the form that range methods search.
 type distribution struct {
-	negatives, positives *side
+	negatives, positives side
 	// total counts zeros too, and is exact.
 	total float64
 	// least and most are the magnitudes of the extremes on either side of zero.
 	least, most float64
 }
 
+// spareDistributions keeps their storage, which is several times that of a histogram, from one tensor to the next.
+var spareDistributions = sync.Pool{New: func() any { return new(distribution) }}
+
 func newDistribution(t *Tensor) *distribution {
+	d := spareDistributions.Get().(*distribution)
+	d.negatives.fill(t.negatives())
+	d.positives.fill(t.positives())
 	lo, hi := t.Extremes()
-	return &distribution{
-		negatives: newSide(t.negatives()), positives: newSide(t.positives()), total: float64(t.Count),
-		least: max(-float64(lo), 0), most: max(float64(hi), 0),
-	}
+	d.total, d.least, d.most = float64(t.Count), max(-float64(lo), 0), max(float64(hi), 0)
+	return d
 }
 
 func (d *distribution) nonzeros() float64 { return d.negatives.count() + d.positives.count() }

@@ -15,6 +15,7 @@ import (
 var mappings = struct {
 	sync.RWMutex
 	byAddress map[uintptr]mmap.MMap
+	bytes     int
 }{byAddress: map[uintptr]mmap.MMap{}}
 
 func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
@@ -48,6 +49,7 @@ func register(data mmap.MMap) {
 	mappings.Lock()
 	defer mappings.Unlock()
 	mappings.byAddress[address(data)] = data
+	mappings.bytes += len(data)
 }
 
 func unmap(data mmap.MMap) error {
@@ -57,12 +59,17 @@ func unmap(data mmap.MMap) error {
 	mappings.Lock()
 	defer mappings.Unlock()
 	delete(mappings.byAddress, address(data))
+	mappings.bytes -= len(data)
 	return data.Unmap()
 }
 
 // Release lets the system reclaim the memory of a tensor that is mapped from a file, and does nothing
 // for any other. The tensor stays valid: its pages are read again when needed.
 func Release(t *tensor.Tensor) { release(t.Bytes) }
+
+// residentBytes of mappings in all stay in memory. That is little beside the heap's garbage, and a small model would
+// spend a few hundredths of its time on reading them back.
+const residentBytes = 16 << 20
 
 func release(b []byte) {
 	page := os.Getpagesize()
@@ -71,6 +78,9 @@ func release(b []byte) {
 	}
 	mappings.RLock()
 	defer mappings.RUnlock()
+	if mappings.bytes <= residentBytes {
+		return
+	}
 	for start, data := range mappings.byAddress {
 		if at := address(b); at >= start && at-start < uintptr(len(data)) {
 			offset := int(at - start)

@@ -5,10 +5,12 @@ import (
 	"reflect"
 	"slices"
 
+	"qtool/internal/dataset"
 	"qtool/internal/ir"
 	"qtool/internal/observe"
 	"qtool/internal/prepare"
 	"qtool/internal/recipe"
+	"qtool/internal/sensitivity"
 )
 
 // Cache lets recipes that rewrite a model alike share that work, its calibrations and the weights rounded with data.
@@ -17,6 +19,8 @@ import (
 type Cache struct {
 	// recent holds the last few rewritings, the latest first.
 	recent []*rewriting
+	// yardsticks go by their number of samples, which for one set of data says which they are.
+	yardsticks map[int]*sensitivity.Yardstick
 }
 
 // keptRewritings is enough to go back and forth between the best recipe and a trial.
@@ -52,6 +56,22 @@ func (c *Cache) rewritten(ctx context.Context, m *ir.Model, opts prepare.Options
 	}
 	c.recent = slices.Insert(c.recent[:min(len(c.recent), keptRewritings-1)], 0, r)
 	return r, nil
+}
+
+// yardstick spares later choices the runs of the float model, unless that would hold much memory.
+func (c *Cache) yardstick(ctx context.Context, j Job, held *dataset.Set) (*sensitivity.Yardstick, error) {
+	if c != nil && c.yardsticks[held.Len()] != nil {
+		return c.yardsticks[held.Len()], nil
+	}
+	y, err := sensitivity.NewYardstick(ctx, j.Model, held, j.Jobs)
+	if err != nil || c == nil || !y.IsSmall() {
+		return y, err
+	}
+	if c.yardsticks == nil {
+		c.yardsticks = map[int]*sensitivity.Yardstick{}
+	}
+	c.yardsticks[held.Len()] = y
+	return y, nil
 }
 
 // calibrated runs the data again only if the statistics lack something that is wanted.

@@ -202,7 +202,7 @@ func (c *chooser) check(ctx context.Context, aim choose.Aim, points []search.Poi
 	if held.Len() == 0 {
 		return 0, 0, errUncheckable
 	}
-	yardstick, err := sensitivity.NewYardstick(ctx, c.Model, held, c.Jobs)
+	yardstick, err := c.Cache.yardstick(ctx, c.Job, held)
 	if err != nil {
 		return 0, 0, err
 	}

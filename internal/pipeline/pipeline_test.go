@@ -115,6 +115,15 @@ func TestTheCacheKeepsTheRangesThatChoicesAreMadeWith(t *testing.T) {
 	}
 }
 
+func TestTheCacheRunsTheFloatModelOnceForAllChecks(t *testing.T) {
+	job := cachedJob(new(int))
+	few, more := job.Data.Spread(2), job.Data.Spread(4)
+	first := must(job.Cache.yardstick(t.Context(), job, few))
+	if must(job.Cache.yardstick(t.Context(), job, more)) == first || must(job.Cache.yardstick(t.Context(), job, few)) != first {
+		t.Error("yardsticks are not shared by just the checks with the same samples")
+	}
+}
+
 func TestStaticRangesNeedData(t *testing.T) {
 	job := smallJob(0)
 	job.Data = nil

@@ -7,7 +7,11 @@ import "math"
 type closure struct {
 	weights  []float64
 	requires [][2]int
+	network  network
 }
+
+// reset empties the closure, and keeps its storage for the next cut.
+func (c *closure) reset() { c.weights, c.requires = c.weights[:0], c.requires[:0] }
 
 // add returns the index of a new item.
 func (c *closure) add(weight float64) int {
@@ -23,7 +27,8 @@ func (c *closure) require(item, required int) {
 func (c *closure) lightest() []bool {
 	// The flow runs backwards, so that what the source still reaches in the end is the least that must be left out.
 	source, sink := len(c.weights), len(c.weights)+1
-	n := &network{from: make([][]int, len(c.weights)+2), sink: sink}
+	n := &c.network
+	n.reset(sink)
 	for i, w := range c.weights {
 		if w > 0 {
 			n.join(source, i, w)
@@ -35,7 +40,7 @@ func (c *closure) lightest() []bool {
 		n.join(r[1], r[0], math.Inf(1))
 	}
 	for n.layer(source) {
-		n.next = make([]int, len(n.from))
+		clear(n.next)
 		for n.push(source, math.Inf(1)) > 0 {
 		}
 	}
@@ -53,6 +58,18 @@ type network struct {
 	sink  int
 	// depth counts from 1 at the source, and is 0 where no flow can reach. next is each vertex's first open edge.
 	depth, next []int
+	queue       []int
+}
+
+// reset leaves the vertices up to the sink without edges.
+func (n *network) reset(sink int) {
+	if n.sink != sink {
+		*n = network{from: make([][]int, sink+1), sink: sink, depth: make([]int, sink+1), next: make([]int, sink+1)}
+	}
+	n.edges = n.edges[:0]
+	for v := range n.from {
+		n.from[v] = n.from[v][:0]
+	}
 }
 
 type edge struct {
@@ -68,13 +85,14 @@ func (n *network) join(from, to int, capacity float64) {
 
 // layer finds every vertex's depth, and reports whether the sink has one.
 func (n *network) layer(source int) bool {
-	n.depth = make([]int, len(n.from))
-	n.depth[source] = 1
-	for queue := []int{source}; len(queue) > 0; queue = queue[1:] {
-		for _, i := range n.from[queue[0]] {
+	clear(n.depth)
+	n.depth[source], n.queue = 1, append(n.queue[:0], source)
+	for k := 0; k < len(n.queue); k++ {
+		v := n.queue[k]
+		for _, i := range n.from[v] {
 			if e := n.edges[i]; e.room > 0 && n.depth[e.to] == 0 {
-				n.depth[e.to] = n.depth[queue[0]] + 1
-				queue = append(queue, e.to)
+				n.depth[e.to] = n.depth[v] + 1
+				n.queue = append(n.queue, e.to)
 			}
 		}
 	}

@@ -72,9 +72,12 @@ func (p *Problem) Total(c Choice) (total Option) {
 
 // Cheapest returns the choice with the least cost + price * noise. Every term is on one layer, or on whether any or
 // all of a quantizer's layers keep their first option, so a minimum cut finds it exactly. Ties go to the first option.
-func (p *Problem) Cheapest(price float64) Choice {
+func (p *Problem) Cheapest(price float64) Choice { return p.cheapest(&closure{}, price) }
+
+func (p *Problem) cheapest(c *closure, price float64) Choice {
+	c.reset()
 	value := func(o Option) float64 { return o.Cost() + price*o.Noise }
-	c, choice := &closure{}, make(Choice, len(p.Layers))
+	choice := make(Choice, len(p.Layers))
 	// Item i of the closure is layer i keeping its first option.
 	for i, l := range p.Layers {
 		if len(l) == 1 {
@@ -137,8 +140,9 @@ const mostPoints = 96
 // Frontier returns choices that no other beats on both noise and cost, from the cheapest to the most accurate.
 // It fills the widest gaps first, by decibels and by cost.
 func (p *Problem) Frontier() []Point {
+	var cuts closure
 	at := func(price float64) Point {
-		c := p.Cheapest(price)
+		c := p.cheapest(&cuts, price)
 		return Point{p.Total(c), c}
 	}
 	cheapest := at(0)

@@ -91,6 +91,15 @@ func NewYardstick(ctx context.Context, m *ir.Model, data *dataset.Set, jobs int)
 	return y, nil
 }
 
+// IsSmall reports whether the yardstick holds no weights, and only a few judged values.
+func (y *Yardstick) IsSmall() bool {
+	size := 0
+	for _, one := range slices.Concat(y.remembered...) {
+		size += 4 * len(one.values)
+	}
+	return y.plan == nil && size <= memory.LargeBuffer
+}
+
 func (y *Yardstick) read(ctx context.Context, w *engine.Worker, r *reader, feed []*tensor.Tensor) ([]reading, error) {
 	results, err := w.RunContext(ctx, feed, nil)
 	r.padding.Find(feed)
