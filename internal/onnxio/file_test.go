@@ -113,6 +113,9 @@ func TestInputsAreNeverOverwritten(t *testing.T) {
 	}
 }
 
+// The small files of these tests must be released as large ones are.
+func init() { residentBytes = 0 }
+
 func TestReleaseLeavesTheHeapAlone(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "m.onnx")
 	m := filled(1 << 16)

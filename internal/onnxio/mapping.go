@@ -68,8 +68,8 @@ func unmap(data mmap.MMap) error {
 func Release(t *tensor.Tensor) { release(t.Bytes) }
 
 // residentBytes of mappings in all stay in memory. That is little beside the heap's garbage, and a small model would
-// spend a few hundredths of its time on reading them back.
-const residentBytes = 16 << 20
+// spend a few hundredths of its time on reading them back. Only tests change it.
+var residentBytes = 16 << 20
 
 func release(b []byte) {
 	page := os.Getpagesize()
