@@ -1,6 +1,7 @@
 package cost
 
 import (
+	"slices"
 	"testing"
 
 	"qtool/internal/backend"
@@ -54,6 +55,23 @@ func layerOf(v *ir.Value, mode plan.Mode) plan.Layer {
 		l.Output, l.Activation.Format = plan.Own, quant.NewFormat(tensor.Uint8, false)
 	}
 	return l
+}
+
+func TestShapesAreInferredUnlessTheyDependOnValues(t *testing.T) {
+	b := irtest.New(17)
+	x := b.Input("x", tensor.Float32, -1, 4)
+	joined := b.Op("Concat", x, x, ir.Int("axis", 0))
+	// A run would fail on this index.
+	beyond := b.Op("Gather", joined, tensor.Vector[int64](100))
+	if got := traced(t, b.Model(beyond), zeros(2, 4), zeros(4, 4)).Of(joined); !slices.Equal(got, []int{6, 4}) {
+		t.Errorf("the mean shape is %v", got)
+	}
+
+	b = irtest.New(17)
+	found := b.Op("NonZero", b.Input("x", tensor.Float32, 4))
+	if got := traced(t, b.Model(found), []*tensor.Tensor{tensor.Vector[float32](1, 0, 1, 1)}).Of(found); !slices.Equal(got, []int{1, 3}) {
+		t.Errorf("NonZero gives %v", got)
+	}
 }
 
 func TestAmountsOfWork(t *testing.T) {

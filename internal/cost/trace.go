@@ -7,6 +7,7 @@ import (
 
 	"qtool/internal/dataset"
 	"qtool/internal/engine"
+	"qtool/internal/infer"
 	"qtool/internal/ir"
 	"qtool/internal/tensor"
 )
@@ -26,31 +27,62 @@ type sightings struct {
 	sums []int
 }
 
-// Trace runs m on a few of the samples, and notes each value's shape and how often it is computed.
+// Trace notes each value's shape on a few of the samples, and how often it is computed. It runs m only if those
+// depend on more than the shapes of the feeds.
 func Trace(ctx context.Context, m *ir.Model, data *dataset.Set, jobs int) (*Shapes, error) {
 	if data == nil {
 		return nil, errors.New("run time cannot be estimated without samples")
 	}
-	taps := slices.DeleteFunc(slices.Collect(m.Values()), func(v *ir.Value) bool { return v.IsConst() })
-	compiled, err := engine.Compile(m, engine.Options{Taps: taps, Stream: true, Threads: data.Spread(1).Threads(jobs)})
-	if err != nil {
-		return nil, err
-	}
 	s := &Shapes{values: map[string]*sightings{}}
-	worker := compiled.NewWorker()
+	taps := slices.DeleteFunc(slices.Collect(m.Values()), func(v *ir.Value) bool { return v.IsConst() })
+	var worker *engine.Worker
 	run := func(_ int, feed []*tensor.Tensor) error {
-		s.samples++
-		_, err := worker.RunContext(ctx, feed, func(i int, t *tensor.Tensor) { s.note(taps[i].Name, t) })
+		if s.samples++; worker == nil {
+			if s.infer(m, feed) {
+				return nil
+			}
+			compiled, err := engine.Compile(m, engine.Options{Taps: taps, Stream: true, Threads: data.Spread(1).Threads(jobs)})
+			if err != nil {
+				return err
+			}
+			worker = compiled.NewWorker()
+		}
+		_, err := worker.RunContext(ctx, feed, func(i int, t *tensor.Tensor) {
+			if t != nil {
+				s.note(taps[i].Name, t.Shape)
+			}
+		})
 		return err
 	}
-	err = data.Typical(tracedSamples).Each(ctx, 1, nil, func() func(int, []*tensor.Tensor) error { return run })
-	if err != nil {
+	if err := data.Typical(tracedSamples).Each(ctx, 1, nil, func() func(int, []*tensor.Tensor) error { return run }); err != nil {
 		return nil, err
 	}
 	return s, nil
 }
 
-// TraceBoth traces a float model and the one that was planned from it. One run serves both unless planning has taken
+// infer notes one feed's shapes, unless one of them is unknown or a subgraph may run any number of times.
+func (s *Shapes) infer(m *ir.Model, feed []*tensor.Tensor) bool {
+	if slices.Contains(feed, nil) {
+		return false
+	}
+	shapes := map[string][]int{}
+	for v := range infer.OnFeed(m, feed).Values() {
+		if v.IsConst() {
+			continue
+		}
+		sizes, known := v.Type.Sizes()
+		if n := v.Producer(); !known || n != nil && len(n.Subgraphs()) > 0 {
+			return false
+		}
+		shapes[v.Name] = sizes
+	}
+	for name, sizes := range shapes {
+		s.note(name, sizes)
+	}
+	return true
+}
+
+// TraceBoth traces a float model and the one that was planned from it. One trace serves both unless planning has taken
 // values away.
 func TraceBoth(ctx context.Context, float, planned *ir.Model, data *dataset.Set, jobs int) (ofFloat, ofPlanned *Shapes, err error) {
 	if ofPlanned, err = Trace(ctx, planned, data, jobs); err != nil {
@@ -66,18 +98,15 @@ func TraceBoth(ctx context.Context, float, planned *ir.Model, data *dataset.Set,
 	return ofPlanned, ofPlanned, nil
 }
 
-func (s *Shapes) note(name string, t *tensor.Tensor) {
-	if t == nil {
-		return
-	}
+func (s *Shapes) note(name string, shape []int) {
 	seen := s.values[name]
 	if seen == nil {
-		seen = &sightings{sums: make([]int, len(t.Shape))}
+		seen = &sightings{sums: make([]int, len(shape))}
 		s.values[name] = seen
 	}
 	seen.count++
-	for axis := range min(len(seen.sums), len(t.Shape)) {
-		seen.sums[axis] += t.Shape[axis]
+	for axis := range min(len(seen.sums), len(shape)) {
+		seen.sums[axis] += shape[axis]
 	}
 }
 

@@ -19,21 +19,10 @@ const hugeTensor = 1 << 44
 // Footprint estimates from shapes alone what a run of m on one feed holds.
 func Footprint(m *ir.Model, feed []*tensor.Tensor) memory.Footprint {
 	f := memory.Footprint{Weights: WeightBytes(m)}
-	m = m.Clone()
-	for v := range m.Values() {
-		if !v.IsConst() {
-			v.Type.Shape = nil
-		}
+	for _, t := range feed {
+		f.Feed += int64(len(t.Bytes))
 	}
-	for i, v := range m.Graph.Feeds() {
-		v.Type.Shape = make([]ir.Dim, feed[i].Rank())
-		for axis, size := range feed[i].Shape {
-			v.Type.Shape[axis].Size = size
-		}
-		f.Feed += int64(len(feed[i].Bytes))
-	}
-	infer.Types(m)
-	return countActivations(m.Graph, f)
+	return countActivations(infer.OnFeed(m, feed).Graph, f)
 }
 
 // allocation is the bytes behind one or more values, and the number of reads of them that are still to come.
@@ -78,14 +67,12 @@ func countActivations(g *ir.Graph, f memory.Footprint) memory.Footprint {
 }
 
 func sizeOf(t ir.Type) (bytes int64, known bool) {
+	sizes, known := t.Sizes()
 	size := float64(t.Elem.Size())
-	for _, d := range t.Shape {
-		if d.Size < 0 {
-			return 0, false
-		}
-		size *= float64(d.Size)
+	for _, n := range sizes {
+		size *= float64(n)
 	}
-	return int64(min(size, hugeTensor)), t.Shape != nil
+	return int64(min(size, hugeTensor)), known
 }
 
 // WeightBytes returns the size of m's constants.

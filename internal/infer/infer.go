@@ -21,6 +21,24 @@ func Run(m *ir.Model) *Facts {
 	return f
 }
 
+// OnFeed returns a copy of m with the shapes that follow from one feed, and none that the file declares.
+func OnFeed(m *ir.Model, feed []*tensor.Tensor) *ir.Model {
+	m = m.Clone()
+	for v := range m.Values() {
+		if !v.IsConst() {
+			v.Type.Shape = nil
+		}
+	}
+	for i, v := range m.Graph.Feeds() {
+		v.Type.Shape = make([]ir.Dim, feed[i].Rank())
+		for axis, size := range feed[i].Shape {
+			v.Type.Shape[axis].Size = size
+		}
+	}
+	Types(m)
+	return m
+}
+
 // Facts holds what is known of each value.
 type Facts struct {
 	opset   int

@@ -103,7 +103,8 @@ func (j *judge) mergedBias(n *ir.Node) (*ir.Node, *ir.Value) {
 }
 
 func hasFixedShape(t ir.Type) bool {
-	return t.Shape != nil && !slices.ContainsFunc(t.Shape, func(d ir.Dim) bool { return d.Size < 0 })
+	_, known := t.Sizes()
+	return known
 }
 
 // The stages at which a unit can miss a pattern. The pattern that it gets furthest with gives the reason.

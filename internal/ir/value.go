@@ -81,6 +81,17 @@ func (t Type) Rank() int {
 	return len(t.Shape)
 }
 
+// Sizes returns the shape, if all of it is known.
+func (t Type) Sizes() (sizes []int, known bool) {
+	sizes = make([]int, len(t.Shape))
+	for axis, d := range t.Shape {
+		if sizes[axis] = d.Size; d.Size < 0 {
+			return nil, false
+		}
+	}
+	return sizes, t.Shape != nil
+}
+
 // Admits reports whether a tensor of the given shape fits what is known of t's.
 func (t Type) Admits(shape []int) bool {
 	return t.Shape == nil || slices.EqualFunc(t.Shape, shape, func(d Dim, size int) bool { return d.Size < 0 || d.Size == size })

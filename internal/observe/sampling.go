@@ -44,9 +44,15 @@ func (o *Observer) countBulk(h *histogram, x []float32) extent {
 // draw puts the draws from the even runs before those from the odd ones.
 func (o *Observer) draw(x []float32, run int) []float32 {
 	draws := resized(o.draws, len(x)/run)
-	r, evens := o.random, (len(draws)+1)/2
-	for i := range draws {
-		draws[i%2*evens+i/2] = x[i*run+r.below(run)]
+	evens, odds := draws[:(len(draws)+1)/2], draws[(len(draws)+1)/2:]
+	r, at := o.random, 0
+	for i := range odds {
+		evens[i] = x[at+r.below(run)]
+		odds[i] = x[at+run+r.below(run)]
+		at += 2 * run
+	}
+	if len(evens) > len(odds) {
+		evens[len(odds)] = x[at+r.below(run)]
 	}
 	o.random, o.draws = r, draws
 	return draws
