@@ -61,6 +61,7 @@ func (c *Conv) multiply(threads int, scratch Scratch) {
 			p.A, p.rowBias = Dense(c.Weights[first*depth:], filters, depth), rest(c.Bias, first)
 			p.C, p.Residual = c.Y[at:], rest(c.Residual, at)
 			p.offsets, p.scales = rest(c.offsets, first), rest(c.scales, first)
+			p.SkipZeros(c.X[i*channels*inputs:][:channels*inputs])
 			p.runIn(w, threads)
 		}
 	}

@@ -44,8 +44,10 @@ func (c *Conv) denseWeightGradient(w *workspace, threads int, scratch Scratch) {
 					k := first + row
 					copy(patches[row*length:][:length], laidOut[k/len(taps)*l.channel+taps[k%len(taps)]:])
 				}
-				Product{A: Matrix{c.Y[i*filters*outputs+start:], filters, length, outputs, 1}, B: Dense(x, count, length).T(),
-					C: c.Weights[i%c.Groups*filters*depth+first:], Stride: depth, Accumulate: band > 0 || i >= c.Groups}.Run(threads)
+				p := Product{A: Matrix{c.Y[i*filters*outputs+start:], filters, length, outputs, 1}, B: Dense(x, count, length).T(),
+					C: c.Weights[i%c.Groups*filters*depth+first:], Stride: depth, Accumulate: band > 0 || i >= c.Groups}
+				p.SkipZeros(x[:count*length])
+				p.Run(threads)
 			}
 		}
 	}

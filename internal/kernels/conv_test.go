@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"qtool/internal/kernels"
@@ -73,10 +74,48 @@ func TestConvMatchesNaive(t *testing.T) {
 		check(squareWindow(9, 1, 1), 2, 5, 9)
 		check(squareWindow(7, 3, 1), 1, 61, 9)
 		check(squareWindow(14, 5, 1), 30, 1, 1)
+		check(squareWindow(19, 7, 1), 3, 1, 1)
+		check(kernels.Window{kernels.UnitAxis, paddedAxis(30, 6, 2, 2, 3, 1), paddedAxis(20, 2, 1, 1, 0, 1)}, 3, 1, 1)
 		for stray := range 6 {
 			check(kernels.Window{kernels.UnitAxis, kernels.UnitAxis, paddedAxis(16*stray+stray%5+1, 1, 1, 1, 0, 0)}, 1, 64+47*stray, 19)
 		}
 	})
+}
+
+// An infinite weight on a channel of zeros shows that they were left out.
+func TestConvLeavesOutZeros(t *testing.T) {
+	kerneltest.EachTier(t, func(t *testing.T) {
+		r := rand.New(rand.NewPCG(3, 4))
+		for _, w := range []kernels.Window{squareWindow(8, 1, 1), squareWindow(15, 3, 2)} {
+			c := filledConv(w, 2, 1, 70, 90, func(n int) []float32 { return wholeNumbers(t, r, n) })
+			c.Epilogue = randomEpilogue(t, r, c.Filters, len(c.Y))
+			for i := range c.X {
+				if i/w.Inputs()%c.Channels == 0 || r.IntN(5) > 0 {
+					c.X[i] = 0
+				}
+			}
+			want := naiveConv(c)
+			c.Weights[0] = float32(math.Inf(1))
+			if c.Run(1, dirtyScratch(t)); !slices.Equal(c.Y, want) {
+				t.Errorf("%+v: wrong result", w)
+			}
+		}
+	})
+}
+
+func TestSparseConvIsTheSameOnAnyNumberOfThreads(t *testing.T) {
+	r := rand.New(rand.NewPCG(3, 4))
+	for _, size := range []int{9, 30} {
+		c := filledConv(squareWindow(size, 1, 1), 1, 1, 300, 270, func(n int) []float32 { return normalNumbers(r, n) })
+		kernels.Clamp(c.X, c.X, 1, math.MaxFloat32)
+		kernels.Affine(c.X, c.X, 1, -1)
+		c.Run(1, dirtyScratch(t))
+		want := slices.Clone(c.Y)
+		clear(c.Y)
+		if c.Run(3, dirtyScratch(t)); !slices.Equal(c.Y, want) {
+			t.Errorf("size %d: threads change the result", size)
+		}
+	}
 }
 
 // The windows are large enough for their inputs to be laid out in several bands.
@@ -156,12 +195,16 @@ func BenchmarkConv(b *testing.B) {
 		{"3x3-14", 14, 3, 1, 1, 256, 256}, {"3x3-7", 7, 3, 1, 1, 512, 512}, {"3x3-stride", 56, 3, 2, 1, 128, 128},
 		{"widen-56", 56, 1, 1, 1, 64, 256}, {"narrow-56", 56, 1, 1, 1, 256, 64}, {"narrow-14", 14, 1, 1, 1, 1024, 256},
 		{"widen-7", 7, 1, 1, 1, 512, 2048}, {"thin-112", 112, 1, 1, 1, 16, 96},
+		{"sparse-56", 56, 1, 1, 1, 64, 256}, {"sparse-14", 14, 1, 1, 1, 1024, 256}, {"sparse-7", 7, 3, 1, 1, 512, 512},
 		{"depthwise-56", 56, 3, 1, 144, 144, 144}, {"depthwise-stride", 112, 3, 2, 96, 96, 96},
 		{"depthwise-14", 14, 3, 1, 576, 576, 576}, {"depthwise-7", 7, 3, 1, 960, 960, 960},
 	} {
 		b.Run(s.name, func(b *testing.B) {
 			r := rand.New(rand.NewPCG(1, 2))
 			c := filledConv(squareWindow(s.size, s.kernel, s.stride), 1, s.groups, s.channels, s.filters, func(n int) []float32 { return normalNumbers(r, n) })
+			if strings.HasPrefix(s.name, "sparse") {
+				halfZeros(c.X)
+			}
 			c.Epilogue = kernels.Epilogue{Bias: normalNumbers(r, s.filters), Clamp: true, Hi: 6}
 			if c.TakesWinograd() {
 				c.Winograd = kernels.PackWinograd(c.Weights, c.Filters, c.Channels)

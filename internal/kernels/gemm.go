@@ -10,6 +10,16 @@ type Epilogue struct {
 	Lo, Hi   float32
 }
 
+// finish adds the residual from an index on to some results that have their bias, and clamps them.
+func (e *Epilogue) finish(results []float32, at int) {
+	if len(e.Residual) > 0 {
+		Add(results, results, e.Residual[at:][:len(results)])
+	}
+	if e.Clamp {
+		Clamp(results, results, e.Lo, e.Hi)
+	}
+}
+
 // Product is C = A*B. Every element is summed in the same order whatever the number of threads.
 type Product struct {
 	A, B Matrix
@@ -27,6 +37,8 @@ type Product struct {
 	taps    []int
 	// dots lets a few columns beyond the last whole vector go to a dot tile, which sums in another order.
 	dots bool
+	// sparse is set by SkipZeros.
+	sparse bool
 	integerSums
 }
 
@@ -93,6 +105,10 @@ func (p Product) runParallel(threads int) {
 func (p *Product) runPart(w *workspace, rowLo, rowHi, colLo, colHi int) {
 	if p.A.Cols == 0 {
 		p.finishEmpty()
+		return
+	}
+	if p.sparse {
+		p.runSparsePart(w, rowLo, rowHi, colLo, colHi)
 		return
 	}
 	shape, total := tilings[active], p.A.Cols

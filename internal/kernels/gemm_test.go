@@ -122,6 +122,35 @@ func TestProductIsTheSameHoweverItIsRun(t *testing.T) {
 	})
 }
 
+// halfZeros does to values what a Relu does.
+func halfZeros(values []float32) []float32 {
+	kernels.Clamp(values, values, 0, math.MaxFloat32)
+	return values
+}
+
+func TestSparseProductMatchesNaive(t *testing.T) {
+	sizes := [][3]int{{1, 1, 1}, {3, 130, 450}, {5, 1500, 360}}
+	for rows := 31; rows < 270; rows += 33 {
+		sizes = append(sizes, [3]int{rows, rows % 150, 1 + rows%29}, [3]int{rows + 1, 64, 9})
+	}
+	kerneltest.EachTier(t, func(t *testing.T) {
+		r := rand.New(rand.NewPCG(1, 2))
+		for _, size := range sizes {
+			m, k, n := size[0], size[1], size[2]
+			p := kernels.Product{A: randomMatrix(t, r, m, k), B: randomMatrix(t, r, k, n), Stride: n + r.IntN(2)}
+			halfZeros(p.B.Data)
+			p.C = wholeNumbers(t, r, (m-1)*p.Stride+n)
+			p.Epilogue = randomEpilogue(t, r, n, len(p.C))
+			p.Bias = nil
+			want := naiveProduct(p)
+			p.ForceSparse()
+			if p.Run(1); !slices.Equal(p.C, want) {
+				t.Fatalf("size %v: wrong result", size)
+			}
+		}
+	})
+}
+
 func TestClampKeepsNaN(t *testing.T) {
 	kerneltest.EachTier(t, func(t *testing.T) {
 		c := []float32{0}

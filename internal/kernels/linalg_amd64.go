@@ -101,3 +101,25 @@ func dotTile(t *tile) {
 		dotTileGo(t, maxDepth)
 	}
 }
+
+func markNonzeros(m *marking) {
+	switch active {
+	case AVX512:
+		markNonzerosAVX512(m)
+	case AVX2:
+		markNonzerosAVX2(m)
+	default:
+		markNonzerosGo(m)
+	}
+}
+
+func runSparseTile(t *sparseTile) {
+	switch active {
+	case AVX512:
+		sparseTileAVX512(t)
+	case AVX2:
+		sparseTileAVX2(t)
+	default:
+		sparseTileGo(t)
+	}
+}

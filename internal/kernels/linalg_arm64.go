@@ -75,3 +75,19 @@ func dotTile(t *tile) {
 		dotTileGo(t, maxDepth)
 	}
 }
+
+func markNonzeros(m *marking) {
+	if active == NEON {
+		markNonzerosNEON(m)
+	} else {
+		markNonzerosGo(m)
+	}
+}
+
+func runSparseTile(t *sparseTile) {
+	if active == NEON {
+		sparseTileNEON(t)
+	} else {
+		sparseTileGo(t)
+	}
+}

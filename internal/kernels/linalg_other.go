@@ -10,3 +10,5 @@ func weighTaps(s *stencil)         { weighTapsGo(s) }
 func maxTaps(s *stencil)           { maxTapsGo(s) }
 func mix(t transform, m *mixing)   { mixGo(t, m) }
 func dotTile(t *tile)              { dotTileGo(t, maxDepth) }
+func markNonzeros(m *marking)      { markNonzerosGo(m) }
+func runSparseTile(t *sparseTile)  { sparseTileGo(t) }

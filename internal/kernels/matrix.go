@@ -121,6 +121,10 @@ func gather(dst []float32, stride int, m Matrix) {
 		Transpose(dst, stride, m.Data, m.ColStride, m.Cols, m.Rows)
 		return
 	}
+	if m.ColStride == 1 && m.Rows*m.Cols > 0 {
+		copyBox(&box{dst: dst, src: m.Data, channels: 1, rows: m.Rows, cols: m.Cols, step: 1, dstRow: stride, srcRow: m.RowStride})
+		return
+	}
 	for j := range m.Cols {
 		to, from := j, j*m.ColStride
 		for range m.Rows {

@@ -83,10 +83,7 @@ func (s *sliding) runPart(buffer []float32, lo, hi int) {
 		t.weights, t.bias = s.weights[first*s.weightStride:][:(t.channels-1)*s.weightStride+len(t.offsets)], bias[first:][:t.channels]
 		weighTaps(&t)
 		if len(s.Residual) > 0 {
-			Add(t.dst, t.dst, s.Residual[at*outputs:][:len(t.dst)])
-			if s.Clamp {
-				Clamp(t.dst, t.dst, s.Lo, s.Hi)
-			}
+			s.finish(t.dst, at*outputs)
 		}
 	}
 }

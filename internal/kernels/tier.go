@@ -24,7 +24,7 @@ const (
 	Go Tier = iota
 	// NEON multiplies bytes only on CPUs with the dot-product extension.
 	NEON
-	// AVX2 includes FMA.
+	// AVX2 includes FMA and BMI1.
 	AVX2
 	// AVX512 includes the F, DQ, BW and VL extensions.
 	AVX512
@@ -51,7 +51,7 @@ func Available() []Tier {
 	switch {
 	case runtime.GOARCH == "arm64":
 		return []Tier{Go, NEON}
-	case runtime.GOARCH != "amd64" || !x.HasAVX2 || !x.HasFMA:
+	case runtime.GOARCH != "amd64" || !x.HasAVX2 || !x.HasFMA || !x.HasBMI1:
 		return []Tier{Go}
 	case x.HasAVX512F && x.HasAVX512DQ && x.HasAVX512BW && x.HasAVX512VL:
 		return []Tier{Go, AVX2, AVX512}

@@ -10,13 +10,16 @@ type tiling struct {
 	block int
 	// strays is the most columns beyond the last whole vector that a dot tile takes.
 	strays int
+	// sparseTerm is the cost of a multiplication in a sparse tile, which loads a vector for each, in those of a dense one.
+	// It is measured for AVX2 and Go. The processors of the other tiers load less for each multiplication that they can do.
+	sparseTerm float64
 }
 
 var tilings = [...]tiling{
-	Go:     {rows: 4, width: 12, block: 32 << 10},
-	NEON:   {rows: 8, width: 12, block: 32 << 10, strays: 1},
-	AVX2:   {rows: 4, width: 24, block: 32 << 10, strays: dotColumns},
-	AVX512: {rows: 8, width: 48, block: 64 << 10, strays: dotColumns},
+	Go:     {rows: 4, width: 12, block: 32 << 10, sparseTerm: 1.5},
+	NEON:   {rows: 8, width: 12, block: 32 << 10, strays: 1, sparseTerm: 1.4},
+	AVX2:   {rows: 4, width: 24, block: 32 << 10, strays: dotColumns, sparseTerm: 1.1},
+	AVX512: {rows: 8, width: 48, block: 64 << 10, strays: dotColumns, sparseTerm: 1.4},
 }
 
 const (

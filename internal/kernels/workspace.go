@@ -12,6 +12,7 @@ type workspace struct {
 	offsets, taps               []int
 	line                        []byte
 	corrections                 []int32
+	masks                       []uint64
 }
 
 // idle keeps workspaces for reuse. Unlike a sync.Pool it never drops one, so a warm run allocates nothing.

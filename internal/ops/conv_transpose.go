@@ -73,8 +73,10 @@ func convolveTransposed(c *Call, w *kernels.Window, groups int, x, weights *tens
 	channels, filters, taps := x.Shape[1]/groups, weights.Shape[1], w.Taps()
 	shares := Scratch[float32](c, CheckedBytes(1, filters, taps, w.Outputs()))
 	for i := range x.Shape[0] * groups {
-		kernels.Product{A: kernels.Dense(weights.Floats()[i%groups*channels*filters*taps:], channels, filters*taps).T(),
-			B: kernels.Dense(x.Floats()[i*channels*w.Outputs():], channels, w.Outputs()), C: shares}.Run(c.Threads)
+		p := kernels.Product{A: kernels.Dense(weights.Floats()[i%groups*channels*filters*taps:], channels, filters*taps).T(),
+			B: kernels.Dense(x.Floats()[i*channels*w.Outputs():], channels, w.Outputs()), C: shares}
+		p.SkipZeros(p.B.Data[:channels*w.Outputs()])
+		p.Run(c.Threads)
 		for filter := range filters {
 			channel := y[(i*filters+filter)*w.Inputs():][:w.Inputs()]
 			if clear(channel); bias != nil {

@@ -80,6 +80,13 @@ func (x Int) AtMost(limit int) Int {
 	return compute("CSEL LT, %v, %v, %v", x, bound)
 }
 
+// TakeLowestBit clears the lowest bit that is set in x, and returns its number.
+func (x Int) TakeLowestBit() Int {
+	number := compute("CLZ %v, %v", compute("RBIT %v, %v", x))
+	emit("AND %v, %v", x.Minus(1), x)
+	return number
+}
+
 // Memory is an address.
 type Memory struct {
 	base   Int

@@ -25,6 +25,7 @@ var (
 	FMAXNM = Op{"FMAXNM", 0x4e20c400}
 	FCMGT  = Op{"FCMGT", 0x6ea0e400}
 	FCMGE  = Op{"FCMGE", 0x6e20e400}
+	FCMEQ  = Op{"FCMEQ", 0x4e20e400}
 	FRINTN = Op{"FRINTN", 0x4e218800}
 	FCVTNS = Op{"FCVTNS", 0x4e21a800}
 	SCVTF  = Op{"SCVTF", 0x4e21d800}
@@ -38,6 +39,7 @@ var (
 	UMINV   = Op{"UMINV", 0x6eb1a800}
 	USHL    = Op{"USHL", 0x6ea04400}
 	AND     = Op{"AND", 0x4e201c00}
+	BIC     = Op{"BIC", 0x4e601c00}
 	ORR     = Op{"ORR", 0x4ea01c00}
 	EOR     = Op{"EOR", 0x6e201c00}
 	BSL     = Op{"BSL", 0x6e601c00}
