@@ -21,7 +21,7 @@ DATA laneNumbers<>+60(SB)/4, $0x0000000f
 GLOBL laneNumbers<>(SB), RODATA|NOPTR, $64
 
 // func copyBoxAVX2(args *box)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·copyBoxAVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), AX
 	CMPQ         64(AX), $0x08
@@ -48,15 +48,19 @@ long_channel:
 
 long_row:
 	MOVQ  $0x00000000, R12
+	MOVQ  104(AX), R13
+	SHLQ  $0x02, R13
+	LEAQ  (R10)(R13*8), R13
 	TESTQ CX, CX
 	JZ    last
 
 vector:
-	VMOVUPS (R10)(R12*1), Y0
-	VMOVUPS Y0, (R9)(R12*1)
-	ADDQ    $0x20, R12
-	CMPQ    R12, CX
-	JL      vector
+	PREFETCHT0 (R13)(R12*1)
+	VMOVUPS    (R10)(R12*1), Y0
+	VMOVUPS    Y0, (R9)(R12*1)
+	ADDQ       $0x20, R12
+	CMPQ       R12, CX
+	JL         vector
 
 last:
 	VMOVUPS (R10)(CX*1), Y0
@@ -160,7 +164,7 @@ masked_row:
 	RET
 
 // func copyBoxEvensAVX2(args *box)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·copyBoxEvensAVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), AX
 	CMPQ         64(AX), $0x08
@@ -194,18 +198,22 @@ long_channel:
 
 long_row:
 	MOVQ  $0x00000000, R12
+	MOVQ  104(AX), R13
+	SHLQ  $0x02, R13
+	LEAQ  (R10)(R13*8), R13
 	TESTQ CX, CX
 	JZ    last
 
 vector:
-	VMOVUPS (R10)(R12*2), Y1
-	VMOVUPS 32(R10)(R12*2), Y2
-	VSHUFPS $0x88, Y2, Y1, Y1
-	VPERMPD $0xd8, Y1, Y1
-	VMOVUPS Y1, (R9)(R12*1)
-	ADDQ    $0x20, R12
-	CMPQ    R12, CX
-	JL      vector
+	PREFETCHT0 (R13)(R12*2)
+	VMOVUPS    (R10)(R12*2), Y1
+	VMOVUPS    32(R10)(R12*2), Y2
+	VSHUFPS    $0x88, Y2, Y1, Y1
+	VPERMPD    $0xd8, Y1, Y1
+	VMOVUPS    Y1, (R9)(R12*1)
+	ADDQ       $0x20, R12
+	CMPQ       R12, CX
+	JL         vector
 
 last:
 	VMOVUPS    (R10)(CX*2), Y1
@@ -1130,7 +1138,7 @@ next:
 	RET
 
 // func copyBoxAVX512(args *box)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·copyBoxAVX512(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), AX
 	CMPQ         64(AX), $0x10
@@ -1157,15 +1165,19 @@ long_channel:
 
 long_row:
 	MOVQ  $0x00000000, R12
+	MOVQ  104(AX), R13
+	SHLQ  $0x02, R13
+	LEAQ  (R10)(R13*8), R13
 	TESTQ CX, CX
 	JZ    last
 
 vector:
-	VMOVUPS (R10)(R12*1), Z0
-	VMOVUPS Z0, (R9)(R12*1)
-	ADDQ    $0x40, R12
-	CMPQ    R12, CX
-	JL      vector
+	PREFETCHT0 (R13)(R12*1)
+	VMOVUPS    (R10)(R12*1), Z0
+	VMOVUPS    Z0, (R9)(R12*1)
+	ADDQ       $0x40, R12
+	CMPQ       R12, CX
+	JL         vector
 
 last:
 	VMOVUPS (R10)(CX*1), Z0
@@ -1226,7 +1238,7 @@ masked_row:
 	RET
 
 // func copyBoxEvensAVX512(args *box)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·copyBoxEvensAVX512(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), AX
 	VMOVUPS      laneNumbers<>+0(SB), Z0
@@ -1262,17 +1274,21 @@ long_channel:
 
 long_row:
 	MOVQ  $0x00000000, R12
+	MOVQ  104(AX), R13
+	SHLQ  $0x02, R13
+	LEAQ  (R10)(R13*8), R13
 	TESTQ CX, CX
 	JZ    last
 
 vector:
-	VMOVUPS   (R10)(R12*2), Z1
-	VMOVUPS   64(R10)(R12*2), Z2
-	VPERMT2PS Z2, Z0, Z1
-	VMOVUPS   Z1, (R9)(R12*1)
-	ADDQ      $0x40, R12
-	CMPQ      R12, CX
-	JL        vector
+	PREFETCHT0 (R13)(R12*2)
+	VMOVUPS    (R10)(R12*2), Z1
+	VMOVUPS    64(R10)(R12*2), Z2
+	VPERMT2PS  Z2, Z0, Z1
+	VMOVUPS    Z1, (R9)(R12*1)
+	ADDQ       $0x40, R12
+	CMPQ       R12, CX
+	JL         vector
 
 last:
 	VMOVUPS   (R10)(CX*2), Z1

@@ -47,10 +47,13 @@ func (c *copier) longRows() {
 		move := func(in [2]simd.Lanes, at reg.Register) {
 			VMOVUPS(c.read(in, Mem{Base: from, Index: at, Scale: uint8(c.step)}), Mem{Base: to, Index: at, Scale: 1})
 		}
-		at := simd.Copy(U32(0))
+		// Rows that a stride has thinned out are too short for the processor to prefetch by itself.
+		at, ahead := simd.Copy(U32(0)), c.args.Bytes("srcRow")
+		LEAQ(Mem{Base: from, Index: ahead, Scale: 8}, ahead)
 		TESTQ(last, last)
 		JZ(LabelRef("last"))
 		Label("vector")
+		PREFETCHT0(Mem{Base: ahead, Index: at, Scale: uint8(c.step)})
 		move(whole, at)
 		ADDQ(Imm(uint64(c.isa.Bytes)), at)
 		CMPQ(at, last)
