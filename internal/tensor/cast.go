@@ -42,6 +42,10 @@ func Castable(d DType) bool {
 
 // CastInto writes src's values into dst, which has as many elements.
 func CastInto(dst, src *Tensor) {
+	if dst.Type == Float32 && (src.Type == Int8 || src.Type == Uint8) {
+		kernels.Dequantize(Data[float32](dst), src.Bytes, src.Type == Int8, 1, 0)
+		return
+	}
 	switch src.Type {
 	case Float32:
 		if dst.Type == Float16 {
