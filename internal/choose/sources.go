@@ -9,6 +9,7 @@ import (
 	"qtool/internal/convert/emit"
 	"qtool/internal/dataset"
 	"qtool/internal/kernels"
+	"qtool/internal/memory"
 	"qtool/internal/opinfo"
 	"qtool/internal/plan"
 	"qtool/internal/quant"
@@ -61,6 +62,7 @@ func (s *Space) EndMeasuring() {
 	for _, source := range s.sources {
 		source.terms = nil
 	}
+	memory.Dropped(int64(s.Model.ConstantBytes()) / 4)
 }
 
 const ruinousNoise = 100

@@ -10,7 +10,7 @@ const (
 	// and on moving one of A, B or C.
 	passCost, aCost, bCost, cCost = 0.12, 8, 8, 10
 	// sparseWords bounds the copy of B, and mostSparseCols its columns, whose sums then stay in the second-level cache.
-	sparseWords, mostSparseCols = 512 << 10, 400
+	sparseWords, mostSparseCols = 256 << 10, 400
 	// fewestSparseCols at a time are needed to pay for transposing A.
 	fewestSparseCols = 48
 	// probes put the share of zeros within a few hundredths.
@@ -82,7 +82,7 @@ type markedColumns struct {
 
 func (p *Product) markColumns(w *workspace, col, cols int) markedColumns {
 	count := divideUp(p.A.Cols, sparseDepth) * cols
-	b := markedColumns{marking{sized(&w.masks, count+1), aligned(sized(&w.columns, count*sparseDepth+lineWords), count*sparseDepth)}, cols}
+	b := markedColumns{marking{sized(&w.masks, count+1), aligned(sized(&w.panels, count*sparseDepth+lineWords), count*sparseDepth)}, cols}
 	for k := 0; k < p.A.Cols; k += sparseDepth {
 		at, m := block{k, min(sparseDepth, p.A.Cols-k), col, cols}, b.from(k)
 		m.masks, m.b = m.masks[:cols], m.b[:cols*sparseDepth]
@@ -106,7 +106,9 @@ func (p *Product) transposeBlock(w *workspace, dst []float32, at block) {
 		gather(dst, sparseDepth, Matrix{b.Data[at.k*b.RowStride+at.col*b.ColStride:], at.cols, at.depth, b.ColStride, b.RowStride})
 		return
 	}
-	panels, width := p.panelsOf(w, at).data, tilings[active].width
+	width := tilings[active].width
+	panels := sized(&w.columns, packedSize(at.depth, at.cols))
+	w.pack(panels, at.depth*width, &p.B, p.taps, at)
 	for col := 0; col < at.cols; col += width {
 		Transpose(dst[col*sparseDepth:], sparseDepth, panels[col*at.depth:], width, at.depth, min(width, at.cols-col))
 	}

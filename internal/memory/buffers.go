@@ -80,6 +80,15 @@ func returnGarbage() {
 	}
 }
 
+// Dropped says that some bytes which have long been in use are garbage now. If they are many, the system gets them back.
+func Dropped(bytes int64) {
+	buffers.Lock()
+	defer buffers.Unlock()
+	if bytes >= leastGarbage/2 {
+		returnAll()
+	}
+}
+
 func returnAll() {
 	buffers.idle, buffers.returnedAt = nil, heapAllocated()
 	debug.FreeOSMemory()

@@ -48,6 +48,17 @@ func TestBuffersAreReusedUnlessFarTooLarge(t *testing.T) {
 	}
 }
 
+func TestOnlyManyDroppedBytesAreWorthACollection(t *testing.T) {
+	cycles := func() int64 { return metric("/gc/cycles/forced:gc-cycles") }
+	before := cycles()
+	if Dropped(mebibyte); cycles() != before {
+		t.Error("a few bytes were collected")
+	}
+	if Dropped(leastGarbage); cycles() == before {
+		t.Error("many bytes were not collected")
+	}
+}
+
 func TestTakeRefusesWhatIsBeyondTheLimit(t *testing.T) {
 	withBudget(t, budget{limit: 256 * mebibyte})
 	defer func() {
