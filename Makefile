@@ -51,6 +51,7 @@ lint: lint-go lint-python lint-page
 
 lint-go: $(GOLANGCI)
 	$(GOLANGCI) run ./...
+	cd internal/kernels/gen && $(GOLANGCI) run ./...
 
 lint-python: venv
 	$(PYTHON) -m ruff check .

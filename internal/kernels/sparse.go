@@ -17,7 +17,7 @@ const (
 	probes = 256
 )
 
-// SkipZeros makes a product that is ready to run a sparse one, if that is quicker. B's elements are drawn from those of source.
+// SkipZeros makes the product sparse if that is quicker. All its fields must be set, and B's elements come from source.
 func (p *Product) SkipZeros(source []float32) { p.sparse = p.sparsePays(source) }
 
 func (p *Product) sparsePays(source []float32) bool {

@@ -11,7 +11,7 @@ type tiling struct {
 	// strays is the most columns beyond the last whole vector that a dot tile takes.
 	strays int
 	// sparseTerm is the cost of a multiplication in a sparse tile, which loads a vector for each, in those of a dense one.
-	// It is measured for AVX2 and Go. The processors of the other tiers load less for each multiplication that they can do.
+	// Only that of AVX2 is measured. The others are estimates, since their processors load less for each multiplication.
 	sparseTerm float64
 }
 

@@ -87,7 +87,10 @@ type Part struct {
 }
 
 // Whole is every lane, and Single the first.
-var Whole, Single = Part{fixed: Lanes}, Part{fixed: 1}
+var (
+	Whole  = Part{fixed: Lanes}
+	Single = Part{fixed: 1}
+)
 
 // First is the first count lanes, or all if there are fewer. The count must be positive.
 func First(count Int) Part { return Part{count: count.AtMost(Lanes)} }
