@@ -106,6 +106,11 @@ func TestVerdicts(t *testing.T) {
 		{ort, "Conv", OnIntegers, "", func(s sketch) *ir.Value { return s.out(s.Op("Identity", s.conv(s.Op("Transpose", s.in())))) }},
 		{ort, "Conv", Fallback, "output is not quantized", func(s sketch) *ir.Value { return s.conv(s.in()) }},
 		{ort, "Conv", Fallback, "input 0 is not quantized", func(s sketch) *ir.Value { return s.out(s.conv(s.x)) }},
+		{ort, "MatMul", Fallback, "scales are float16", func(s sketch) *ir.Value {
+			scale := tensor.Cast(scalar(0.5), tensor.Float16)
+			q := s.Op("QuantizeLinear", s.Input("half", tensor.Float16, 2, 2), scale, uint8Middle)
+			return s.Op("MatMul", s.Op("DequantizeLinear", q, scale, uint8Middle), s.Op("DequantizeLinear", filled(1, tensor.Int8, 2, 2), scale))
+		}},
 		{ort, "Conv", InFloat, "no input", func(s sketch) *ir.Value { return s.Op("Conv", s.x, s.Weight(2, 2, 1, 1)) }},
 		{ort, "Conv", Fallback, "another reader", func(s sketch) *ir.Value { y := s.conv(s.in()); return s.Op("Sub", y, s.out(y)) }},
 		{ort, "Conv", OnIntegers, "uint8", func(s sketch) *ir.Value { return s.pair(s.conv(s.pair(s.x, 1, int8Middle)), 1, int8Middle) }},

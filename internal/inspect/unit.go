@@ -177,6 +177,9 @@ func (j *judge) objectionTo(u *unit, p *backend.Pattern) *objection {
 	if mismatch != nil {
 		return mismatch
 	}
+	if j.Halves.Emulated && output != plan.Shared && len(o.activations) > 0 && u.root.Output(0).Type.Elem.IsHalf() {
+		return object(stageParameters, "its scales are %s, and the target's integer kernels take only float32", u.root.Output(0).Type.Elem)
+	}
 	if why := cmp.Or(j.biasFault(u, o, types), j.encodingFault(u, sides, o.weight, types), outputFault(p, output, sides)); why != "" {
 		return object(stageParameters, "%s", why)
 	}

@@ -54,7 +54,7 @@ def test_forecast_for_our_output(qtool, tmp_path, name, kind):
     output = tmp_path / "ours.onnx"
     command = ("quantize", zoo.MODELS[name].path, "--data", samples(name), "-o", output, *OURS[kind])
     if kind == "dynamic" and name == "ultraface":  # it has no MatMul
-        assert "nothing can be quantized" in qtool(*command, status=1).stderr
+        assert "Conv: computed in float, int8 weights" in qtool(*command).stdout
         return
     qtool(*command)
     integers = assert_agreement(qtool, output, tmp_path)
