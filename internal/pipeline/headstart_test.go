@@ -78,3 +78,13 @@ func TestAHeadStartIsTakenOnlyWhereItHoldsAndPays(t *testing.T) {
 		}
 	}
 }
+
+func TestNoHeadStartIsKeptForManySamples(t *testing.T) {
+	for samples, kept := range map[int]bool{960: true, 961: false} {
+		job := smallJob(samples)
+		job.Recipe.Steps.Choose = new(false)
+		if got := must(job.Prepare(t.Context())).headStart != nil; got != kept {
+			t.Errorf("%d samples: kept is %t", samples, got)
+		}
+	}
+}
