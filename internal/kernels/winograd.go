@@ -104,13 +104,7 @@ func (c *Conv) winograd(threads int, scratch Scratch) {
 		}
 		Parallel(threads, bands, func(part, lo, hi int) { shared.runBands(buffers[part], lo, hi) })
 	}
-	y := c.Y[:c.Batch*c.Filters*c.Window.Outputs()]
-	if len(c.Residual) > 0 {
-		Add(y, y, c.Residual[:len(y)])
-	}
-	if c.Clamp {
-		Clamp(y, y, c.Lo, c.Hi)
-	}
+	c.finish(c.Y[:c.Batch*c.Filters*c.Window.Outputs()], 0)
 }
 
 func (g *winograd) newBand(scratch Scratch) band {

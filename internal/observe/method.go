@@ -42,12 +42,15 @@ func (m Method) Range(t *Tensor, s quant.Format) (lo, hi float32) {
 	if least == most {
 		return least, most
 	}
-	// A float's steps shrink with its values, so clipping would make none finer.
-	if m.Name == "minmax" || s.IsFloat() && (m.Name == "mse" || m.Name == "entropy") {
+	low, high := float64(least), float64(most)
+	if s.IsFloat() && (m.Name == "mse" || m.Name == "entropy") {
+		// A float's steps shrink with its values, so clipping would make none finer.
 		return least, most
 	}
-	low, high := t.lows.mean(t.samples), t.highs.mean(t.samples)
-	if m.Name != "moving-average" {
+	switch m.Name {
+	case "moving-average":
+		low, high = t.lows.mean(t.samples), t.highs.mean(t.samples)
+	case "percentile", "entropy", "mse":
 		low, high = m.search(t, s)
 	}
 	return min(max(float32(low), least), most), min(max(float32(high), least), most)
@@ -63,10 +66,8 @@ func (m Method) search(t *Tensor, s quant.Format) (lo, hi float64) {
 	case "entropy":
 		hi = d.leastDivergence(s)
 		return -hi, hi
-	case "mse":
-		return d.leastSquares(s, m.Clipping)
 	}
-	return -d.least, d.most
+	return d.leastSquares(s, m.Clipping)
 }
 
 // percentile cuts (100 - p)% of the values from each end, or under a symmetric scheme from the magnitudes.

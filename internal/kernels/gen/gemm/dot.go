@@ -36,7 +36,7 @@ func (t *tile) dots(first, count, cols int) {
 	partial := make([][]reg.VecVirtual, count)
 	for r := range partial {
 		for range cols {
-			partial[r] = append(partial[r], t.zero())
+			partial[r] = append(partial[r], t.isa.Zero())
 		}
 	}
 	a, b, left := newRows(t.args.Base("a"), t.args.Bytes("aStride"), t.rows), t.args.Base("b"), t.args.Int("depth")

@@ -103,7 +103,7 @@ func (t *tile) multiply() {
 	t.sums = make([][]reg.VecVirtual, t.rows)
 	for r := range t.sums {
 		for range t.vectors {
-			t.sums[r] = append(t.sums[r], t.zero())
+			t.sums[r] = append(t.sums[r], t.isa.Zero())
 		}
 	}
 	a, b := newRows(t.args.Base("a"), t.args.Bytes("aStride"), t.rows), t.atPanel("b", "panelRows")
@@ -126,12 +126,6 @@ func (t *tile) multiply() {
 	}
 	SUBQ(Imm(cacheLine/4), left)
 	JG(LabelRef(t.label("line")))
-}
-
-func (t *tile) zero() reg.VecVirtual {
-	v := t.isa.Vector()
-	VXORPS(v, v, v)
-	return v
 }
 
 // multiplyAdd emits sum += column * factor.

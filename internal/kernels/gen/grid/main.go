@@ -65,12 +65,6 @@ func (r routine) apply(instruction func(...operand.Op), second, first operand.Op
 	return result
 }
 
-func (r routine) zeros() reg.VecVirtual {
-	v := r.Vector()
-	build.VXORPS(v, v, v)
-	return v
-}
-
 // nearestWithin gives lo for NaN.
 func (r routine) nearestWithin(v, lo, hi reg.VecVirtual) reg.VecVirtual {
 	q := r.apply(build.VMINPS, hi, r.apply(build.VMAXPS, lo, v))
@@ -89,7 +83,7 @@ func try(r routine) {
 	zero = r.nearestWithin(zero, r.splat("lo"), r.splat("hi"))
 	lo, hi := r.apply(build.VSUBPS, zero, r.splat("lo")), r.apply(build.VSUBPS, zero, r.splat("hi"))
 
-	dd, dq, qq := r.zeros(), r.zeros(), r.splat("least")
+	dd, dq, qq := r.Zero(), r.Zero(), r.splat("least")
 	x, importance := r.at("x"), operand.Mem{Base: r.args.Base("importance")}
 	simd.Repeat("rows", simd.Copy(r.args.Len("importance")), func() {
 		v, weight := r.apply(build.VMULPS, x, inverse), r.Splat(importance)
@@ -117,7 +111,7 @@ func try(r routine) {
 func pack(r routine) {
 	scale, zero := r.Whole().Load(r.at("scale")), r.Whole().Load(r.at("zero"))
 	lo, hi := r.apply(build.VSUBPS, zero, r.splat("lo")), r.apply(build.VSUBPS, zero, r.splat("hi"))
-	x, word, shift, bits := r.at("x"), r.zeros(), r.zeros(), r.splat("bits")
+	x, word, shift, bits := r.at("x"), r.Zero(), r.Zero(), r.splat("bits")
 	simd.Repeat("rows", r.args.Int("count"), func() {
 		q := r.apply(build.VADDPS, zero, r.nearestWithin(r.apply(build.VDIVPS, scale, r.Whole().Load(x)), lo, hi))
 		build.VCVTPS2DQ(q, q)

@@ -33,7 +33,7 @@ func differences(isa simd.ISA) {
 	build.TEXT("differences"+isa.Name, build.NOSPLIT, differencesSignature)
 	build.Pragma("noescape")
 	want, got := base("want"), base("got")
-	signal, noise, dot, above, below := zero(isa), zero(isa), zero(isa), zero(isa), zero(isa)
+	signal, noise, dot, above, below := isa.Zero(), isa.Zero(), isa.Zero(), isa.Zero(), isa.Zero()
 	eachVector(isa, "want", func(i reg.Register) {
 		x, d := isa.Vector(), isa.Vector()
 		build.VMOVUPS(element(want, i), x)
@@ -58,7 +58,7 @@ func roundTrip(isa simd.ISA) {
 		return v
 	}
 	step, lo, hi, floor, ceiling := field(0), field(1), field(2), field(3), field(4)
-	signal, clipping, rounding, above, below := zero(isa), zero(isa), zero(isa), zero(isa), zero(isa)
+	signal, clipping, rounding, above, below := isa.Zero(), isa.Zero(), isa.Zero(), isa.Zero(), isa.Zero()
 	eachVector(isa, "src", func(i reg.Register) {
 		x, clipped, q := isa.Vector(), isa.Vector(), isa.Vector()
 		// With the data as the first operand, a NaN passes through.
@@ -89,12 +89,6 @@ func roundTrip(isa simd.ISA) {
 func base(slice string) reg.Register { return build.Load(build.Param(slice).Base(), build.GP64()) }
 
 func element(base, i reg.Register) operand.Mem { return operand.Mem{Base: base, Index: i, Scale: 4} }
-
-func zero(isa simd.ISA) reg.VecVirtual {
-	v := isa.Vector()
-	build.VXORPS(v, v, v)
-	return v
-}
 
 // eachVector loops over a slice that holds a whole number of vectors, at least one.
 func eachVector(isa simd.ISA, slice string, body func(i reg.Register)) {

@@ -79,6 +79,13 @@ func (l Lanes) Store(v reg.Register, to operand.Mem) {
 	}
 }
 
+// Zero returns a new register of zeros.
+func (s ISA) Zero() reg.VecVirtual {
+	v := s.Vector()
+	build.VXORPS(v, v, v)
+	return v
+}
+
 // Splat returns a new register with one 32-bit value in every lane.
 func (s ISA) Splat(from operand.Mem) reg.VecVirtual {
 	v := s.Vector()

@@ -47,16 +47,10 @@ func linesOfRun() (places []int) {
 	return append(places, 4*sparseDepth-1)
 }
 
-func zero(isa simd.ISA) reg.VecVirtual {
-	v := isa.Vector()
-	VXORPS(v, v, v)
-	return v
-}
-
 func markNonzeros(isa simd.ISA) {
 	const unequal = 4
 	args := simd.Routine("markNonzeros"+isa.Name, "marking")
-	masks, column, none := args.Base("masks"), args.Base("b"), zero(isa)
+	masks, column, none := args.Base("masks"), args.Base("b"), isa.Zero()
 	simd.Repeat("column", simd.Copy(args.Len("masks")), func() {
 		for k := 0; k < sparseDepth; k += isa.Lanes() {
 			values, to := Mem{Base: column, Disp: 4 * k}, Mem{Base: masks, Disp: k / 8}
@@ -140,7 +134,7 @@ func (s *strip) sum(start, to reg.Register) {
 	if len(sets[0]) < chains {
 		sets = append(sets, nil)
 		for range sets[0] {
-			sets[1] = append(sets[1], zero(s.isa))
+			sets[1] = append(sets[1], s.isa.Zero())
 		}
 	}
 	a := s.args.Base("a")
